@@ -1,0 +1,1 @@
+"""Tasks: their files, converters and generators."""

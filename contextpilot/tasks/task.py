@@ -1,0 +1,29 @@
+"""A task, and the reference that stands for its document."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from contextpilot.files import read_text
+
+
+@dataclass(frozen=True)
+class DocumentRef:
+    """Small enough to travel with every query. `digest` is the SHA-256 of the text."""
+
+    name: str
+    path: Path
+    digest: str
+
+    def read(self) -> str:
+        return read_text(self.path, "the document")
+
+
+@dataclass(frozen=True)
+class Task:
+    id: str
+    question: str
+    document: DocumentRef
+    answer: str
+    source: str
+    origin: str
+    """The file and row, for messages: `train.parquet, row 3`."""

@@ -1,0 +1,1 @@
+"""The verl plugin: the only package that imports verl."""

@@ -1,0 +1,1 @@
+"""The scripted teacher, its demonstrations, and a small model to start from."""
