@@ -1,0 +1,1 @@
+"""A task's document: its chunks, search over them, and compression of text."""

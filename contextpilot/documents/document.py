@@ -1,0 +1,38 @@
+"""A document as the agent's tools see it: chunked, indexed and read-only."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tokenizers import Tokenizer
+
+from contextpilot.documents.chunks import Chunk, split_into_chunks
+from contextpilot.documents.embedded import EmbeddedIndex
+from contextpilot.documents.search import Hit, Index
+from contextpilot.settings import DocumentSettings
+
+_ID_CHARS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Document:
+    name: str
+    id: str
+    total_tokens: int
+    chunks: tuple[Chunk, ...] = field(repr=False)
+    index: Index = field(repr=False)
+
+    async def search(self, keywords: Sequence[str]) -> list[Hit]:
+        return await self.index.search(keywords)
+
+
+def build_document(name: str, text: str, tokenizer: Tokenizer, settings: DocumentSettings) -> Document:
+    """Takes seconds on a long text: from an event loop, go through `Library`."""
+    chunks = split_into_chunks(text, tokenizer, settings.chunk_tokens)
+    return Document(
+        name=name,
+        id=hashlib.sha256(text.encode()).hexdigest()[:_ID_CHARS],
+        total_tokens=chunks[-1].end_pos if chunks else 0,
+        chunks=chunks,
+        index=EmbeddedIndex(chunks, settings),
+    )

@@ -1,0 +1,131 @@
+"""The passages of a chunk that show why it matched.
+
+tantivy's own snippets come one to a hit, and mark a phrase's words wherever they stand.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from contextpilot.documents.boundaries import splits_character
+from contextpilot.documents.search import Phrase
+from contextpilot.documents.words import WORD, fold
+
+# How far a passage's edge moves to spare a word or a compound character.
+_EDGE_CHARS = 24
+
+
+class _Match(NamedTuple):
+    start: int
+    end: int
+    phrase: int
+
+
+def highlight(text: str, phrases: Sequence[Phrase], count: int, chars: int) -> tuple[str, ...]:
+    """Up to `count` passages of about `chars` characters, the best first, with matches in `<em>`."""
+    if count == 0:
+        return ()
+    matches = sorted(_find_matches(text, phrases))
+    frequency = Counter(match.phrase for match in matches)
+    weights = {phrase: len(phrases[phrase].terms) * (1 + 1 / times) for phrase, times in frequency.items()}
+    passages: list[str] = []
+    taken: list[tuple[int, int]] = []
+    while matches and len(passages) < count:
+        first, last = _best_stretch(matches, weights, chars, taken)
+        floor = max((end for _, end in taken if end <= first), default=0)
+        ceiling = _next_taken(taken, first, len(text))
+        start, end = _widen(text, first, last, chars, floor, ceiling)
+        passages.append(_mark(text, start, end, matches))
+        taken.append((start, end))
+        matches = [match for match in matches if match.end <= start or match.start >= end]
+    return tuple(passages)
+
+
+def _find_matches(text: str, phrases: Sequence[Phrase]) -> Iterator[_Match]:
+    words = list(WORD.finditer(text))
+    wanted = {term for phrase in phrases for term in phrase.terms}
+    places: dict[str, list[int]] = defaultdict(list)
+    for place, word in enumerate(words):
+        if (term := fold(word[0])) in wanted:
+            places[term].append(place)
+    for number, phrase in enumerate(phrases):
+        for first in places[phrase.terms[0]]:
+            for place in _complete(phrase, first, places):
+                yield _Match(*words[place].span(), number)
+
+
+def _complete(phrase: Phrase, first: int, places: dict[str, list[int]]) -> list[int]:
+    """The places of the phrase's words if it occurs with its first word at `first`, else none."""
+    paths = {first: (0, [first])}  # by last place: the slop spent, and the places
+    for term in phrase.terms[1:]:
+        options = places[term]
+        longer: dict[int, tuple[int, list[int]]] = {}
+        for last, (spent, path) in paths.items():
+            room = phrase.slop - spent
+            for place in options[bisect_left(options, last + 1 - room) : bisect_right(options, last + 1 + room)]:
+                step = (spent + abs(place - last - 1), [*path, place])
+                longer[place] = min(step, longer.get(place, step))
+        if not longer:
+            return []
+        paths = longer
+    return min(paths.values())[1]
+
+
+def _next_taken(taken: list[tuple[int, int]], position: int, default: int) -> int:
+    return min((start for start, _ in taken if start > position), default=default)
+
+
+def _best_stretch(
+    matches: list[_Match], weights: dict[int, float], chars: int, taken: list[tuple[int, int]]
+) -> tuple[int, int]:
+    """The run of matches that shows the most and the rarest phrases, and leaves room for the text around it."""
+    starts = [match.start for match in matches]
+    reach = max(1, chars // 2)
+
+    def run_from(first: int) -> list[_Match]:
+        limit = starts[first] + reach
+        return matches[first : bisect_left(starts, min(limit, _next_taken(taken, starts[first], limit)))]
+
+    def worth(run: list[_Match]) -> float:
+        return sum(weights[phrase] for phrase in sorted({match.phrase for match in run}))
+
+    best = max(map(run_from, range(len(matches))), key=worth)
+    return best[0].start, best[-1].end
+
+
+def _widen(text: str, first: int, last: int, chars: int, floor: int, ceiling: int) -> tuple[int, int]:
+    last = min(last, first + chars + _EDGE_CHARS)  # A matched "word" can be a page of base64.
+    spare = max(0, chars - (last - first))
+    start = max(floor, min(first - spare // 2, ceiling - chars, first))
+    end = min(ceiling, max(start + chars, last))
+    if start > floor:
+        start = _clean_edge(text, range(start, min(first, start + _EDGE_CHARS) + 1))
+    if end < ceiling:
+        end = _clean_edge(text, range(end, max(last, end - _EDGE_CHARS) - 1, -1))
+    while start > floor and splits_character(text, start):
+        start -= 1
+    while end < ceiling and splits_character(text, end):
+        end += 1
+    return start, end
+
+
+def _clean_edge(text: str, options: range) -> int:
+    return next((at for at in options if text[at - 1].isspace() or text[at].isspace()), options[0])
+
+
+def _mark(text: str, start: int, end: int, matches: list[_Match]) -> str:
+    spans: list[list[int]] = []
+    for match in matches:
+        left, right = max(match.start, start), min(match.end, end)
+        if left >= right:
+            continue
+        if spans and left <= spans[-1][1]:
+            spans[-1][1] = right
+        else:
+            spans.append([left, right])
+    pieces = []
+    for left, right in spans:
+        pieces.append(f"{text[start:left]}<em>{text[left:right]}</em>")
+        start = right
+    return ("".join(pieces) + text[start:end]).strip()
