@@ -1,0 +1,100 @@
+"""The agent as the episode loop sees it. It holds no state of an episode, so one serves them all."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from contextpilot.agent.arguments import parse_arguments
+from contextpilot.agent.context import Context
+from contextpilot.agent.mistake import Mistake, choices, clip
+from contextpilot.agent.overlay import shown_message
+from contextpilot.agent.results import result_message
+from contextpilot.agent.tool import Effect, Outcome, Workspace
+from contextpilot.agent.toolbox import tools_on_offer
+from contextpilot.agent.tools.edits import delete_context, delete_message
+from contextpilot.agent.wording import load_stubs, load_system_prompt
+from contextpilot.messages import Message, ToolCall
+from contextpilot.settings import AgentSettings
+
+_WARNED_STREAK = 3
+_NOT_RUN = {"notice": "Not run: only the first call of a turn is. Make this call in a turn of its own."}
+
+
+@dataclass(frozen=True)
+class Step:
+    context: Context
+    """The context after the step: it ends with `turn` and `results`."""
+    turn: Message
+    results: tuple[Message, ...]
+    effect: Effect
+    error: bool
+    answer: str | None
+
+
+class Agent:
+    def __init__(self, settings: AgentSettings) -> None:
+        self._tools, schemas = tools_on_offer(settings)
+        self._system_prompt = load_system_prompt(settings.system_prompt_file)
+        self._stubs = load_stubs(settings.stubs_file)
+        self.tool_names: tuple[str, ...] = tuple(self._tools)
+        self.tool_schemas: list[dict[str, Any]] = schemas
+
+    def start(self, question: str) -> Context:
+        return Context((Message("system", self._system_prompt), Message("user", question)))
+
+    def messages(self, context: Context) -> tuple[Message, ...]:
+        """What the model is shown. A message's position is its `msg_id`."""
+        return tuple(shown_message(context, msg_id, self._stubs) for msg_id in range(len(context.history)))
+
+    async def act(self, context: Context, turn: Message, workspace: Workspace) -> Step:
+        """Append the turn, run its first call, and answer every call."""
+        if turn.role != "assistant" or not turn.calls:
+            raise ValueError("A turn must be an assistant message with at least one call.")
+        call = turn.calls[0]
+        streak = context.streak + 1 if call.name == context.last_tool else 1
+        context = replace(context.with_messages(turn), last_tool=call.name, streak=streak)
+        try:
+            outcome, effect = await self._run(context, call, workspace)
+        except Mistake as mistake:
+            outcome, effect = Outcome(context, {"error": str(mistake)}), Effect.NONE
+        if streak >= _WARNED_STREAK:
+            warning = f"This is call {streak} in a row to {clip(call.name)}. If it is not helping, try another tool."
+            outcome = replace(outcome, result=outcome.result | {"repetition_warning": warning})
+        return _answer_calls(turn, outcome, effect)
+
+    def cleanup_order(self, context: Context, count_tokens: Callable[[str], int]) -> list[int]:
+        """The read and search results that are left to delete: the largest first, but the newest read last."""
+        left = [msg_id for msg_id in context.disposable_ids if not context.is_deleted(msg_id)]
+        newest_read = max(set(left).intersection(context.read_ids), default=None)
+        sizes = {msg_id: count_tokens(shown_message(context, msg_id, self._stubs).content) for msg_id in left}
+        return sorted(left, key=lambda msg_id: (msg_id == newest_read, -sizes[msg_id]))
+
+    def force_delete(self, context: Context, msg_id: int) -> Step:
+        """Insert the turn that the agent would have written to delete a message, and its result."""
+        turn = Message("assistant", calls=(ToolCall(delete_context.name, {"msg_id": msg_id}),))
+        return _answer_calls(turn, delete_message(context.with_messages(turn), msg_id), Effect.EDIT)
+
+    async def _run(self, context: Context, call: ToolCall, workspace: Workspace) -> tuple[Outcome, Effect]:
+        if call.name not in self._tools:
+            raise Mistake(f"There is no tool '{clip(call.name)}'. {choices(call.name, self._tools)}")
+        tool = self._tools[call.name]
+        outcome = await tool.run(context, parse_arguments(tool.name, tool.arguments, call.arguments), workspace)
+        if "error" in outcome.result:
+            raise Mistake(outcome.result["error"])
+        effect = Effect.NONE if outcome.idle else tool.effect
+        if (effect is Effect.FINISH) != (outcome.answer is not None):
+            raise ValueError(f"The tool {tool.name} must give an answer exactly when its effect is FINISH.")
+        after, result_id = outcome.context, len(context.history)
+        if effect is Effect.READ:
+            after = replace(after, read_ids=(*after.read_ids, result_id))
+        if effect is Effect.READ or tool.disposable:
+            after = replace(after, disposable_ids=(*after.disposable_ids, result_id))
+        return replace(outcome, context=after), effect
+
+
+def _answer_calls(turn: Message, outcome: Outcome, effect: Effect) -> Step:
+    turn_id = len(outcome.context.history) - 1
+    replies = [outcome.result, *(_NOT_RUN for _ in turn.calls[1:])]
+    results = tuple(result_message(reply, msg_id, turn_id) for msg_id, reply in enumerate(replies, turn_id + 1))
+    error = "error" in outcome.result
+    return Step(outcome.context.with_messages(*results), turn, results, effect, error, outcome.answer)

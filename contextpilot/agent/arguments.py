@@ -1,0 +1,114 @@
+"""Argument types that accept what a model clearly meant, and refuse the rest in words it can act on."""
+
+import json
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from contextpilot.agent.mistake import Mistake, clip
+from contextpilot.agent.nested_json import unpack
+
+_MAX_INTEGER = 10**9
+_REPORTED_PROBLEMS = 3
+
+
+class Arguments(BaseModel):
+    """The base of a tool's arguments, and all of them for a tool that takes none."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_is_absent(cls, given: Any) -> Any:
+        given = unpack(given)
+        if not isinstance(given, dict):
+            return given
+        return {name: value for name, value in given.items() if value is not None or name not in cls.model_fields}
+
+
+def refuse_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+def _check_range(value: int) -> int:
+    if value < 0:
+        raise ValueError("must not be negative")
+    if value > _MAX_INTEGER:
+        raise ValueError("is far too large")
+    return value
+
+
+def _scalar_as_text(value: Any) -> Any:
+    return json.dumps(value) if isinstance(value, int | float) else value
+
+
+def _json_as_text(value: Any) -> Any:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False) if value else ""
+    return _scalar_as_text(value)
+
+
+def _refuse_blank(text: str) -> str:
+    if not text.strip():
+        raise ValueError("must not be empty")
+    return text
+
+
+def _fold(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def as_list(value: Any) -> Any:
+    """Accept a list as JSON text, and one item for a list of one."""
+    value = unpack(value)
+    if isinstance(value, list):
+        return value
+    return [] if isinstance(value, str) and not value.strip() else [value]
+
+
+def _as_integer_list(value: Any) -> Any:
+    value = unpack(value)
+    return value.replace(",", " ").split() if isinstance(value, str) else as_list(value)
+
+
+Integer = Annotated[int, BeforeValidator(refuse_boolean), AfterValidator(_check_range)]
+"""A whole number from 0 up; "3" counts as 3."""
+Text = Annotated[str, BeforeValidator(_scalar_as_text), AfterValidator(_refuse_blank)]
+"""Text that is not blank; 42 counts as "42"."""
+Integers = Annotated[tuple[Integer, ...], BeforeValidator(_as_integer_list)]
+Key = Annotated[Text, AfterValidator(str.strip)]
+FreeText = Annotated[str, BeforeValidator(_json_as_text)]
+"""Any text, even none; a list or an object counts as its JSON."""
+Content = Annotated[FreeText, AfterValidator(_refuse_blank)]
+Mode = Annotated[Literal["append", "overwrite", "delete"], BeforeValidator(_fold)]
+
+A = TypeVar("A", bound=Arguments)
+
+
+def parse_arguments(tool_name: str, model: type[A], given: dict[str, Any]) -> A:
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problems = "; ".join(_describe(problem) for problem in error.errors()[:_REPORTED_PROBLEMS])
+        raise Mistake(f"Bad arguments: {problems}. {tool_name} takes {_signature(model)}.") from error
+
+
+def _describe(problem: Any) -> str:
+    where = ".".join(clip(str(part)) for part in problem["loc"]) or "the call"
+    match problem["type"]:
+        case "missing":
+            return f"{where} is missing"
+        case "extra_forbidden":
+            return f"{where} is unknown"
+        case "model_type":
+            return f"{where} must be a JSON object"
+        case "value_error":
+            return f"{where} {problem['ctx']['error']}"
+    return f"{where} {problem['msg'].removeprefix('Input ')}"
+
+
+def _signature(model: type[Arguments]) -> str:
+    names = [name if field.is_required() else f"{name} (optional)" for name, field in model.model_fields.items()]
+    return ", ".join(names) or "no arguments"

@@ -1,0 +1,78 @@
+"""All that an episode has said and stored. It never changes, so a branch just keeps a reference."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from contextpilot.agent.frozen_map import FrozenMap
+from contextpilot.messages import Message
+
+QUESTION_ID = 1
+
+EditKind = Literal["deleted", "truncated", "summarized", "compressed"]
+
+
+@dataclass(frozen=True)
+class Edit:
+    kind: EditKind
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Note:
+    summary: str
+    content: str
+
+
+@dataclass(frozen=True)
+class Relation:
+    source: str
+    target: str
+    relation: str = ""
+    description: str = ""
+    evidence: str = ""
+
+
+@dataclass(frozen=True)
+class Memory:
+    summary: str
+    content: str
+    # One text for each write, kept apart because each may be JSON or free text.
+    entities: tuple[str, ...] = ()
+    episodes: tuple[str, ...] = ()
+    relations: tuple[Relation, ...] = ()
+    chunk_ids: tuple[int, ...] = ()
+    msg_ids: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Context:
+    history: tuple[Message, ...]
+    """Every message as first written. A message's position is its `msg_id`."""
+    edits: FrozenMap[int, Edit] = field(default_factory=FrozenMap)
+    notes: FrozenMap[str, Note] = field(default_factory=FrozenMap)
+    memories: FrozenMap[str, Memory] = field(default_factory=FrozenMap)
+    indexed: bool = False
+    scanning: bool = False
+    scan_cursor: int = 0
+    """The chunk that a scan reads next."""
+    read_ids: tuple[int, ...] = ()
+    """The results of chunk reads, oldest first."""
+    disposable_ids: tuple[int, ...] = ()
+    """The results that a forced cleanup may delete."""
+    last_tool: str = ""
+    streak: int = 0
+    """Calls in a row to `last_tool`."""
+    extras: FrozenMap[str, Any] = field(default_factory=FrozenMap)
+    """State of users' own tools. Branches share the values, so they must be immutable."""
+
+    def with_messages(self, *messages: Message) -> "Context":
+        return replace(self, history=self.history + messages)
+
+    def with_edit(self, msg_id: int, edit: Edit) -> "Context":
+        return replace(self, edits=self.edits.with_item(msg_id, edit))
+
+    def with_extra(self, key: str, value: Any) -> "Context":
+        return replace(self, extras=self.extras.with_item(key, value))
+
+    def is_deleted(self, msg_id: int) -> bool:
+        return msg_id in self.edits and self.edits[msg_id].kind == "deleted"

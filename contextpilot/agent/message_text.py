@@ -1,0 +1,70 @@
+"""A message's text, as truncation and compression work on it."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from contextpilot.agent.results import result_of
+from contextpilot.messages import Message
+
+# What a faithful quotation may still get wrong: spacing, highlight marks and JSON escapes.
+_NOISE = r"\s|</?em>|\\[nrt]?"
+_NOISE_OR_CHARACTER = re.compile(f"{_NOISE}|(.)")
+
+
+def readable_text(message: Message) -> str:
+    """The message as laid out in the prompt, but with its JSON strings unescaped."""
+    if message.role == "tool":
+        return _unescaped(result_of(message))
+    parts = (message.reasoning, message.content, *(_unescaped(call.arguments) for call in message.calls))
+    return "\n".join(part for part in parts if part)
+
+
+def prose(message: Message) -> str:
+    """The message's strings without the JSON around them; all of it where it has no strings."""
+    parts: list[Any] = [result_of(message)] if message.role == "tool" else [message.reasoning, message.content]
+    parts += [call.arguments for call in message.calls]
+    return "\n\n".join(text for text in _strings(parts) if text.strip()) or readable_text(message)
+
+
+def find_span(text: str, start: str, stop: str) -> str | None:
+    """The text from the first `start` to the first `stop` that completes it, both included."""
+    if found := _locate(text, start, stop):
+        return text[found[0] : found[1]]
+    places = _significant_places(text)
+    start, stop = ("".join(quote[place] for place in _significant_places(quote)) for quote in (start, stop))
+    if start and stop and (found := _locate("".join(text[place] for place in places), start, stop)):
+        return text[places[found[0]] : places[found[1] - 1] + 1]
+    return None
+
+
+def _locate(text: str, start: str, stop: str) -> tuple[int, int] | None:
+    begin = text.find(start)
+    if begin < 0:
+        return None
+    # The two may overlap or be the same sentence, but the span holds all of `start`.
+    last = text.find(stop, begin + max(0, len(start) - len(stop)))
+    return (begin, last + len(stop)) if last >= 0 else None
+
+
+def _significant_places(text: str) -> list[int]:
+    return [match.start() for match in _NOISE_OR_CHARACTER.finditer(text) if match[1]]
+
+
+def _unescaped(value: Any) -> str:
+    if isinstance(value, str):
+        return f'"{value}"'
+    if isinstance(value, dict):
+        return "{" + ", ".join(f'"{key}": {_unescaped(item)}' for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_unescaped, value)) + "]"
+    return json.dumps(value)
+
+
+def _strings(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _strings(item)

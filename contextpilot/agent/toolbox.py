@@ -1,0 +1,93 @@
+"""From settings to the tools on offer and their schemas."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from contextpilot.agent.arguments import Arguments
+from contextpilot.agent.mistake import choices
+from contextpilot.agent.schema import tool_schema
+from contextpilot.agent.tool import Tool
+from contextpilot.agent.tools import BUILT_IN
+from contextpilot.agent.wording import load_tool_descriptions
+from contextpilot.errors import UserError
+from contextpilot.settings import AgentSettings
+
+
+def tools_on_offer(settings: AgentSettings) -> tuple[dict[str, Tool], list[dict[str, Any]]]:
+    """The tools by name and their schemas, in the same order."""
+    known = _known_tools(settings.extra_tools)
+    path = settings.tool_descriptions_file
+    described = load_tool_descriptions(path)
+    for name in described:
+        if name not in known:
+            raise UserError(f"The tool descriptions {path} name the unknown tool '{name}'. {choices(name, known)}")
+    names = list(described | known) if settings.tools is None else settings.tools
+    _check_offer(names, known)
+    schemas = [tool_schema(known[name]) for name in names]
+    for name, schema in zip(names, schemas, strict=True):
+        if name in described:
+            schema["function"] = _reworded(schema["function"], described[name], f"The tool descriptions {path}")
+    return {name: known[name] for name in names}, schemas
+
+
+def _known_tools(references: Sequence[str]) -> dict[str, Tool]:
+    known = {tool.name: tool for tool in BUILT_IN}
+    for reference in references:
+        tool = _import_tool(reference)
+        if tool.name in known:
+            raise UserError(f"The extra tool {reference} is named {tool.name}, as another tool already is.")
+        known[tool.name] = tool
+    return known
+
+
+def _import_tool(reference: str) -> Tool:
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+", reference):
+        raise UserError(f"The extra tool '{reference}' must be written as `module:attribute`.")
+    module_name, attribute = reference.split(":")
+    try:
+        module = importlib.import_module(module_name)
+    except ImportError as error:
+        raise UserError(f"Cannot import the extra tool {reference}: {error}. Is it on PYTHONPATH?") from error
+    if not hasattr(module, attribute):
+        raise UserError(f"Cannot import the extra tool {reference}: {module_name} has no attribute {attribute}.")
+    tool = getattr(module, attribute)
+    if not isinstance(tool, Tool):
+        raise UserError(f"The extra tool {reference} is not a Tool. Decorate it with `contextpilot.agent.tool(...)`.")
+    if not inspect.iscoroutinefunction(tool.run):
+        raise UserError(f"The extra tool {reference} must be an `async def`.")
+    if not (isinstance(tool.arguments, type) and issubclass(tool.arguments, Arguments)):
+        raise UserError(f"The arguments of the extra tool {reference} must subclass `contextpilot.agent.Arguments`.")
+    if not re.fullmatch(r"[\w-]{1,64}", tool.name, re.ASCII):
+        raise UserError(f"The name of the extra tool {reference} must be 1 to 64 letters, digits, `_` or `-`.")
+    return tool
+
+
+def _check_offer(names: Sequence[str], known: dict[str, Tool]) -> None:
+    for name in names:
+        if name not in known:
+            raise UserError(f"agent.tools names the unknown tool '{name}'. {choices(name, known)}")
+        if names.count(name) > 1:
+            raise UserError(f"agent.tools names {name} twice.")
+    if "finish" not in names:
+        raise UserError("agent.tools must include finish: without it no episode can give an answer.")
+    for name in names:
+        for needed in known[name].needs:
+            if needed not in names:
+                raise UserError(f"agent.tools offers {name} without {needed}, which it needs.")
+
+
+def _reworded(ours: dict[str, Any], theirs: dict[str, Any], source: str) -> dict[str, Any]:
+    """A description from a file, once it is clear that a model which follows it makes valid calls."""
+    function = theirs | {key: value for key, value in ours.items() if key not in theirs}
+    accepted, offered = ours["parameters"]["properties"], function["parameters"].get("properties", {})
+    for name in offered:
+        if name not in accepted:
+            takes = ", ".join(accepted) or "no arguments"
+            raise UserError(f"{source} give {ours['name']} the argument '{name}', but it takes {takes}.")
+    for name in ours["parameters"].get("required", ()):
+        if name not in offered:
+            raise UserError(f"{source} leave out the argument '{name}', which {ours['name']} requires.")
+    return function
