@@ -1,0 +1,126 @@
+"""Write tasks as parquet, in verl's layout."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from contextpilot.errors import UserError
+from contextpilot.files import replacing
+from contextpilot.tasks.parquet_rows import DOCUMENT_COLUMN
+
+# The published dataset's name for the agent loop, so that these rows mix with its rows.
+_AGENT_NAME = "statelm_tool_agent"
+_GROUP_BYTES = 16 << 20
+_GROUP_ROWS = 4096
+# Past this size parquet gives up on a dictionary, and stores a shared document once for every row.
+_DICTIONARY_BYTES = 1 << 30
+
+
+def task_row(
+    *,
+    task_id: str,
+    question: str,
+    answer: str,
+    source: str,
+    document: str | None = None,
+    document_path: str | None = None,
+) -> dict[str, Any]:
+    """`document_path` is relative to the file that the row goes into."""
+    if (document is None) == (document_path is None):
+        raise ValueError("give exactly one of document and document_path")
+    return {
+        "data_source": source,
+        "agent_name": _AGENT_NAME,
+        "prompt": [{"role": "user", "content": question}],
+        DOCUMENT_COLUMN: document,
+        "document_path": document_path,
+        "reward_model": {"style": "rule", "ground_truth": answer},
+        "extra_info": {"instance_id": task_id},
+    }
+
+
+def write_rows(rows: Iterable[dict[str, Any]], path: Path) -> int:
+    """Write all the rows or leave `path` as it was. The first row group sets the columns and their types."""
+    if path.is_dir():
+        raise UserError(f"Cannot write {path}: it is a folder.")
+    tables = map(_table, _groups(rows))
+    first = next(tables, None)
+    if first is None:
+        first = _table([task_row(task_id="", question="", answer="", source="", document="")]).slice(0, 0)
+    schema, count = first.schema, 0
+    try:
+        with replacing(path) as scratch, _open_writer(scratch, schema) as writer:
+            for table in chain([first], tables):
+                writer.write_table(_conform(table, schema, count))
+                count += len(table)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
+    return count
+
+
+def _open_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
+    return pq.ParquetWriter(
+        path,
+        schema,
+        compression="zstd",
+        dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        write_statistics=False,
+        store_schema=False,  # Other readers then see the documents as plain strings.
+    )
+
+
+def _groups(rows: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """A group stores each of its documents once, so a repeated one counts once."""
+    group: list[dict[str, Any]] = []
+    documents: dict[str | None, str | None] = {}
+    document_bytes = other_bytes = 0
+    for row in rows:
+        document = row.get(DOCUMENT_COLUMN)
+        # Documents have a bound of their own, so that the questions on a huge one still share a group.
+        too_large = document not in documents and document_bytes + _size(document) > _GROUP_BYTES
+        if group and (too_large or other_bytes > _GROUP_BYTES or len(group) == _GROUP_ROWS):
+            yield group
+            group, documents, document_bytes, other_bytes = [], {}, 0, 0
+        if document not in documents:
+            documents[document] = document
+            document_bytes += _size(document)
+        other_bytes += _size([value for name, value in row.items() if name != DOCUMENT_COLUMN])
+        # Equal texts become one object, or the group would hold every copy.
+        group.append(row if document is None else row | {DOCUMENT_COLUMN: documents[document]})
+    if group:
+        yield group
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, dict):
+        return _size(list(value.values()))
+    if isinstance(value, list | tuple):
+        return sum(map(_size, value))
+    if isinstance(value, str):
+        return len(value.encode())
+    return len(value) if isinstance(value, bytes) else 8
+
+
+def _table(rows: list[dict[str, Any]]) -> pa.Table:
+    names = dict.fromkeys(name for row in rows for name in row)
+    return pa.table({name: _column(name, [row.get(name) for row in rows]) for name in names})
+
+
+def _column(name: str, values: list[Any]) -> pa.Array:
+    if name != DOCUMENT_COLUMN:
+        return pa.array(values, pa.string() if name == "document_path" else None)
+    places = {text: place for place, text in enumerate(dict.fromkeys(text for text in values if text is not None))}
+    indices = pa.array([places.get(text) for text in values], pa.int32())
+    return pa.DictionaryArray.from_arrays(indices, pa.array(list(places), pa.string()))
+
+
+def _conform(table: pa.Table, schema: pa.Schema, written: int) -> pa.Table:
+    """Fill in the fields that these rows lack. New ones would be lost, so they are refused."""
+    merged = pa.concat_tables([schema.empty_table(), table], promote_options="permissive")
+    if merged.schema != schema:
+        raise ValueError(f"the rows after row {written} have fields or types that the earlier ones lack")
+    return merged
