@@ -19,11 +19,17 @@ class Arguments(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _null_is_absent(cls, given: Any) -> Any:
+    def _drop_unused(cls, given: Any) -> Any:
+        """Models fill the optional arguments that they do not use with null or ""."""
         given = unpack(given)
         if not isinstance(given, dict):
             return given
-        return {name: value for name, value in given.items() if value is not None or name not in cls.model_fields}
+        optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
+        return {name: value for name, value in given.items() if not (name in optional and _is_blank(value))}
+
+
+def _is_blank(value: Any) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
 
 
 def refuse_boolean(value: Any) -> Any:
@@ -63,9 +69,7 @@ def _fold(value: Any) -> Any:
 def as_list(value: Any) -> Any:
     """Accept a list as JSON text, and one item for a list of one."""
     value = unpack(value)
-    if isinstance(value, list):
-        return value
-    return [] if isinstance(value, str) and not value.strip() else [value]
+    return value if isinstance(value, list) else [value]
 
 
 def _as_integer_list(value: Any) -> Any:

@@ -110,9 +110,9 @@ def _structure(
 ) -> dict[str, Any]:
     """The fields of `Memory` that a call gives, each as a tuple."""
     fields: dict[str, Any] = {}
-    if entities.strip():
+    if entities:
         fields["entities"] = (entities,)
-    if episodes.strip():
+    if episodes:
         fields["episodes"] = (episodes,)
     if relations is not None:
         fields["relations"] = tuple(Relation(**relation.model_dump()) for relation in relations)

@@ -22,7 +22,6 @@ class WriteArguments(KeyArguments):
 
 class UpdateArguments(KeyArguments):
     mode: Mode
-    # Models fill unused arguments with "", so a blank text counts as not given.
     new_content: FreeText = ""
     new_summary: FreeText = ""
 
@@ -35,9 +34,9 @@ def look_up(stored: Mapping[str, Stored], key: str, kind: str) -> Stored:
 
 def with_new_text(item: Stored, args: UpdateArguments) -> Stored:
     """A summary is one line in every prompt, so a new one replaces the old in either mode."""
-    if args.new_summary.strip():
+    if args.new_summary:
         item = replace(item, summary=args.new_summary)
-    if args.new_content.strip():
+    if args.new_content:
         kept = f"{item.content}\n" if args.mode == "append" else ""
         item = replace(item, content=kept + args.new_content)
     return item
@@ -45,6 +44,5 @@ def with_new_text(item: Stored, args: UpdateArguments) -> Stored:
 
 def require_change(args: UpdateArguments) -> None:
     names = [name for name in type(args).model_fields if name.startswith("new_")]
-    values = (getattr(args, name) for name in names)
-    if not any(value.strip() if isinstance(value, str) else value is not None for value in values):
+    if all(getattr(args, name) in (None, "") for name in names):
         raise Mistake(f"Nothing to {args.mode}. Give at least one of {', '.join(names)}.")
