@@ -26,7 +26,7 @@ def highlight(text: str, phrases: Sequence[Phrase], count: int, chars: int) -> t
     """Up to `count` passages of about `chars` characters, the best first, with matches in `<em>`."""
     if count == 0:
         return ()
-    matches = sorted(_find_matches(text, phrases))
+    matches = sorted(set(_find_matches(text, phrases)))
     frequency = Counter(match.phrase for match in matches)
     weights = {phrase: len(phrases[phrase].terms) * (1 + 1 / times) for phrase, times in frequency.items()}
     passages: list[str] = []
@@ -90,7 +90,13 @@ def _best_stretch(
     def worth(run: list[_Match]) -> float:
         return sum(weights[phrase] for phrase in sorted({match.phrase for match in run}))
 
-    best = max(map(run_from, range(len(matches))), key=worth)
+    best: list[_Match] = []
+    most, possible = 0.0, worth(matches)
+    for run in map(run_from, range(len(matches))):
+        if (value := worth(run)) > most:
+            best, most = run, value
+        if most == possible:  # Spares a long search in repetitive text.
+            break
     return best[0].start, best[-1].end
 
 

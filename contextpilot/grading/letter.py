@@ -20,7 +20,7 @@ _CHOICE = re.compile(
 _LINK = r"(?:[,;/&、或和]|\b(?:or|and|maybe|possibly|option)\b)"
 _SECOND_CHOICE = re.compile(
     # Straight after the first, as in "A, B" and "(A) or (B)"...
-    rf"\A[\s.)(]*(?:{_LINK}\s*)*[(\[]?[a-d](?:[)\]]|\s*$|\s*{_LINK}|\.\s*$)"
+    rf"\A[\s.)(]*(?:{_LINK}\s*)*[(\[]?[a-d](?:[)\]]|\s*{_LINK}|(?:\.?\s+[a-d])*\.?\s*$)"
     # ...or with its own label further on, as in "A. Paris or B. Rome".
     r"|(?:\bor\s+|\n[ \t]*)(?-i:\([A-D]\)|[A-D][.)] +\S)",
     re.IGNORECASE,
