@@ -30,6 +30,14 @@ class Limits(Section):
     stop_tokens: PositiveInt = Field(26000, description="A prompt still past this size ends the episode.")
     segment_tokens: PositiveInt = Field(16384, description="Tokens that a training row holds after its prompt.")
 
+    def fits(self, prompt_tokens: int) -> bool:
+        """Whether a prompt of this size may be sent, with room for at least one token."""
+        return prompt_tokens <= self.stop_tokens and prompt_tokens < self.context_tokens
+
+    def longest_row(self, train_on_cleanup: bool) -> int:
+        """Only a cleanup turn is taken from a prompt past the stop threshold."""
+        return min(self.context_tokens, self.context_tokens if train_on_cleanup else self.stop_tokens + self.turn_tokens)
+
     @model_validator(mode="after")
     def _check_order(self) -> Self:
         for lesser, greater in (
@@ -90,6 +98,17 @@ class SynthSettings(Section):
     seed: NonNegativeInt = Field(0, description="The same seed gives the same files.")
 
 
+class WarmStartSettings(Section):
+    from_scratch: bool = Field(False, description="Make a new small model and tokenizer instead of loading one.")
+    width: PositiveInt = Field(128, multiple_of=32, description="The new model's hidden size.")
+    layers: PositiveInt = Field(4, description="The new model's depth.")
+
+
+class TrainingSettings(Section):
+    optimizer_steps: PositiveInt = Field(16, description="Optimizer steps for each batch, however many rows it has.")
+    saved_trees: NonNegativeInt | None = Field(2, description="Trees saved of each step; null saves all.")
+
+
 class Settings(Section):
     agent: AgentSettings = AgentSettings()
     template: TemplateSettings = TemplateSettings()
@@ -97,5 +116,7 @@ class Settings(Section):
     sampling: Sampling = Sampling()
     documents: DocumentSettings = DocumentSettings()
     rollout: RolloutSettings = RolloutSettings()
+    training: TrainingSettings = TrainingSettings()
     synth: SynthSettings = SynthSettings()
+    warm_start: WarmStartSettings = WarmStartSettings()
     grader: Literal["auto", "exact"] = Field("auto", description="How answers other than a letter are graded.")

@@ -1,0 +1,26 @@
+# @package _global_
+defaults:
+  - override /agent: tiny
+  - override /device: cpu
+
+paths:
+  run_dir: runs/quickstart
+  data_dir: ${paths.run_dir}/tasks
+
+contextpilot:
+  warm_start:
+    from_scratch: true
+
+data:
+  train_batch_size: 16
+  max_token_len_per_gpu: 8192
+
+model:
+  path: null
+
+optim:
+  lr: 3.0e-3
+
+trainer:
+  experiment_name: quickstart
+  logger: [wandb]

@@ -1,0 +1,30 @@
+# @package _global_
+# The embedded engine, and fp32 throughout. `n_gpus_per_node` counts training ranks.
+trainer:
+  device: cpu
+  n_gpus_per_node: 1
+
+actor_rollout_ref:
+  model:
+    external_lib: [contextpilot.training.attention, contextpilot.training.cpu.engine]
+    enable_gradient_checkpointing: false
+  actor:
+    use_torch_compile: false
+    fsdp_config: &fp32
+      use_torch_compile: false
+      reshard_after_forward: false
+      mixed_precision: {param_dtype: fp32}
+  ref:
+    fsdp_config: *fp32
+  rollout:
+    name: embedded
+    dtype: float32
+    data_parallel_size: ${trainer.n_gpus_per_node} # One central server, however many ranks.
+    max_num_seqs: 64
+    agent:
+      num_workers: 1
+
+transfer_queue:
+  backend:
+    SimpleStorage:
+      num_data_storage_units: 1

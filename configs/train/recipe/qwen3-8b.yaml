@@ -1,0 +1,3 @@
+# @package _global_
+trainer:
+  experiment_name: qwen3-8b

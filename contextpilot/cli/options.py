@@ -1,0 +1,20 @@
+"""The options of every command that takes settings."""
+
+import argparse
+
+import yaml
+from omegaconf import DictConfig, OmegaConf
+
+from contextpilot.config.compose import resolved
+from contextpilot.config.secrets import redact
+
+
+def add_settings_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="Hydra overrides")
+    parser.add_argument("--cfg", "-c", choices=["job"], help="print the settings and stop")
+    parser.add_argument("--resolve", action="store_true", help="with --cfg: show values in place of interpolations")
+
+
+def print_settings(config: DictConfig, arguments: argparse.Namespace) -> None:
+    values = resolved(config) if arguments.resolve else OmegaConf.to_container(config)
+    print(yaml.safe_dump(redact(values), sort_keys=False, allow_unicode=True), end="")

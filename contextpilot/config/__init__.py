@@ -1,0 +1,1 @@
+"""Composes the settings: command line, environment, `.env`, recipe, default."""

@@ -1,0 +1,125 @@
+"""The environment variables that stand for settings, and the `.env` file."""
+
+import io
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dotenv import load_dotenv
+from dotenv.parser import parse_stream
+
+from contextpilot.errors import UserError
+from contextpilot.files import read_text
+
+
+def load_env_file() -> None:
+    """Add `ENV_FILE`, or `.env` if there is one, to the environment. What is already set wins."""
+    path = os.environ.get("ENV_FILE")
+    if not path and not Path(".env").is_file():
+        return
+    text = read_text(path or ".env", "the environment file")
+    for binding in parse_stream(io.StringIO(text)):
+        if binding.error or (binding.key and binding.value is None):
+            # The line itself may hold a key, so only its number is shown.
+            lines = binding.original.string
+            line = binding.original.line + lines[: len(lines) - len(lines.lstrip())].count("\n")
+            raise UserError(f"Line {line} of {path or '.env'} is not NAME=value.")
+    load_dotenv(stream=io.StringIO(text))
+
+
+@dataclass(frozen=True)
+class Kind:
+    description: str
+    parse: Callable[[str], Any]
+
+
+def _number(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+def _flag(text: str) -> bool:
+    if text.lower() not in ("true", "false", "1", "0", "yes", "no"):
+        raise ValueError(text)
+    return text.lower() in ("true", "1", "yes")
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip("'\" ") for name in text.strip("[]").split(",") if name.strip()]
+
+
+TEXT = Kind("text", str)
+WHOLE = Kind("a whole number", int)
+NUMBER = Kind("a number", _number)
+FLAG = Kind("true or false", _flag)
+NAMES = Kind("a list such as [model,extra]", _names)
+FILES = Kind("a path, or a list such as [a,b]", lambda text: _names(text) if text.startswith("[") else text)
+
+Variables = Mapping[str, tuple[str, Kind]]
+
+METHOD: Variables = {
+    "N_ROLLOUT": ("contextpilot.rollout.initial", WHOLE),
+    "MAX_SAMPLES_PER_TRAJECTORY": ("contextpilot.rollout.segments_per_rollout", WHOLE),
+    "MAX_ASSISTANT_TURNS": ("contextpilot.limits.turns", WHOLE),
+    "SINGLE_TURN_MAX_TOKENS": ("contextpilot.limits.turn_tokens", WHOLE),
+    "ROLLOUT_MAX_MODEL_LEN": ("contextpilot.limits.context_tokens", WHOLE),
+    "ROLLOUT_TEMPERATURE": ("contextpilot.sampling.temperature", NUMBER),
+    "ROLLOUT_TOP_P": ("contextpilot.sampling.top_p", NUMBER),
+    "ROLLOUT_TOP_K": ("contextpilot.sampling.top_k", WHOLE),
+    "ROLLOUT_SEED": ("contextpilot.rollout.seed", WHOLE),
+    "CONTEXTPILOT_SYSTEM_PROMPT_FILE": ("contextpilot.agent.system_prompt_file", TEXT),
+    "CONTEXTPILOT_SNAPSHOT_BUDGET": ("contextpilot.rollout.row_budget", WHOLE),
+    "CONTEXTPILOT_MAX_CONCURRENT_BRANCHES": ("contextpilot.rollout.concurrent_branches", WHOLE),
+    "CONTEXTPILOT_CONTEXT_WEIGHT": ("contextpilot.rollout.context_weight", NUMBER),
+    "CONTEXTPILOT_ENTROPY_WEIGHT": ("contextpilot.rollout.entropy_weight", NUMBER),
+    "CONTEXTPILOT_AUTO_DELETE_TOKEN_LIMIT": ("contextpilot.limits.cleanup_tokens", WHOLE),
+    "CONTEXTPILOT_BUDGET_TOKEN_LIMIT": ("contextpilot.limits.stop_tokens", WHOLE),
+    "CONTEXTPILOT_CHUNK_TOKENS": ("contextpilot.documents.chunk_tokens", WHOLE),
+    "CONTEXTPILOT_GRADER": ("contextpilot.grader", TEXT),
+}
+
+_RUN: Variables = {
+    **METHOD,
+    # Of two variables for one key, the later wins.
+    "TRAIN_INDEX": ("data.train_files", FILES),
+    "TRAIN_FILE": ("data.train_files", FILES),
+    "DATA_DIR": ("paths.data_dir", TEXT),
+    "MONITOR_DIR": ("paths.monitor_dir", TEXT),
+    "SAVE_DIR": ("paths.save_dir", TEXT),
+    "NNODES": ("trainer.nnodes", WHOLE),
+    "GPUS_PER_NODE": ("trainer.n_gpus_per_node", WHOLE),
+    "TRAIN_BATCH_SIZE": ("data.train_batch_size", WHOLE),
+    "TOTAL_TRAINING_STEPS": ("trainer.total_training_steps", WHOLE),
+    "TOTAL_EPOCHS": ("trainer.total_epochs", WHOLE),
+    "SAVE_FREQ": ("trainer.save_freq", WHOLE),
+    "WANDB_PROJECT_NAME": ("trainer.project_name", TEXT),
+    "WANDB_EXPERIMENT_NAME": ("trainer.experiment_name", TEXT),
+}
+
+SFT: Variables = {**_RUN, "MODEL_PATH": ("model.path", TEXT)}
+
+TRAIN: Variables = {
+    **_RUN,
+    "MODEL_PATH": ("actor_rollout_ref.model.path", TEXT),
+    "VAL_FILE": ("data.val_files", FILES),
+    "TEST_FREQ": ("trainer.test_freq", WHOLE),
+    "VAL_BEFORE_TRAIN": ("trainer.val_before_train", FLAG),
+    "TENSOR_MODEL_PARALLEL_SIZE": ("actor_rollout_ref.rollout.tensor_model_parallel_size", WHOLE),
+    "GPU_MEMORY_UTILIZATION": ("actor_rollout_ref.rollout.gpu_memory_utilization", NUMBER),
+    "CHECKPOINT_SAVE_CONTENTS": ("actor_rollout_ref.actor.checkpoint.save_contents", NAMES),
+    "CHECKPOINT_LOAD_CONTENTS": ("actor_rollout_ref.actor.checkpoint.load_contents", NAMES),
+}
+
+
+def read_variable(name: str, kind: Kind) -> Any:
+    """None where the variable is unset or empty."""
+    if not (text := os.environ.get(name, "").strip()):
+        return None
+    try:
+        return kind.parse(text)
+    except ValueError as error:
+        raise UserError(f"{name} must be {kind.description}, not {text!r}.") from error

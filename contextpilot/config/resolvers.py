@@ -1,0 +1,29 @@
+"""Interpolations that the shipped configs use."""
+
+from pathlib import Path
+
+from omegaconf import DictConfig, OmegaConf
+
+from contextpilot.files import CONFIG_DIR
+from contextpilot.settings import Limits
+
+
+def task_file(folder: str, split: str) -> str:
+    """A split under its published name, in the folder or its data/, or as `contextpilot data synth` names it."""
+    published = f"{split}-00000-of-00001.parquet"
+    places = [Path(str(folder)).expanduser() / name for name in (published, f"data/{published}", f"{split}.parquet")]
+    return str(next((place for place in places if place.exists()), places[0]))
+
+
+def longest_row(limits: DictConfig, train_on_cleanup: bool) -> int:
+    # The limits are validated later, where a mistake gets a better message.
+    return Limits.model_construct(**{str(key): limits[key] for key in limits}).longest_row(train_on_cleanup)
+
+
+def shipped(name: str) -> str:
+    return str(CONFIG_DIR / name)
+
+
+def register_resolvers() -> None:
+    for resolver in (task_file, longest_row, shipped):
+        OmegaConf.register_new_resolver(f"contextpilot.{resolver.__name__}", resolver, replace=True)

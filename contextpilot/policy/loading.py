@@ -1,0 +1,66 @@
+"""Finds a model and gives its tokenizer a chat template that can carry the agent."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from huggingface_hub import snapshot_download
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from transformers import AutoTokenizer
+
+from contextpilot.errors import UserError
+from contextpilot.files import CONFIG_DIR, read_text
+from contextpilot.policy.renderer import Renderer, TemplateError
+from contextpilot.settings import TemplateSettings
+
+logger = logging.getLogger(__name__)
+
+CHATML_TEMPLATE_FILE = CONFIG_DIR / "chat_template.jinja"
+_CHATML_TOKENS = {"<|im_start|>", "<|im_end|>"}
+_MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
+_HINT = "Set MODEL_PATH to a model folder or a Hugging Face id; `contextpilot sft` makes a model to start RL from."
+
+
+def locate_model(name: str) -> Path:
+    """The folder of a local model, or of a Hub model once it is downloaded."""
+    path = Path(name).expanduser()
+    if not path.exists():
+        if len(path.parts) != 2 or name.startswith(("/", ".", "~")) or path.parent.exists():
+            raise UserError(f"The model {name} does not exist. {_HINT}")
+        try:
+            path = Path(snapshot_download(name, allow_patterns=_MODEL_FILES))
+        except (HfHubHTTPError, HFValidationError, OSError) as error:
+            cause = str(error).strip().splitlines()[0]
+            raise UserError(f"The model {name} is no folder, and downloading it failed ({cause}). {_HINT}") from error
+    if not (path / "config.json").is_file():
+        raise UserError(f"{name} is not a model folder: it has no config.json. {_HINT}")
+    if not any(path.glob("*.safetensors")) and not any(path.glob("pytorch_model*.bin")):
+        raise UserError(f"The model folder {name} has no weights (*.safetensors). {_HINT}")
+    return path.absolute()
+
+
+def load_renderer(model: Path, tool_schemas: Sequence[dict[str, Any]], settings: TemplateSettings) -> Renderer:
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(model)
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot load a tokenizer from {model}: {str(error).strip().splitlines()[0]}") from error
+    if settings.file:
+        tokenizer.chat_template = read_text(settings.file, "the chat template")
+    elif "tool" not in str(tokenizer.chat_template) and tokenizer.get_added_vocab().keys() >= _CHATML_TOKENS:
+        logger.info("The chat template of %s knows no tools: using ours, which is saved with the model.", model)
+        tokenizer.chat_template = read_text(CHATML_TEMPLATE_FILE, "the chat template")
+    try:
+        if not tokenizer.chat_template:
+            raise TemplateError("there is none")
+        renderer = Renderer(tokenizer, tool_schemas, settings.arguments)
+    except (TemplateError, jinja2.TemplateError) as error:
+        raise UserError(
+            f"The chat template of {settings.file or model} cannot carry the agent: {error}. "
+            "Name one that can with contextpilot.template.file=FILE."
+        ) from error
+    sample = f"{tokenizer.eos_token or ''}One line.\n{tokenizer.eos_token or ''}\n Another"
+    if renderer.codec.encode(sample) != tokenizer.encode(sample, add_special_tokens=False):
+        raise UserError(f"The tokenizer of {model} changes text next to its control tokens, which is not supported.")
+    return renderer

@@ -1,0 +1,96 @@
+"""Messages to token ids through the model's own chat template, and sampled ids back to a message."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from contextpilot.errors import UserError
+from contextpilot.messages import Message, ToolCall
+from contextpilot.policy.calls import ParsedTurn, parse_turn
+from contextpilot.policy.codec import Codec
+
+_OPENING = (Message("system", "Use the tools."), Message("user", "What does the text say?"))
+_PROBE_CALL = ToolCall("contextpilot_probe", {"keyword": "a word"})
+
+
+class TemplateError(UserError):
+    """The chat template cannot carry the agent's tools, calls or results."""
+
+
+class Renderer:
+    def __init__(
+        self, tokenizer: Any, tool_schemas: Sequence[dict[str, Any]], arguments: Mapping[str, Any] | None = None
+    ) -> None:
+        """`tokenizer` is a transformers tokenizer with a chat template, and `arguments` are the template's."""
+        self.tokenizer = tokenizer
+        self.codec = Codec(tokenizer.backend_tokenizer)
+        self._tools = self.codec.guard(tool_schemas)
+        self._arguments = dict(arguments or {})
+        self._opening = self._text(_OPENING)
+        self._end = self._find_end_token()
+        self.end_id = self.codec.control_ids[self._end]
+        self.stop_ids = tuple(sorted({self.end_id, tokenizer.eos_token_id} - {None}))
+        # Some reasoning templates open the think block themselves.
+        self._turn_prefix = "<think>" if self._opening.rstrip().endswith("<think>") else ""
+        self._check_template([schema["function"]["name"] for schema in tool_schemas])
+
+    def render(self, messages: Sequence[Message]) -> list[int]:
+        """The whole prompt, up to where the model writes."""
+        return self.codec.encode(self._text(messages))
+
+    def join(self, sampled: Sequence[int], results: Sequence[Message]) -> list[int]:
+        """What the template puts between a sampled turn and the next: the turn's end, its results, the next header."""
+        after_end = self._after_call(results).partition(self._end)[2]
+        closing = [] if sampled and sampled[-1] == self.end_id else [self.end_id]
+        return closing + self.codec.encode(after_end)
+
+    def encode_turn(self, turn: Message) -> list[int]:
+        """The tokens that a model would sample to produce `turn`, end token included."""
+        text = self._text((*_OPENING, turn), prompt=False)
+        if not text.startswith(self._opening):
+            raise TemplateError("it opens a stored turn and a new turn differently")
+        body, end, _ = text[len(self._opening) :].rpartition(self._end)
+        return self.codec.encode(body + end)
+
+    def parse(self, sampled: Sequence[int]) -> ParsedTurn:
+        body = sampled[:-1] if sampled and sampled[-1] in self.stop_ids else sampled
+        return parse_turn(self._turn_prefix + self.codec.decode(body))
+
+    def _text(self, messages: Sequence[Message], *, prompt: bool = True) -> str:
+        return self.tokenizer.apply_chat_template(
+            [self.codec.guard(_as_dict(message)) for message in messages],
+            tools=self._tools,
+            add_generation_prompt=prompt,
+            tokenize=False,
+            **self._arguments,
+        )
+
+    def _after_call(self, results: Sequence[Message]) -> str:
+        turn = Message("assistant", calls=(_PROBE_CALL,) * len(results))
+        return self._text((*_OPENING, turn, *results)).partition(_PROBE_CALL.name)[2]
+
+    def _find_end_token(self) -> str:
+        after_call = self._after_call([Message("tool", "{}")]).partition("</tool_call>")[2]
+        token_ids = self.codec.encode(after_call.lstrip())
+        for text, token_id in self.codec.control_ids.items():
+            if token_ids[:1] == [token_id]:
+                return text
+        raise TemplateError("it does not render a call as a <tool_call> block followed by an end token")
+
+    def _check_template(self, tool_names: Sequence[str]) -> None:
+        if not all(name in self._opening for name in tool_names):
+            raise TemplateError("it does not list the tools")
+        if self.parse(self.encode_turn(Message("assistant", calls=(_PROBE_CALL,)))).message.calls != (_PROBE_CALL,):
+            raise TemplateError("its <tool_call> blocks do not hold JSON with `name` and `arguments`")
+        if "probe result" not in self._after_call([Message("tool", "probe result")]):
+            raise TemplateError("it does not render tool results")
+
+
+def _as_dict(message: Message) -> dict[str, Any]:
+    fields: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.reasoning:
+        fields["reasoning_content"] = message.reasoning
+    if message.calls:
+        fields["tool_calls"] = [
+            {"type": "function", "function": {"name": call.name, "arguments": call.arguments}} for call in message.calls
+        ]
+    return fields

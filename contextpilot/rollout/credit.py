@@ -1,0 +1,49 @@
+"""The reward and advantage of each kept segment."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+
+from contextpilot.rollout.segments import kept_segments
+from contextpilot.rollout.tree import Segment, Tree
+from contextpilot.settings import RolloutSettings
+
+_EPSILON = 1e-6
+
+
+def assign_credit(tree: Tree, settings: RolloutSettings) -> tuple[Segment, ...]:
+    """A segment that no scored episode speaks for is dropped."""
+    scored = {
+        number: reward
+        for number, episode in enumerate(tree.episodes)
+        if (reward := tree.nodes[episode.last_node].reward) is not None
+    }
+    kept = kept_segments(tree, settings)
+    if settings.credit == "subtree":
+        values = _subtree_means(tree, scored)
+        rewarded = [(turns, values[turns[-1].id]) for turns in kept if turns[-1].id in values]
+        group = [reward for _, reward in rewarded]
+    else:
+        rewarded = [(turns, scored[turns[-1].episode]) for turns in kept if turns[-1].episode in scored]
+        group = list(scored.values())
+    advantages = dict(zip(group, z_scores(group), strict=True))
+    return tuple(
+        Segment(first_node=turns[0].id, node=turns[-1].id, reward=reward, advantage=advantages[reward])
+        for turns, reward in rewarded
+    )
+
+
+def z_scores(rewards: Sequence[float]) -> list[float]:
+    if len(rewards) < 2:
+        return [0.0] * len(rewards)
+    mean, deviation = statistics.mean(rewards), statistics.stdev(rewards)
+    return [(reward - mean) / (deviation + _EPSILON) for reward in rewards]
+
+
+def _subtree_means(tree: Tree, scored: dict[int, float]) -> dict[int, float]:
+    """For each node, the mean reward of the scored episodes that pass through it."""
+    passing: dict[int, list[float]] = defaultdict(list)
+    for number, reward in scored.items():
+        for node in tree.path(tree.episodes[number].last_node):
+            passing[node.id].append(reward)
+    return {node_id: statistics.fmean(rewards) for node_id, rewards in passing.items()}

@@ -1,0 +1,54 @@
+"""A prompt as its difference from the tokens before it, so that a tree grows only with what is new."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel, ConfigDict
+
+_BLOCK = 8
+
+
+class Span(BaseModel):
+    """`earlier[start:stop]`, then `new`."""
+
+    model_config = ConfigDict(frozen=True)
+
+    start: int = 0
+    stop: int = 0
+    new: tuple[int, ...] = ()
+
+
+def apply_delta(earlier: Sequence[int], delta: Sequence[Span]) -> list[int]:
+    token_ids: list[int] = []
+    for span in delta:
+        token_ids += earlier[span.start : span.stop]
+        token_ids += span.new
+    return token_ids
+
+
+def find_delta(earlier: Sequence[int], token_ids: Sequence[int]) -> tuple[Span, ...]:
+    """Greedy block matching, in linear time: difflib is quadratic on prompts of this size."""
+    old, new = tuple(earlier), tuple(token_ids)
+    blocks = {old[at : at + _BLOCK]: at for at in reversed(range(0, len(old) - _BLOCK + 1, _BLOCK))}
+    spans: list[Span] = []
+    start, stop = 0, _match_length(old, 0, new, 0)
+    position = new_from = stop
+    while position < len(new):
+        found = blocks.get(new[position : position + _BLOCK])
+        if found is None:
+            position += 1
+            continue
+        spans.append(Span(start=start, stop=stop, new=new[new_from:position]))
+        start, stop = found, found + _match_length(old, found, new, position)
+        position = new_from = position + stop - start
+    return (*spans, Span(start=start, stop=stop, new=new[new_from:]))
+
+
+def _match_length(old: tuple[int, ...], old_at: int, new: tuple[int, ...], new_at: int) -> int:
+    limit = min(len(old) - old_at, len(new) - new_at)
+    length = 0
+    for stride in (256, 1):
+        while (end := length + stride) <= limit and old[old_at + length : old_at + end] == new[
+            new_at + length : new_at + end
+        ]:
+            length = end
+    return length

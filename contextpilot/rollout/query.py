@@ -1,0 +1,83 @@
+"""One query: initial rollouts, branches at the most sensitive actions, then credit."""
+
+import asyncio
+from collections.abc import Coroutine, Iterable
+from typing import Any, TypeVar
+
+from contextpilot.agent.agent import Agent
+from contextpilot.documents.compression import ExtractiveCompressor
+from contextpilot.documents.library import Library
+from contextpilot.grading.grader import make_grader
+from contextpilot.policy.policy import Policy
+from contextpilot.policy.renderer import Renderer
+from contextpilot.rollout.branching import choose_branches
+from contextpilot.rollout.credit import assign_credit
+from contextpilot.rollout.episode import EpisodeRunner, Rollout
+from contextpilot.rollout.seeds import derive_seed
+from contextpilot.rollout.state import Prompter, State
+from contextpilot.rollout.tree import Tree
+from contextpilot.settings import Settings
+from contextpilot.tasks.task import Task
+
+T = TypeVar("T")
+
+
+class QueryRunner:
+    def __init__(self, settings: Settings, agent: Agent, renderer: Renderer) -> None:
+        self._settings = settings.rollout
+        self._prompter = Prompter(agent, renderer, settings.limits)
+        self._library = Library(renderer.codec.plain, settings.documents)
+        self._compressor = ExtractiveCompressor()
+        self._grader = make_grader(settings.grader)
+
+    async def train(self, task: Task, policy: Policy, step: int) -> Tree:
+        settings = self._settings
+        seed = derive_seed(settings.seed, step, task.id)
+        episodes = await self._episodes(task, policy)
+        tree, states = await self._initial_rollouts(episodes, settings.initial, seed, step)
+
+        slots = asyncio.Semaphore(settings.concurrent_branches)
+
+        async def branch(node_id: int) -> Rollout:
+            async with slots:
+                return await episodes.run(states[node_id], derive_seed(seed, "branch", node_id))
+
+        chosen = choose_branches(tree, settings, seed)
+        branches = await gather(branch(candidate.node) for candidate in chosen)
+        for candidate, rollout in zip(chosen, branches, strict=True):
+            tree = tree.with_episode(rollout.turns, candidate.node, candidate.sensitivity)
+        return tree.model_copy(update={"segments": assign_credit(tree, settings)})
+
+    async def evaluate(self, task: Task, policy: Policy, episodes: int = 1, step: int = 0) -> Tree:
+        """No branches and no rows. The seeds leave out the step, so two validations differ by the weights alone."""
+        seed = derive_seed(self._settings.seed, "evaluate", task.id)
+        tree, _ = await self._initial_rollouts(await self._episodes(task, policy), episodes, seed, step)
+        return tree
+
+    async def _episodes(self, task: Task, policy: Policy) -> EpisodeRunner:
+        document = await self._library.open(task.document)
+        return EpisodeRunner(
+            task, document, self._prompter, policy, self._compressor, self._grader, self._settings.train_on_cleanup
+        )
+
+    async def _initial_rollouts(
+        self, episodes: EpisodeRunner, count: int, seed: int, step: int
+    ) -> tuple[Tree, dict[int, State]]:
+        task = episodes.task
+        start = self._prompter.start(task.question)
+        tree = Tree(task_id=task.id, question=task.question, truth=task.answer, step=step)
+        states: dict[int, State] = {}
+        for rollout in await gather(episodes.run(start, derive_seed(seed, number)) for number in range(count)):
+            states |= {len(tree.nodes) + place: state for place, state in rollout.states.items()}
+            tree = tree.with_episode(rollout.turns)
+        return tree, states
+
+
+async def gather(coroutines: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like `asyncio.gather`, but the first failure also stops the others."""
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

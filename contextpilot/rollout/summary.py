@@ -1,0 +1,83 @@
+"""Figures about episodes, small enough to send from a worker and to log."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import get_args
+
+from contextpilot.rollout.tree import StopReason, Tree
+
+
+@dataclass(frozen=True)
+class EpisodeSummary:
+    answer: str | None
+    correct: bool
+    reward: float
+    stop_reason: str
+    turns: int
+    peak_tokens: int
+    cleanups: int
+    tool_errors: int
+    malformed_calls: int
+    calls: Counter[str]
+
+
+@dataclass(frozen=True)
+class QuerySummary:
+    episodes: list[EpisodeSummary]
+    """The initial rollouts only: branches start from chosen states, so they would bias a mean."""
+    branches: int
+    rows: int
+    has_signal: bool
+    sampled_tokens: int
+
+
+def summarize(tree: Tree) -> QuerySummary:
+    initial = [episode for episode in tree.episodes if episode.resamples is None]
+    episodes = []
+    for episode in initial:
+        path = tree.path(episode.last_node)
+        sampled, last = [node for node in path if not node.inserted], path[-1]
+        if last.reward is None:
+            continue
+        episodes.append(
+            EpisodeSummary(
+                answer=last.answer,
+                correct=bool(last.correct),
+                reward=last.reward,
+                stop_reason=str(last.stop_reason),
+                turns=len(sampled),
+                peak_tokens=max(node.tokens_before for node in sampled),
+                cleanups=len(path) - len(sampled),
+                tool_errors=sum(node.tool_error for node in sampled),
+                malformed_calls=sum(node.malformed_calls for node in sampled),
+                calls=Counter(node.message.calls[0].name for node in sampled if node.message.calls),
+            )
+        )
+    return QuerySummary(
+        episodes=episodes,
+        branches=len(tree.episodes) - len(initial),
+        rows=len(tree.segments),
+        has_signal=any(segment.advantage for segment in tree.segments),
+        sampled_tokens=sum(len(node.output) for node in tree.nodes if not node.inserted),
+    )
+
+
+def episode_metrics(queries: Sequence[QuerySummary], tool_names: Sequence[str]) -> dict[str, float]:
+    """Means over episodes. Only tools on offer get a metric, since a model can invent any name."""
+    episodes = [episode for query in queries for episode in query.episodes]
+    metrics = {"episodes": float(len(episodes)), "accuracy": fmean(episode.correct for episode in episodes)}
+    for name in ("reward", "turns", "peak_tokens", "cleanups", "tool_errors", "malformed_calls"):
+        metrics[name] = fmean(getattr(episode, name) for episode in episodes)
+    for reason in get_args(StopReason):
+        metrics[f"stop/{reason}"] = fmean(episode.stop_reason == reason for episode in episodes)
+    for name in tool_names:
+        metrics[f"calls/{name}"] = fmean(episode.calls[name] for episode in episodes)
+    return metrics
+
+
+def tree_metrics(queries: Sequence[QuerySummary]) -> dict[str, float]:
+    """Means over queries."""
+    names = ("branches", "rows", "has_signal", "sampled_tokens")
+    return {name: fmean(getattr(query, name) for query in queries) for name in names}

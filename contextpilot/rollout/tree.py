@@ -1,0 +1,126 @@
+"""The single record of a query: every turn once, with a link to the turn before it."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from contextpilot.errors import UserError
+from contextpilot.files import read_text, write_text
+from contextpilot.messages import Message
+from contextpilot.rollout.delta import Span, apply_delta
+
+FORMAT = "contextpilot.tree/1"
+StopReason = Literal["finished", "no_call", "turn_limit", "token_limit"]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Turn(Record):
+    inserted: bool = False
+    """A forced cleanup, not sampled. It has tokens only where cleanup turns are trained on."""
+    prompt: tuple[Span, ...] = ()
+    """Relative to the prompt and output of the nearest earlier turn that has tokens."""
+    starts_segment: bool = False
+    """The prompt was rendered afresh, rather than appended to the turn before."""
+    output: tuple[int, ...] = ()
+    logprobs: tuple[float, ...] = ()
+    entropy: float = 0.0
+    tokens_before: int = 0
+    tokens_after: int = 0
+    """The size of the next prompt, before any forced cleanup."""
+    message: Message = Message("assistant")
+    results: tuple[str, ...] = ()
+    tool_error: bool = False
+    malformed_calls: int = 0
+
+    # On the last turn of an episode only. An unscored episode has a stop reason and no reward.
+    stop_reason: StopReason | None = None
+    answer: str | None = None
+    correct: bool | None = None
+    reward: float | None = None
+
+
+class Node(Turn):
+    id: int
+    parent: int | None
+    episode: int
+
+
+class Episode(Record):
+    last_node: int
+    resamples: int | None = None
+    """On a branch: the node whose action it samples again."""
+    sensitivity: float | None = None
+    """On a branch: the score that ranked that action."""
+
+
+class Segment(Record):
+    """One training row: the turns from `first_node` to `node`."""
+
+    first_node: int
+    node: int
+    reward: float
+    advantage: float
+
+
+class Tree(Record):
+    """A node's id is its place in `nodes`. Episodes are the initial rollouts, then the branches in rank order."""
+
+    format: str = FORMAT
+    task_id: str
+    question: str = ""
+    truth: str = ""
+    step: int = 0
+    nodes: tuple[Node, ...] = ()
+    episodes: tuple[Episode, ...] = ()
+    segments: tuple[Segment, ...] = ()
+
+    def with_episode(
+        self, turns: Sequence[Turn], resamples: int | None = None, sensitivity: float | None = None
+    ) -> Self:
+        nodes = list(self.nodes)
+        parent = None if resamples is None else nodes[resamples].parent
+        for turn in turns:
+            nodes.append(Node(**dict(turn), id=len(nodes), parent=parent, episode=len(self.episodes)))
+            parent = nodes[-1].id
+        episode = Episode(last_node=nodes[-1].id, resamples=resamples, sensitivity=sensitivity)
+        return self.model_copy(update={"nodes": tuple(nodes), "episodes": (*self.episodes, episode)})
+
+    def path(self, node_id: int) -> list[Node]:
+        """The turns from the first to `node_id`."""
+        path = [self.nodes[node_id]]
+        while path[-1].parent is not None:
+            path.append(self.nodes[path[-1].parent])
+        return path[::-1]
+
+    def own_turns(self, episode: int) -> list[Node]:
+        """An episode's turns, less those that a branch inherits."""
+        return [node for node in self.path(self.episodes[episode].last_node) if node.episode == episode]
+
+    def prompt_ids(self, node_id: int) -> list[int]:
+        """Exactly the prompt that this turn was sampled from."""
+        *ancestors, node = self.path(node_id)
+        earlier: list[int] = []
+        for ancestor in ancestors:
+            if ancestor.prompt:
+                earlier = apply_delta(earlier, ancestor.prompt) + list(ancestor.output)
+        return apply_delta(earlier, node.prompt)
+
+    def save(self, path: Path) -> None:
+        stored = {"format": self.format, **self.model_dump(mode="json", exclude_defaults=True)}
+        write_text(path, json.dumps({"nodes": [], "segments": []} | stored, ensure_ascii=False, separators=(",", ":")))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            tree = cls.model_validate_json(read_text(path, "the tree"))
+        except ValidationError as error:
+            raise UserError(f"{path} is not a whole tree: {error.errors()[0]['msg']}.") from error
+        if tree.format != FORMAT:
+            raise UserError(f"{path} has the format {tree.format}; this version reads {FORMAT}.")
+        return tree

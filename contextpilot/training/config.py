@@ -1,0 +1,70 @@
+"""Composes our configs over verl's, without importing verl: printing settings needs no GPU, torch or data."""
+
+import importlib.util
+from collections.abc import Sequence
+from pathlib import Path
+
+from omegaconf import DictConfig, OmegaConf
+from pydantic import ValidationError
+
+from contextpilot.config import environment
+from contextpilot.config.compose import compose, parse_overrides, read_settings
+from contextpilot.errors import UserError
+from contextpilot.settings import Sampling
+
+_ROLLOUT = "actor_rollout_ref.rollout"
+# verl's key follows ours, and an override of either sets both.
+TWIN_KEYS = {
+    f"{_ROLLOUT}.n": "contextpilot.rollout.initial",
+    f"{_ROLLOUT}.seed": "contextpilot.rollout.seed",
+    f"{_ROLLOUT}.temperature": "contextpilot.sampling.temperature",
+    f"{_ROLLOUT}.top_p": "contextpilot.sampling.top_p",
+    f"{_ROLLOUT}.top_k": "contextpilot.sampling.top_k",
+    f"{_ROLLOUT}.max_model_len": "contextpilot.limits.context_tokens",
+    f"{_ROLLOUT}.multi_turn.max_assistant_turns": "contextpilot.limits.turns",
+    "data.max_response_length": "contextpilot.limits.segment_tokens",
+}
+
+
+def compose_train(overrides: Sequence[str]) -> DictConfig:
+    config = _compose("train", overrides, environment.TRAIN)
+    given = {override.key_or_group for override in parse_overrides(overrides)}
+    for theirs, ours in TWIN_KEYS.items():
+        if theirs in given:
+            value = OmegaConf.select(config, theirs)
+            if ours in given and value != (other := OmegaConf.select(config, ours)):
+                raise UserError(f"{theirs}={value} contradicts {ours}={other}: they are one setting.")
+            OmegaConf.update(config, ours, value)
+    read_settings(config)
+    return config
+
+
+def compose_sft(overrides: Sequence[str]) -> DictConfig:
+    config = _compose("sft", overrides, environment.SFT)
+    read_settings(config)
+    return config
+
+
+def validation_sampling(config: DictConfig) -> Sampling:
+    options = config.actor_rollout_ref.rollout.val_kwargs
+    try:
+        return Sampling(
+            temperature=options.temperature if options.do_sample else 0, top_p=options.top_p, top_k=options.top_k
+        )
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise UserError(f"{_ROLLOUT}.val_kwargs.{problem['loc'][0]}: {problem['msg']}.") from error
+
+
+def _compose(command: str, overrides: Sequence[str], variables: environment.Variables) -> DictConfig:
+    verl = importlib.util.find_spec("verl")
+    if verl is None or verl.origin is None:
+        raise UserError("Training needs verl. In the project's folder, run: pip install -e '.[train]'")
+    # verl's own key for the device brings the rest of that device's settings.
+    device = [f"device={o.value()}" for o in parse_overrides(overrides) if o.key_or_group == "trainer.device"]
+    config = compose(command, [*overrides, *device], variables, [Path(verl.origin).parent / "trainer" / "config"])
+    if config.data.apply_chat_template_kwargs:
+        OmegaConf.update(
+            config, "contextpilot.template.arguments", config.data.apply_chat_template_kwargs, force_add=True
+        )
+    return config

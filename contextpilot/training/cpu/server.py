@@ -1,0 +1,70 @@
+"""The embedded engine as a verl rollout back end: a server actor, its replica, and the ranks' way to send weights."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import ray
+import torch
+from verl.utils.config import omega_conf_to_dataclass
+from verl.workers.rollout.base import BaseRollout
+from verl.workers.rollout.replica import RolloutReplica, TokenOutput
+
+from contextpilot.policy.decoding import Job
+from contextpilot.policy.embedded import EmbeddedEngine
+from contextpilot.settings import Sampling
+from contextpilot.training.cpu.threads import use_cores
+
+_ACTOR_NAME = "contextpilot_embedded_server"
+
+
+class EmbeddedServer:
+    def __init__(self, model: Path, vocabulary_size: int, max_batch: int, raw_logprobs: bool) -> None:
+        use_cores()
+        self._engine = EmbeddedEngine(model, vocabulary_size, max_batch=max_batch, raw_logprobs=raw_logprobs)
+        self._weights_step: int | None = None
+
+    async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any) -> Any:
+        sampling = Sampling(**{name: sampling_params[name] for name in Sampling.model_fields})
+        limits = {name: sampling_params[name] for name in ("max_tokens", "stop_token_ids", "seed")}
+        completion = await self._engine.generate(Job(prompt_ids, sampling, **limits))
+        return TokenOutput(
+            token_ids=completion.token_ids,
+            log_probs=completion.logprobs,
+            stop_reason="completed",
+            extra_fields={"global_steps": self._weights_step, "entropy": completion.entropy},
+        )
+
+    async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
+        await self._engine.load_weights(weights)
+        self._weights_step = step
+
+    async def sleep(self) -> None:
+        await self._engine.release_cache()
+
+
+class EmbeddedReplica(RolloutReplica):
+    async def launch_servers(self) -> None:
+        model = omega_conf_to_dataclass(self.model_config)
+        actor = ray.remote(EmbeddedServer).options(name=_ACTOR_NAME, num_cpus=0, max_concurrency=self.max_concurrency)
+        raw_logprobs = self.config.logprobs_mode == "raw_logprobs"
+        server = actor.remote(Path(model.local_path), len(model.tokenizer), self.config.max_num_seqs, raw_logprobs)
+        self.servers = [server]
+        self._server_handle = server
+        self._server_address = _ACTOR_NAME
+
+
+class WeightSender(BaseRollout):
+    async def update_weights(
+        self, weights: Iterable[tuple[str, torch.Tensor]], global_steps: int | None = None, **_: Any
+    ) -> None:
+        # Every rank must walk the weights, since each one is gathered from all of them.
+        gathered = {name: tensor.detach() for name, tensor in weights}
+        if torch.distributed.get_rank() == 0:
+            await ray.get_actor(_ACTOR_NAME).load_weights.remote(gathered, global_steps)
+
+    async def resume(self, tags: list[str]) -> None:
+        """The server keeps its weights in memory, so there is nothing to bring back."""
+
+    async def release(self) -> None:
+        """The replica frees the server's cache itself, when it sleeps."""

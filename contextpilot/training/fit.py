@@ -1,0 +1,50 @@
+"""Runs verl's trainer in this process, so that its progress, its errors and Ctrl-C need no relay."""
+
+import transfer_queue as tq
+from hydra.errors import InstantiationException
+from omegaconf import DictConfig
+from verl.trainer.ppo.utils import need_reference_policy
+from verl.utils.config import omega_conf_to_dataclass, validate_config
+from verl.utils.import_utils import load_class_from_fqn
+from verl.workers.rollout.replica import RolloutReplicaRegistry
+
+from contextpilot.config.compose import resolved
+from contextpilot.config.secrets import redact
+from contextpilot.errors import UserError
+from contextpilot.training.cluster import ray_session
+from contextpilot.training.trainer import Trainer
+
+# Much in verl depends on the name "vllm", so ours takes that name, in this process only.
+REPLICAS = {
+    "vllm": "contextpilot.training.vllm_server.EntropyReplica",
+    "embedded": "contextpilot.training.cpu.server.EmbeddedReplica",
+}
+
+
+def check_with_verl(config: DictConfig) -> None:
+    try:
+        validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=False)
+        omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
+    except (AssertionError, ValueError, InstantiationException) as error:
+        raise UserError(f"verl refuses these settings: {' '.join(str(error).split())}") from error
+
+
+def fit(config: DictConfig, *, local: bool) -> Trainer:
+    rollout = config.actor_rollout_ref.rollout
+    RolloutReplicaRegistry.register(rollout.name, lambda: load_class_from_fqn(REPLICAS[rollout.name]))
+    config.transfer_queue.enable = True
+    with ray_session(config, local=local):
+        # The trainer sends its settings to the tracker, and Ray's are the ones that can hold a key.
+        config.ray_kwargs = redact(resolved(config.ray_kwargs))
+        trainer, exit_code = Trainer(config), 1
+        tq.init(config.transfer_queue)
+        try:
+            trainer.init()
+            manager = load_class_from_fqn(rollout.agent.agent_loop_manager_class)
+            trainer.fit(manager.create(config=config, llm_client=trainer.get_llm_client()))
+            exit_code = 0
+        finally:
+            if tracker := getattr(trainer, "logger", None):
+                tracker.finish(exit_code=exit_code)
+            tq.close()
+    return trainer

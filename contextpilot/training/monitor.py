@@ -1,0 +1,61 @@
+"""What a run writes under MONITOR_DIR besides its trees, and its lines of progress."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from contextpilot.files import write_text
+from contextpilot.rollout.summary import QuerySummary, episode_metrics
+from contextpilot.tasks.task import Task
+
+logger = logging.getLogger(__name__)
+
+VALIDATION_FORMAT = "contextpilot.validation/1"
+METRICS_FORMAT = "contextpilot.metrics/1"
+
+
+class Monitor:
+    def __init__(self, folder: Path, tool_names: Sequence[str]) -> None:
+        self._folder = folder
+        self._tool_names = tool_names
+        self._validations: list[str] = []
+
+    def record_step(self, step: int, steps: int, metrics: Mapping[str, Any]) -> None:
+        record = {"format": METRICS_FORMAT, "step": step, **{name: float(value) for name, value in metrics.items()}}
+        with (self._folder / "metrics.jsonl").open("a") as file:
+            print(json.dumps(record), file=file)
+        logger.info(
+            "Step %d of %d: reward %.3f, accuracy %.1f%%, %.1f branches and %.1f rows a query, %.0f s",
+            step,
+            steps,
+            metrics["rollout/reward"],
+            100 * metrics["rollout/accuracy"],
+            metrics["rollout/branches"],
+            metrics["rollout/rows"],
+            metrics["timing_s/step"],
+        )
+
+    def record_validation(self, step: int, tasks: Sequence[Task], queries: Sequence[QuerySummary]) -> dict[str, float]:
+        """Returns the metrics for the tracker."""
+        by_source = defaultdict(list)
+        for task, query in zip(tasks, queries, strict=True):
+            by_source[task.source].append(query)
+        overall = episode_metrics(queries, self._tool_names)
+        sources = {source: episode_metrics(group, self._tool_names) for source, group in by_source.items()}
+        record = {"format": VALIDATION_FORMAT, "step": step, **overall, "sources": sources}
+        write_text(self._folder / "valid_logs" / f"step_{step:05}.json", json.dumps(record, indent=2))
+
+        when = f"after step {step}" if step else "before training"
+        self._validations.append(
+            f"Validation {when}: accuracy {overall['accuracy']:.1%}, reward {overall['reward']:.3f}, "
+            f"{overall['turns']:.1f} turns, over {overall['episodes']:.0f} episodes"
+        )
+        logger.info(self._validations[-1])
+        metrics = {f"val/{name}": value for name, value in overall.items()}
+        return metrics | {f"val/accuracy/{source}": figures["accuracy"] for source, figures in sources.items()}
+
+    def first_and_last_validation(self) -> list[str]:
+        return self._validations[:1] + self._validations[1:][-1:]

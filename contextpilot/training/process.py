@@ -1,0 +1,42 @@
+"""The process's environment. It must be set before verl, Ray or wandb is imported, since they read it then."""
+
+import os
+from pathlib import Path
+
+from contextpilot.errors import UserError
+
+
+def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
+    """With `local`, every socket stays on loopback."""
+    os.environ["WANDB_MODE"] = os.environ.get("WANDB_MODE") or "offline"
+    for name, value in {
+        "WANDB_DIR": str(monitor_dir),
+        "WANDB_ERROR_REPORTING": "false",
+        "WANDB_QUIET": "true",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "VLLM_NO_USAGE_STATS": "1",
+        "VERL_LOGGING_LEVEL": "WARN",
+    }.items():
+        os.environ.setdefault(name, value)
+    if not os.isatty(2):
+        os.environ.setdefault("TQDM_MININTERVAL", "15")
+    if local:
+        # Without the first, Ray swaps loopback for the routable address; without the last, vLLM asks a public one.
+        os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", GLOO_SOCKET_IFNAME="lo", VLLM_HOST_IP="127.0.0.1")
+    if device == "cpu":
+        os.environ["VERL_PLATFORM"] = "cpu"
+        # Ray refuses the ranks' nominal GPUs where this hides the real ones.
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+
+
+def check_plugin_loaded(device: str) -> None:
+    """verl swallows a plugin's import errors, and workers can load ours only through its entry point."""
+    from verl.plugin.platform.platform_manager import PlatformRegistry
+
+    if device == "cpu" and PlatformRegistry.get("cpu") is None:
+        import contextpilot.training.cpu.platform  # noqa: F401 - raises what verl hid, if anything
+
+        raise UserError(
+            "verl did not load the contextpilot plugin. Run `pip install --no-deps -e .` in the project's folder, "
+            "and leave VERL_USE_EXTERNAL_PLUGINS unset."
+        )

@@ -1,0 +1,108 @@
+"""verl's synchronous trainer, with our credit, a fixed number of optimizer steps, and episode-level validation."""
+
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+import transfer_queue as tq
+from tensordict import TensorDict
+from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
+from verl.trainer.ppo.v1 import PPOTrainerSync
+from verl.utils.config import omega_conf_to_dataclass
+from verl.utils.debug import marked_timer
+from verl.utils.metric import reduce_metrics
+
+from contextpilot.agent.agent import Agent
+from contextpilot.config.compose import read_settings
+from contextpilot.rollout.summary import episode_metrics, tree_metrics
+from contextpilot.training.batching import lay_out, policy_loss
+from contextpilot.training.monitor import Monitor
+
+
+class Trainer(PPOTrainerSync):
+    def __init__(self, config: Any) -> None:
+        super().__init__(config)
+        self._settings = read_settings(config)
+        self._tool_names = Agent(self._settings.agent).tool_names
+        self.monitor = Monitor(Path(config.paths.monitor_dir), self._tool_names)
+
+    def on_init_end(self) -> None:
+        super().on_init_end()
+        actor = omega_conf_to_dataclass(self.config.actor_rollout_ref.actor)
+        self.actor_rollout_wg.set_loss_fn(partial(policy_loss, config=actor))
+
+    def final_checkpoint(self) -> Path:
+        """Once `fit` has ended: the last step's checkpoint, or the one that a finished run resumed from."""
+        trainer = self.config.trainer
+        saved = Path(trainer.default_local_dir) / f"global_step_{self.global_steps - 1}"
+        return saved if saved.exists() else Path(trainer.resume_from_path)
+
+    def prepare_step(self) -> dict[str, float]:
+        with marked_timer("gen", self.timing_raw):
+            metrics = super().prepare_step()
+        queries = self.agent_loop_manager.latest
+        figures = episode_metrics(queries, self._tool_names) | tree_metrics(queries)
+        return metrics | {f"rollout/{name}": value for name, value in figures.items()}
+
+    def _validate(self) -> dict[str, float]:
+        tasks = self.val_dataset.tasks
+        queries = self.agent_loop_manager.evaluate(tasks, self.global_steps)
+        firsts = [query.episodes[0] for query in queries]
+        self._maybe_log_val_generations(
+            [task.question for task in tasks], [first.answer for first in firsts], [first.reward for first in firsts]
+        )
+        return self.monitor.record_validation(self.global_steps, tasks, queries)
+
+    def _balance_batch(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        # Queries end in any order; sorted, the same seed gives the same update.
+        batch.reorder(sorted(range(len(batch)), key=lambda row: batch.tags[row]["place"]))
+        lengths = [tag["seq_len"] for tag in batch.tags]
+        actor = self.config.actor_rollout_ref.actor
+        ranks = self.actor_rollout_wg.world_size // actor.fsdp_config.ulysses_sequence_parallel_size
+        steps = self._settings.training.optimizer_steps
+        batch = upsample_batch_to_divisible_size(batch, steps * ranks, self.tokenizer.eos_token_id)
+        batch.reorder(lay_out(lengths, steps, ranks))
+        self._real_rows = _without_padding(batch)
+        self._advantages = {key: tag["advantage"] for key, tag in zip(batch.keys, batch.tags, strict=True)}
+        return batch
+
+    def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        """Replace verl's advantages by the trees' own. Its pass still runs, for the rollout correction."""
+        batch = super()._compute_advantage(batch, metrics)
+        fields = ["response_mask", "old_log_probs", "rollout_log_probs"]
+        data = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=fields)
+        masks = data["response_mask"]
+        gaps = (data["old_log_probs"].values() - data["rollout_log_probs"].values()).abs() * masks.values()
+        metrics["rollout/logprob_gap_max"] = gaps.max().item()
+        rows = [mask.float() * self._advantages[key] for key, mask in zip(batch.keys, masks.unbind(), strict=True)]
+        advantages = torch.nested.as_nested_tensor(rows, layout=torch.jagged)
+        credit = TensorDict({"advantages": advantages, "returns": advantages}, batch_size=len(batch))
+        return tq.kv_batch_put(keys=batch.keys, partition_id=batch.partition_id, fields=credit)
+
+    def _update_actor(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        actor, steps = self.config.actor_rollout_ref.actor, self._settings.training.optimizer_steps
+        batch.extra_info.update(
+            num_mini_batch=steps,
+            # The loss's denominator: real rows only, and the same in each step, so that all rows weigh the same.
+            global_batch_size=len(self._real_rows) / steps,
+            epochs=actor.ppo_epochs,
+            calculate_entropy=actor.calculate_entropy or actor.entropy_coeff != 0,
+            temperature=self._settings.sampling.temperature,
+        )
+        reported = self.actor_rollout_wg.update_actor(batch)["metrics"]
+        metrics["actor/optimizer_steps"] = len(reported["grad_norm"])
+        metrics["perf/mfu/actor"] = reduce_metrics({"mfu": reported.pop("mfu")})["mfu"]
+        for name, value in reduce_metrics(reported).items():
+            metrics[name if name.startswith("actor/") else f"actor/{name}"] = value
+        return batch
+
+    def _compute_metrics(
+        self, batch: Any, metrics: dict[str, Any], timing_raw: dict[str, float], global_steps: int, epoch: int
+    ) -> None:
+        super()._compute_metrics(self._real_rows, metrics, timing_raw, global_steps, epoch)
+        self.monitor.record_step(global_steps, self.total_training_steps, metrics)
+
+
+def _without_padding(batch: Any) -> Any:
+    return batch.select_keys([key for key, tag in zip(batch.keys, batch.tags, strict=True) if not tag.get("is_padding")])

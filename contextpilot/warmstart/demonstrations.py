@@ -1,0 +1,75 @@
+"""The teacher's episodes, through the loop that RL uses, as rows to train on."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from rich.progress import track
+
+from contextpilot.agent.agent import Agent
+from contextpilot.errors import UserError
+from contextpilot.files import replacing
+from contextpilot.policy.renderer import Renderer
+from contextpilot.rollout.query import QueryRunner
+from contextpilot.rollout.rows import Row, build_row
+from contextpilot.rollout.segments import episode_segments
+from contextpilot.rollout.tree import Tree
+from contextpilot.settings import Settings
+from contextpilot.tasks.task import Task
+from contextpilot.warmstart.teacher import Teacher
+
+logger = logging.getLogger(__name__)
+
+_SCHEMA = pa.schema(
+    {"task_id": pa.string(), "input_ids": pa.list_(pa.int32()), "loss_mask": pa.list_(pa.int8())},
+    metadata={"format": "contextpilot.demonstrations/1"},
+)
+
+
+def demonstrate(tasks: Sequence[Task], agent: Agent, renderer: Renderer, settings: Settings) -> Iterator[Tree]:
+    """One episode of each task, solved or not."""
+    runner = QueryRunner(settings.model_copy(update={"grader": "exact"}), agent, renderer)
+    teacher = Teacher(renderer, agent.tool_names)
+    with asyncio.Runner() as loop:
+        # By document, so that each is indexed once.
+        for task in sorted(tasks, key=lambda task: task.document.digest):
+            yield loop.run(runner.evaluate(task, teacher))
+
+
+def episode_rows(tree: Tree) -> list[Row]:
+    return [build_row(tree, turns[0].id, turns[-1].id) for turns in episode_segments(tree, 0)]
+
+
+def write_demonstrations(
+    tasks: Sequence[Task], agent: Agent, renderer: Renderer, settings: Settings, path: Path
+) -> int:
+    """Write every segment of the episodes that earned the full reward, and return how many."""
+    rows = tokens = 0
+    failures: Counter[str] = Counter()
+    with replacing(path) as scratch, pq.ParquetWriter(scratch, _SCHEMA, compression="zstd") as writer:
+        for tree in track(demonstrate(tasks, agent, renderer, settings), "Demonstrating", len(tasks), transient=True):
+            last = tree.nodes[-1]
+            if last.reward != 1:
+                failures["a wrong answer or call" if last.stop_reason == "finished" else str(last.stop_reason)] += 1
+                continue
+            records = [
+                {
+                    "task_id": tree.task_id,
+                    "input_ids": row.prompt + row.response,
+                    "loss_mask": [0] * len(row.prompt) + row.mask,
+                }
+                for row in episode_rows(tree)
+            ]
+            writer.write_table(pa.Table.from_pylist(records, _SCHEMA))
+            rows += len(records)
+            tokens += sum(len(record["input_ids"]) for record in records)
+        solved = f"The teacher solved {len(tasks) - failures.total()} of {len(tasks)} tasks"
+        left_out = "".join(f"; {count} ended in {reason}" for reason, count in failures.most_common())
+        if 2 * failures.total() > len(tasks):
+            raise UserError(f"{solved}{left_out}. The limits or the chunks are too small for these tasks.")
+    logger.info("%s, which gives %d rows of %d tokens in all%s.", solved, rows, tokens, left_out)
+    return rows
