@@ -100,8 +100,8 @@ class SynthSettings(Section):
 
 class WarmStartSettings(Section):
     from_scratch: bool = Field(False, description="Make a new small model and tokenizer instead of loading one.")
-    width: PositiveInt = Field(128, multiple_of=32, description="The new model's hidden size.")
-    layers: PositiveInt = Field(4, description="The new model's depth.")
+    width: PositiveInt = Field(96, multiple_of=32, description="The new model's hidden size.")
+    layers: PositiveInt = Field(3, description="The new model's depth.")
 
 
 class TrainingSettings(Section):

@@ -25,6 +25,7 @@ data:
 
 model:
   external_lib: [contextpilot.training.attention]
+  use_fused_kernels: true
   override_config:
     attn_implementation: contextpilot_rows
 

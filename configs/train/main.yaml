@@ -29,6 +29,9 @@ data:
 algorithm:
   adv_estimator: grpo
 
+critic:
+  enable: false
+
 reward:
   num_workers: 0 # Episodes are graded in the agent workers, as they end.
 
@@ -37,6 +40,7 @@ actor_rollout_ref:
     path: ${paths.save_dir}/sft/final # Where `contextpilot sft` leaves the same recipe's warm start.
     external_lib: [contextpilot.training.attention]
     enable_gradient_checkpointing: true
+    use_fused_kernels: true # Logits in slices: a whole row's take 8 GiB a copy.
     override_config:
       attn_implementation: contextpilot_rows
   actor:

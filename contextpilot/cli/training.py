@@ -5,6 +5,7 @@ from typing import Any
 
 from contextpilot.cli.options import add_settings_options, print_settings
 from contextpilot.training.config import compose_sft, compose_train
+from contextpilot.training.process import before_torch
 
 
 def add_commands(commands: Any) -> None:
@@ -22,6 +23,7 @@ def _train(arguments: argparse.Namespace) -> None:
     if arguments.cfg or arguments.resolve:
         print_settings(config, arguments)
         return
+    before_torch()
     from contextpilot.training.rl import train
 
     train(config)
@@ -32,6 +34,7 @@ def _sft(arguments: argparse.Namespace) -> None:
     if arguments.cfg or arguments.resolve:
         print_settings(config, arguments)
         return
+    before_torch()
     from contextpilot.training.sft import sft
 
     sft(config)

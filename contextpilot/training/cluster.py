@@ -43,9 +43,13 @@ def _start(config: Any, options: dict[str, Any], scratch: Path) -> None:
         defaults |= {"num_gpus": ranks, "object_store_memory": _CPU_OBJECT_STORE_BYTES}
         options["runtime_env"]["env_vars"]["DIST_INIT_METHOD"] = (scratch / "rendezvous").as_uri()
 
-    # Ray asks cloud metadata addresses at start unless its home holds this file. Workers get the real home back.
+    # Ray asks cloud metadata addresses at start unless its home holds this file.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
-    home = options["runtime_env"]["env_vars"].setdefault("HOME", str(Path.home()))
+    # Workers get the real home back, for its caches, so they must be told where Ray writes its access token.
+    variables = options["runtime_env"]["env_vars"]
+    home = variables.setdefault("HOME", str(Path.home()))
+    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        variables["RAY_AUTH_TOKEN_PATH"] = str(scratch / ".ray" / "auth_token")
     os.environ["HOME"] = str(scratch)
     try:
         ray.init(**defaults | options)

@@ -1,9 +1,22 @@
 """The process's environment. It must be set before verl, Ray or wandb is imported, since they read it then."""
 
 import os
+import warnings
 from pathlib import Path
 
 from contextpilot.errors import UserError
+
+
+def before_torch() -> None:
+    """Settings that torch and transformers read as they load. Ray's workers inherit them."""
+    # With OpenMP's long busy-wait, one other busy process made a step on 2 cores fifty times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if "PYTHONWARNINGS" not in os.environ:
+        # verl warns, in each process, of every optional engine that is not installed.
+        os.environ["PYTHONWARNINGS"] = "ignore::UserWarning:verl.workers.engine"
+        warnings.filterwarnings("ignore", category=UserWarning, module="verl.workers.engine$")
+    if not os.isatty(2):
+        os.environ.setdefault("TQDM_MININTERVAL", "15")
 
 
 def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
@@ -18,8 +31,6 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
         "VERL_LOGGING_LEVEL": "WARN",
     }.items():
         os.environ.setdefault(name, value)
-    if not os.isatty(2):
-        os.environ.setdefault("TQDM_MININTERVAL", "15")
     if local:
         # Without the first, Ray swaps loopback for the routable address; without the last, vLLM asks a public one.
         os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", GLOO_SOCKET_IFNAME="lo", VLLM_HOST_IP="127.0.0.1")

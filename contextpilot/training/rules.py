@@ -37,6 +37,7 @@ _TRAIN_CHOICES: Mapping[str, tuple[Sequence[Any], str]] = {
     f"{_ACTOR}.ppo_mini_batch_size": ([1], _OWN_STEPS),
     f"{_ACTOR}.shuffle": ([False], _OWN_STEPS),
     f"{_ROLLOUT}.logprobs_mode": (["processed_logprobs", "raw_logprobs"], "entropy needs log-probs"),
+    f"{_ROLLOUT}.disaggregation.enabled": ([False], "verl's disaggregated server reports no entropy"),
     f"{_ROLLOUT}.multi_turn.tool_config_path": ([None], "use contextpilot.agent.tool_descriptions_file"),
 }
 _SFT_CHOICES: Mapping[str, tuple[Sequence[Any], str]] = {

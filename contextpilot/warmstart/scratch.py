@@ -38,7 +38,7 @@ _SPLITTER = pre_tokenizers.Sequence(
         pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
     ]
 )
-_SAMPLED_TASKS = 256
+_SAMPLED_TASKS = 96
 _HEAD_SIZE = 32
 # The sample is first solved in bytes, which no sensible limits would hold.
 _NO_LIMITS = Limits(**dict.fromkeys(Limits.model_fields, 10**7) | {"turn_tokens": 10**5, "turns": 100})
@@ -60,9 +60,22 @@ def create_model(folder: Path, tasks: Sequence[Task], agent: Agent, settings: Se
         eos_token_id=tokenizer.eos_token_id,
     )
     torch.manual_seed(settings.rollout.seed)
-    Qwen3ForCausalLM(config).save_pretrained(folder)
+    model = Qwen3ForCausalLM(config)
+    _favour_copying(model)
+    model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def _favour_copying(model: Any) -> None:
+    """Start each attention layer off by passing on the token that it attends to.
+
+    The tasks are mostly copying. From the usual initial weights, a thousand steps do not teach it; from these, 400 do.
+    """
+    torch.nn.init.normal_(model.model.embed_tokens.weight, std=0.1)
+    for layer in model.model.layers:
+        values = torch.nn.init.orthogonal_(layer.self_attn.v_proj.weight, gain=0.5)
+        layer.self_attn.o_proj.weight.data.copy_(values.T)
 
 
 def _fit_tokenizer(tasks: Sequence[Task], agent: Agent, settings: Settings) -> Any:

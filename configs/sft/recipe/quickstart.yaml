@@ -12,7 +12,7 @@ contextpilot:
     from_scratch: true
 
 data:
-  train_batch_size: 16
+  train_batch_size: 8
   max_token_len_per_gpu: 8192
 
 model:
@@ -20,6 +20,8 @@ model:
 
 optim:
   lr: 3.0e-3
+  betas: [0.9, 0.95]
+  override_optimizer_config: {foreach: true}
 
 trainer:
   experiment_name: quickstart

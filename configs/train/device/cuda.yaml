@@ -6,7 +6,6 @@ trainer:
 
 actor_rollout_ref:
   actor:
-    entropy_from_logits_with_chunking: true
     fsdp_config:
       param_offload: true
       optimizer_offload: true

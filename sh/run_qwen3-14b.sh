@@ -1,0 +1,5 @@
+#!/usr/bin/env bash
+# Trains Qwen3-14B. Settings: configs/train/, then .env, the environment, and the Hydra overrides given here.
+set -euo pipefail
+source "$(dirname "${BASH_SOURCE[0]}")/_contextpilot.sh"
+exec contextpilot train recipe=qwen3-14b "$@"
