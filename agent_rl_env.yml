@@ -3,10 +3,6 @@
 #   conda env create -f agent_rl_env.yml
 #   conda activate agent_rl
 #   pip install --no-deps -e .
-#   FLASH_ATTENTION_FORCE_BUILD=TRUE pip install --no-build-isolation flash-attn==2.8.3
-#
-# flash-attn compiles against the installed torch, so it cannot be listed below. Unless forced to build, it looks
-# for a CUDA 12 binary, and this torch is built for CUDA 13.
 name: agent_rl
 channels:
   - conda-forge
@@ -14,7 +10,7 @@ channels:
 dependencies:
   - python=3.11
   - pip
-  # Compilers and headers of torch's CUDA version, for flash-attn and the kernels that vLLM builds as it starts.
+  # Compilers and headers of torch's CUDA version, for the kernels that vLLM builds as it starts.
   - cuda-nvcc=13.0
   - cuda-libraries-dev=13.0
   - pip:

@@ -36,7 +36,9 @@ class Limits(Section):
 
     def longest_row(self, train_on_cleanup: bool) -> int:
         """Only a cleanup turn is taken from a prompt past the stop threshold."""
-        return min(self.context_tokens, self.context_tokens if train_on_cleanup else self.stop_tokens + self.turn_tokens)
+        return min(
+            self.context_tokens, self.context_tokens if train_on_cleanup else self.stop_tokens + self.turn_tokens
+        )
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:

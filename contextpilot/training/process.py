@@ -21,6 +21,8 @@ def before_torch() -> None:
 
 def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
     """With `local`, every socket stays on loopback."""
+    import psutil  # Not part of the base install, which imports this module.
+
     os.environ["WANDB_MODE"] = os.environ.get("WANDB_MODE") or "offline"
     for name, value in {
         "WANDB_DIR": str(monitor_dir),
@@ -28,6 +30,7 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
         "WANDB_QUIET": "true",
         "RAY_USAGE_STATS_ENABLED": "0",
         "VLLM_NO_USAGE_STATS": "1",
+        "TQ_NUM_THREADS": str(min(8, psutil.cpu_count(logical=False) or 1)),  # More than the cores floods the log.
         "VERL_LOGGING_LEVEL": "WARN",
     }.items():
         os.environ.setdefault(name, value)

@@ -18,6 +18,7 @@ from contextpilot.config.compose import read_settings
 from contextpilot.rollout.summary import episode_metrics, tree_metrics
 from contextpilot.training.batching import lay_out, policy_loss
 from contextpilot.training.monitor import Monitor
+from contextpilot.training.worker import PARTITION
 
 
 class Trainer(PPOTrainerSync):
@@ -58,27 +59,28 @@ class Trainer(PPOTrainerSync):
         # Queries end in any order; sorted, the same seed gives the same update.
         batch.reorder(sorted(range(len(batch)), key=lambda row: batch.tags[row]["place"]))
         lengths = [tag["seq_len"] for tag in batch.tags]
+        self._advantages = {key: tag["advantage"] for key, tag in zip(batch.keys, batch.tags, strict=True)}
+        self._real_rows = batch.select_keys(list(batch.keys))
         actor = self.config.actor_rollout_ref.actor
-        ranks = self.actor_rollout_wg.world_size // actor.fsdp_config.ulysses_sequence_parallel_size
+        ranks = self.actor_rollout_wg.world_size // actor.ulysses_sequence_parallel_size
         steps = self._settings.training.optimizer_steps
         batch = upsample_batch_to_divisible_size(batch, steps * ranks, self.tokenizer.eos_token_id)
         batch.reorder(lay_out(lengths, steps, ranks))
-        self._real_rows = _without_padding(batch)
-        self._advantages = {key: tag["advantage"] for key, tag in zip(batch.keys, batch.tags, strict=True)}
         return batch
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
         """Replace verl's advantages by the trees' own. Its pass still runs, for the rollout correction."""
-        batch = super()._compute_advantage(batch, metrics)
+        real_fields = super()._compute_advantage(self._real_rows, metrics).fields
+        padding = [key for key in batch.keys if key not in self._advantages]
+        if padding and "rollout_is_weights" in real_fields:
+            _put(padding, {"rollout_is_weights": [torch.zeros(1)] * len(padding)})
         fields = ["response_mask", "old_log_probs", "rollout_log_probs"]
-        data = tq.kv_batch_get(keys=batch.keys, partition_id=batch.partition_id, select_fields=fields)
+        data = tq.kv_batch_get(keys=batch.keys, partition_id=PARTITION, select_fields=fields)
         masks = data["response_mask"]
         gaps = (data["old_log_probs"].values() - data["rollout_log_probs"].values()).abs() * masks.values()
         metrics["rollout/logprob_gap_max"] = gaps.max().item()
-        rows = [mask.float() * self._advantages[key] for key, mask in zip(batch.keys, masks.unbind(), strict=True)]
-        advantages = torch.nested.as_nested_tensor(rows, layout=torch.jagged)
-        credit = TensorDict({"advantages": advantages, "returns": advantages}, batch_size=len(batch))
-        return tq.kv_batch_put(keys=batch.keys, partition_id=batch.partition_id, fields=credit)
+        rows = [mask * self._advantages.get(key, 0.0) for key, mask in zip(batch.keys, masks.unbind(), strict=True)]
+        return _put(batch.keys, {"advantages": rows, "returns": rows})
 
     def _update_actor(self, batch: Any, metrics: dict[str, Any]) -> Any:
         actor, steps = self.config.actor_rollout_ref.actor, self._settings.training.optimizer_steps
@@ -104,5 +106,6 @@ class Trainer(PPOTrainerSync):
         self.monitor.record_step(global_steps, self.total_training_steps, metrics)
 
 
-def _without_padding(batch: Any) -> Any:
-    return batch.select_keys([key for key, tag in zip(batch.keys, batch.tags, strict=True) if not tag.get("is_padding")])
+def _put(keys: list[str], fields: dict[str, list[torch.Tensor]]) -> Any:
+    nested = {name: torch.nested.as_nested_tensor(rows, layout=torch.jagged) for name, rows in fields.items()}
+    return tq.kv_batch_put(keys=keys, partition_id=PARTITION, fields=TensorDict(nested, batch_size=len(keys)))

@@ -98,7 +98,9 @@ def _pieces(text: str) -> set[str]:
 def _tokenizer(pieces: Iterable[str]) -> Any:
     vocabulary = dict.fromkeys([*sorted(pre_tokenizers.ByteLevel.alphabet()), *sorted(pieces)])
     # With no merges, a piece is one token if the vocabulary has it, and its bytes otherwise.
-    tokenizer = Tokenizer(models.BPE({piece: number for number, piece in enumerate(vocabulary)}, [], ignore_merges=True))
+    tokenizer = Tokenizer(
+        models.BPE({piece: number for number, piece in enumerate(vocabulary)}, [], ignore_merges=True)
+    )
     tokenizer.pre_tokenizer = _SPLITTER
     tokenizer.decoder = decoders.ByteLevel()
     tokenizer.add_special_tokens([_START, _END])

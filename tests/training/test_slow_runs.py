@@ -1,0 +1,94 @@
+"""Launches that take too long for every test run."""
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
+
+from tests.support.commands import ROOT, logged_steps, recipe, run, saved_trees
+from tests.support.templates import real_template
+
+pytestmark = pytest.mark.full
+
+
+def test_two_ranks_match_one_and_a_run_resumes_at_the_end_of_an_epoch(tmp_path, tasks, warm_model):
+    def train(ranks, epochs):
+        recipe(
+            "device=cpu",
+            "agent=tiny",
+            "contextpilot.training.optimizer_steps=1",
+            "contextpilot.rollout.rows_per_branch=1",
+            "contextpilot.rollout.segments_per_rollout=1",
+            "data.train_max_samples=1",
+            "actor_rollout_ref.actor.optim.lr=1e-4",
+            cwd=tmp_path,
+            MODEL_PATH=warm_model,
+            DATA_DIR=tasks,
+            SAVE_DIR=tmp_path / f"saved{ranks}",
+            MONITOR_DIR=tmp_path / f"monitor{ranks}",
+            GPUS_PER_NODE=ranks,
+            TRAIN_BATCH_SIZE=1,
+            TOTAL_EPOCHS=epochs,
+            N_ROLLOUT=6,
+            ROLLOUT_TEMPERATURE=1,
+            ROLLOUT_TOP_P=1,
+            CONTEXTPILOT_SNAPSHOT_BUDGET=13,
+            CHECKPOINT_SAVE_CONTENTS="[model,optimizer,extra]",
+            VAL_BEFORE_TRAIN=False,
+            TEST_FREQ=-1,
+            WANDB_MODE="disabled",
+        )
+        return logged_steps(tmp_path / f"monitor{ranks}")
+
+    one_rank = train(ranks=1, epochs=2)
+    assert len(train(ranks=2, epochs=1)) == 1
+    two_ranks = train(ranks=2, epochs=2)
+
+    assert [step["rollout/rows"] for step in two_ranks] == [13, 13]
+    assert any(step["rollout/has_signal"] for step in two_ranks)
+    for alone, shared in zip(one_rank, two_ranks, strict=True):
+        names = [name for name in alone if not any(word in name for word in ("timing", "perf/", "format"))]
+        assert {name: shared[name] for name in names} == pytest.approx(
+            {name: alone[name] for name in names}, rel=2e-3, abs=2e-4
+        )
+    merged, single = (AutoModelForCausalLM.from_pretrained(tmp_path / f"saved{n}" / "final") for n in (2, 1))
+    torch.testing.assert_close(merged.state_dict(), single.state_dict(), atol=1e-4, rtol=0)
+
+
+def test_an_untrained_model_with_qwen3s_template_is_warm_started_and_trained_with_all_tools(tmp_path):
+    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    tokenizer.add_tokens(["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"])
+    tokenizer.chat_template = real_template("qwen3")
+    tokenizer.save_pretrained(tmp_path / "base")
+    shape = {"hidden_size": 16, "intermediate_size": 16, "head_dim": 8, "num_hidden_layers": 1}
+    heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
+    config = Qwen3Config(vocab_size=len(tokenizer) + 5, max_position_embeddings=40960, **shape, **heads)
+    Qwen3ForCausalLM(config).save_pretrained(tmp_path / "base")
+
+    sizes = ("contextpilot.synth.train_tasks=1", "contextpilot.synth.document_scale=0.05")
+    run("contextpilot", "data", "synth", "data/synthetic", *sizes, cwd=tmp_path)
+    small = {"TRAIN_BATCH_SIZE": 2, "TOTAL_TRAINING_STEPS": 1, "WANDB_MODE": "disabled"}
+    run(
+        *("contextpilot", "sft", "device=cpu"),
+        cwd=tmp_path,
+        MODEL_PATH="base",
+        GPUS_PER_NODE=2,
+        CONTEXTPILOT_CHUNK_TOKENS=200,
+        **small,
+    )
+    # With no MODEL_PATH, the recipe takes the warm start from where `sft` left it.
+    recipe(
+        "trainer.device=cpu",
+        "contextpilot.training.optimizer_steps=1",
+        cwd=tmp_path,
+        TRAIN_FILE=ROOT / "data" / "sample.jsonl",
+        VAL_FILE=ROOT / "data" / "sample.jsonl",
+        N_ROLLOUT=2,
+        SINGLE_TURN_MAX_TOKENS=8,
+        **small | {"TRAIN_BATCH_SIZE": 1},
+    )
+    folder = tmp_path / "runs" / "contextpilot_longbenchv2"
+    (tree,) = saved_trees(folder / "monitor" / "trajectories")
+    assert [(node.stop_reason, node.reward) for node in tree.nodes] == [("no_call", -0.5)] * 2
+    final = folder / "checkpoints" / "qwen3-8b" / "final"
+    assert AutoTokenizer.from_pretrained(final).chat_template == tokenizer.chat_template
+    assert AutoModelForCausalLM.from_pretrained(final).config.vocab_size == config.vocab_size

@@ -1,0 +1,94 @@
+"""The private names of verl that the plugin relies on, and that verl itself is as PyPI ships it."""
+
+import base64
+import hashlib
+import importlib.metadata
+import inspect
+import pickle
+import sys
+from types import SimpleNamespace
+
+import pytest
+from omegaconf import OmegaConf
+from verl.trainer.ppo.v1 import PPOTrainerSync
+from verl.workers.engine import FSDPEngineWithLMHead
+from verl.workers.rollout import base
+from verl.workers.rollout.replica import RolloutReplica
+
+from contextpilot.training.dataset import TaskDataset
+from contextpilot.training.trainer import Trainer
+from tests.support.commands import run
+
+OVERRIDES = {
+    "_validate": ("fit", []),
+    "_compute_metrics": ("fit", ["batch", "metrics", "timing_raw", "global_steps", "epoch"]),
+    "_balance_batch": ("_step_once", ["batch", "metrics"]),
+    "_compute_advantage": ("_step_once", ["batch", "metrics"]),
+    "_update_actor": ("_step_once", ["batch", "metrics"]),
+}
+
+
+def required_parameters(function):
+    parameters = list(inspect.signature(function).parameters.values())[1:]
+    return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
+
+
+def test_no_file_of_verl_is_patched():
+    verl = importlib.metadata.distribution("verl")
+    hashed = [file for file in verl.files if file.hash]
+    assert (verl.version, len(hashed) > 100) == ("0.9.1", True)
+    for file in hashed:
+        digest = base64.urlsafe_b64encode(hashlib.sha256(file.read_binary()).digest()).rstrip(b"=")
+        assert digest.decode() == file.hash.value, file
+
+
+def test_every_private_override_is_listed_here():
+    assert {name for name in vars(Trainer) if name[0] == "_" and name[1] != "_"} - {"_abc_impl"} == set(OVERRIDES)
+
+
+@pytest.mark.parametrize("name", OVERRIDES)
+def test_verl_calls_the_override_with_these_arguments(name):
+    caller, parameters = OVERRIDES[name]
+    assert f"self.{name}(" in inspect.getsource(getattr(PPOTrainerSync, caller))
+    assert required_parameters(getattr(PPOTrainerSync, name)) == required_parameters(getattr(Trainer, name))
+    assert required_parameters(getattr(Trainer, name)) == parameters
+
+
+def test_validation_samples_reach_verls_table():
+    logged = []
+    trainer = SimpleNamespace(
+        config=OmegaConf.create({"trainer": {"log_val_generations": 1, "logger": ["wandb"]}}),
+        validation_generations_logger=SimpleNamespace(log=lambda *arguments: logged.append(arguments[1:])),
+        global_steps=3,
+    )
+    PPOTrainerSync._maybe_log_val_generations(trainer, ["question"], ["answer"], [1.0])
+    assert logged == [([("question", "answer", 1.0)], 3)]
+
+
+def test_a_replica_is_found_through_its_private_handle_and_address():
+    replica = SimpleNamespace(_server_handle="handle", _server_address="address")
+    assert RolloutReplica.server_handle.fget(replica) == "handle"
+    assert RolloutReplica.server_address.fget(replica) == "address"
+
+
+def test_the_rollout_registry_names_classes_by_their_path(monkeypatch):
+    monkeypatch.setitem(base._ROLLOUT_REGISTRY, ("ours", "async"), "contextpilot.training.cpu.server.WeightSender")
+    assert issubclass(base.get_rollout_class("ours"), base.BaseRollout)
+
+
+def test_the_fsdp_builder_pins_memory_for_a_forward_only_model():
+    source = inspect.getsource(FSDPEngineWithLMHead._build_fsdp_module)
+    assert required_parameters(FSDPEngineWithLMHead._build_fsdp_module) == ["module"]
+    assert "self.engine_config.forward_only" in source
+    assert "pin_memory=True" in source
+
+
+def test_the_plugin_leaves_other_verl_runs_alone(tmp_path):
+    probe = "import sys, contextpilot.training.plugin; print('verl' in sys.modules or 'torch' in sys.modules)"
+    assert run(sys.executable, "-c", probe, cwd=tmp_path, VERL_PLATFORM="").stdout.strip() == "False"
+    assert importlib.metadata.entry_points(group="verl.plugins")["contextpilot"].value == "contextpilot.training.plugin"
+
+
+def test_a_dataset_row_carries_a_reference_not_the_document(tmp_path, tasks):
+    row = TaskDataset(str(tasks / "val.parquet"), SimpleNamespace(document_dir=str(tmp_path)))[0]
+    assert len(pickle.dumps(row)) < 1000 < 8000 < len(row["task"][0].document.read())
