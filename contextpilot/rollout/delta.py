@@ -28,7 +28,7 @@ def apply_delta(earlier: Sequence[int], delta: Sequence[Span]) -> list[int]:
 def find_delta(earlier: Sequence[int], token_ids: Sequence[int]) -> tuple[Span, ...]:
     """Greedy block matching, in linear time: difflib is quadratic on prompts of this size."""
     old, new = tuple(earlier), tuple(token_ids)
-    blocks = {old[at : at + _BLOCK]: at for at in reversed(range(0, len(old) - _BLOCK + 1, _BLOCK))}
+    blocks = _unique_blocks(old)
     spans: list[Span] = []
     start, stop = 0, _match_length(old, 0, new, 0)
     position = new_from = stop
@@ -37,10 +37,21 @@ def find_delta(earlier: Sequence[int], token_ids: Sequence[int]) -> tuple[Span, 
         if found is None:
             position += 1
             continue
+        while position > new_from and found > 0 and old[found - 1] == new[position - 1]:
+            position, found = position - 1, found - 1
         spans.append(Span(start=start, stop=stop, new=new[new_from:position]))
         start, stop = found, found + _match_length(old, found, new, position)
         position = new_from = position + stop - start
     return (*spans, Span(start=start, stop=stop, new=new[new_from:]))
+
+
+def _unique_blocks(old: tuple[int, ...]) -> dict[tuple[int, ...], int | None]:
+    """Where each block is, or None if it repeats: turns look alike, and matching the wrong one costs a span a turn."""
+    blocks: dict[tuple[int, ...], int | None] = {}
+    for at in range(0, len(old) - _BLOCK + 1, _BLOCK):
+        block = old[at : at + _BLOCK]
+        blocks[block] = None if block in blocks else at
+    return blocks
 
 
 def _match_length(old: tuple[int, ...], old_at: int, new: tuple[int, ...], new_at: int) -> int:
