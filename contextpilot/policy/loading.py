@@ -55,7 +55,8 @@ def load_renderer(model: Path, tool_schemas: Sequence[dict[str, Any]], settings:
         if not tokenizer.chat_template:
             raise TemplateError("there is none")
         renderer = Renderer(tokenizer, tool_schemas, settings.arguments)
-    except (TemplateError, jinja2.TemplateError) as error:
+    # Jinja lets a template's own TypeError through, as when it takes a call's arguments for a string.
+    except (TemplateError, jinja2.TemplateError, TypeError) as error:
         raise UserError(
             f"The chat template of {settings.file or model} cannot carry the agent: {error}. "
             "Name one that can with contextpilot.template.file=FILE."
