@@ -60,8 +60,9 @@ def _read_call(text: str, start: int) -> tuple[ToolCall | None, int]:
         arguments = {}
     elif isinstance(arguments, str):
         arguments = _json_object(arguments)
-    valid = isinstance(name, str) and name.strip() and isinstance(arguments, dict)
-    return (ToolCall(str(name), arguments) if valid else None), closing.end()
+    if isinstance(name, str) and name.strip() and isinstance(arguments, dict):
+        return ToolCall(name, arguments), closing.end()
+    return None, closing.end()
 
 
 def _json_object(text: str) -> dict[str, Any] | None:
