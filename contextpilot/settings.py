@@ -10,25 +10,31 @@ class Section(BaseModel):
 
 
 class AgentSettings(Section):
-    tools: tuple[str, ...] | None = Field(None, description="Names of the tools on offer; null offers all.")
-    extra_tools: tuple[str, ...] = Field((), description="Your own tools, each as `module:attribute`.")
-    system_prompt_file: str | None = Field(None, description="Replaces configs/contextpilot_system_prompt.txt.")
-    tool_descriptions_file: str | None = Field(None, description="OpenAI tools JSON, or verl's tool YAML.")
-    stubs_file: str | None = Field(None, description="YAML or JSON with the texts that stand in edited messages.")
+    tools: tuple[str, ...] | None = Field(default=None, description="Names of the tools on offer; null offers all.")
+    extra_tools: tuple[str, ...] = Field(default=(), description="Your own tools, each as `module:attribute`.")
+    system_prompt_file: str | None = Field(default=None, description="Replaces configs/contextpilot_system_prompt.txt.")
+    tool_descriptions_file: str | None = Field(default=None, description="OpenAI tools JSON, or verl's tool YAML.")
+    stubs_file: str | None = Field(
+        default=None, description="YAML or JSON with the texts that stand in edited messages."
+    )
 
 
 class TemplateSettings(Section):
-    file: str | None = Field(None, description="A Jinja chat template that replaces the model's.")
-    arguments: dict[str, bool | int | str] = Field({}, description="Template variables, such as `enable_thinking`.")
+    file: str | None = Field(default=None, description="A Jinja chat template that replaces the model's.")
+    arguments: dict[str, bool | int | str] = Field(
+        default={}, description="Template variables, such as `enable_thinking`."
+    )
 
 
 class Limits(Section):
-    turns: PositiveInt = Field(100, description="Sampled turns in an episode.")
-    turn_tokens: PositiveInt = Field(2048, description="Tokens generated in a turn.")
-    context_tokens: PositiveInt = Field(40960, description="The model's window.")
-    cleanup_tokens: PositiveInt = Field(24000, description="Past this prompt size, results are deleted by force.")
-    stop_tokens: PositiveInt = Field(26000, description="A prompt still past this size ends the episode.")
-    segment_tokens: PositiveInt = Field(16384, description="Tokens that a training row holds after its prompt.")
+    turns: PositiveInt = Field(default=100, description="Sampled turns in an episode.")
+    turn_tokens: PositiveInt = Field(default=2048, description="Tokens generated in a turn.")
+    context_tokens: PositiveInt = Field(default=40960, description="The model's window.")
+    cleanup_tokens: PositiveInt = Field(
+        default=24000, description="Past this prompt size, results are deleted by force."
+    )
+    stop_tokens: PositiveInt = Field(default=26000, description="A prompt still past this size ends the episode.")
+    segment_tokens: PositiveInt = Field(default=16384, description="Tokens that a training row holds after its prompt.")
 
     def fits(self, prompt_tokens: int) -> bool:
         """Whether a prompt of this size may be sent, with room for at least one token."""
@@ -55,33 +61,35 @@ class Limits(Section):
 
 
 class Sampling(Section):
-    temperature: float = Field(0.7, ge=0, description="0 is greedy, which only validation allows.")
-    top_p: float = Field(0.8, gt=0, le=1, description="1 turns it off.")
-    top_k: int = Field(20, ge=-1, description="-1 or 0 turns it off.")
+    temperature: float = Field(default=0.7, ge=0, description="0 is greedy, which only validation allows.")
+    top_p: float = Field(default=0.8, gt=0, le=1, description="1 turns it off.")
+    top_k: int = Field(default=20, ge=-1, description="-1 or 0 turns it off.")
 
 
 class DocumentSettings(Section):
-    chunk_tokens: PositiveInt = Field(4000, description="A chunk's size; it may end early within its last tenth.")
-    search_hits: PositiveInt = Field(10, description="Chunks that a search returns.")
-    highlights: NonNegativeInt = Field(2, description="Highlights for each hit.")
-    highlight_chars: PositiveInt = Field(512, description="The rough length of a highlight.")
-    cached_documents: PositiveInt = Field(32, description="Chunked and indexed documents that a worker keeps.")
+    chunk_tokens: PositiveInt = Field(
+        default=4000, description="A chunk's size; it may end early within its last tenth."
+    )
+    search_hits: PositiveInt = Field(default=10, description="Chunks that a search returns.")
+    highlights: NonNegativeInt = Field(default=2, description="Highlights for each hit.")
+    highlight_chars: PositiveInt = Field(default=512, description="The rough length of a highlight.")
+    cached_documents: PositiveInt = Field(default=32, description="Chunked and indexed documents that a worker keeps.")
 
 
 class RolloutSettings(Section):
-    initial: PositiveInt = Field(8, description="Initial rollouts of a query.")
-    segments_per_rollout: PositiveInt = Field(8, description="Segments kept of each initial rollout.")
-    row_budget: PositiveInt = Field(128, description="Training rows of a query.")
-    rows_per_branch: PositiveInt = Field(5, description="Free rows that pay for one branch.")
-    concurrent_branches: PositiveInt = Field(64, description="Branches of a query that run at once.")
+    initial: PositiveInt = Field(default=8, description="Initial rollouts of a query.")
+    segments_per_rollout: PositiveInt = Field(default=8, description="Segments kept of each initial rollout.")
+    row_budget: PositiveInt = Field(default=128, description="Training rows of a query.")
+    rows_per_branch: PositiveInt = Field(default=5, description="Free rows that pay for one branch.")
+    concurrent_branches: PositiveInt = Field(default=64, description="Branches of a query that run at once.")
     branching: Literal["sensitivity", "entropy", "context", "random", "none"] = Field(
-        "sensitivity", description="How the actions to sample again are ranked."
+        default="sensitivity", description="How the actions to sample again are ranked."
     )
-    context_weight: float = Field(1.0, description="Weight of the change in context size in the sensitivity.")
-    entropy_weight: float = Field(1.0, description="Weight of the change in entropy in the sensitivity.")
-    credit: Literal["subtree", "outcome"] = Field("subtree", description="`outcome` is plain GRPO.")
-    train_on_cleanup: bool = Field(False, description="Give loss to the inserted cleanup turns.")
-    seed: NonNegativeInt = Field(42, description="The run's seed.")
+    context_weight: float = Field(default=1.0, description="Weight of the change in context size in the sensitivity.")
+    entropy_weight: float = Field(default=1.0, description="Weight of the change in entropy in the sensitivity.")
+    credit: Literal["subtree", "outcome"] = Field(default="subtree", description="`outcome` is plain GRPO.")
+    train_on_cleanup: bool = Field(default=False, description="Give loss to the inserted cleanup turns.")
+    seed: NonNegativeInt = Field(default=42, description="The run's seed.")
 
     @model_validator(mode="after")
     def _check_budget(self) -> Self:
@@ -91,24 +99,32 @@ class RolloutSettings(Section):
 
 
 class SynthSettings(Section):
-    train_tasks: PositiveInt = Field(512, description="Training tasks to generate.")
-    val_tasks: PositiveInt = Field(64, description="Validation tasks to generate.")
+    train_tasks: PositiveInt = Field(default=512, description="Training tasks to generate.")
+    val_tasks: PositiveInt = Field(default=64, description="Validation tasks to generate.")
     kinds: tuple[Literal["lookup", "chain", "correction", "gather"], ...] = Field(
-        ("lookup", "chain", "correction", "gather"), min_length=1, description="Taken in turn; repeat one for more."
+        default=("lookup", "chain", "correction", "gather"),
+        min_length=1,
+        description="Taken in turn; repeat one for more.",
     )
-    document_scale: float = Field(4.0, gt=0, description="A document's words, as a multiple of `cleanup_tokens`.")
-    seed: NonNegativeInt = Field(0, description="The same seed gives the same files.")
+    document_scale: float = Field(
+        default=4.0, gt=0, description="A document's words, as a multiple of `cleanup_tokens`."
+    )
+    seed: NonNegativeInt = Field(default=0, description="The same seed gives the same files.")
 
 
 class WarmStartSettings(Section):
-    from_scratch: bool = Field(False, description="Make a new small model and tokenizer instead of loading one.")
-    width: PositiveInt = Field(96, multiple_of=32, description="The new model's hidden size.")
-    layers: PositiveInt = Field(3, description="The new model's depth.")
+    from_scratch: bool = Field(
+        default=False, description="Make a new small model and tokenizer instead of loading one."
+    )
+    width: PositiveInt = Field(default=96, multiple_of=32, description="The new model's hidden size.")
+    layers: PositiveInt = Field(default=3, description="The new model's depth.")
 
 
 class TrainingSettings(Section):
-    optimizer_steps: PositiveInt = Field(16, description="Optimizer steps for each batch, however many rows it has.")
-    saved_trees: NonNegativeInt | None = Field(2, description="Trees saved of each step; null saves all.")
+    optimizer_steps: PositiveInt = Field(
+        default=16, description="Optimizer steps for each batch, however many rows it has."
+    )
+    saved_trees: NonNegativeInt | None = Field(default=2, description="Trees saved of each step; null saves all.")
 
 
 class Settings(Section):
@@ -121,4 +137,4 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     synth: SynthSettings = SynthSettings()
     warm_start: WarmStartSettings = WarmStartSettings()
-    grader: Literal["auto", "exact"] = Field("auto", description="How answers other than a letter are graded.")
+    grader: Literal["auto", "exact"] = Field(default="auto", description="How answers other than a letter are graded.")

@@ -16,6 +16,6 @@ documents:
   highlights: 0
 synth:
   kinds: [lookup]
-  train_tasks: 32
+  train_tasks: 16
   val_tasks: 8
 grader: exact

@@ -12,6 +12,7 @@ from contextpilot.config.compose import read_settings
 from contextpilot.rollout.summary import QuerySummary
 from contextpilot.tasks.task import Task
 from contextpilot.training.config import validation_sampling
+from contextpilot.training.monitor import file_stem
 from contextpilot.training.worker import AgentWorker, Query
 
 
@@ -41,7 +42,7 @@ class AgentManager:
         folder = Path(self._config.paths.monitor_dir) / "trajectories"
         calls = []
         for place, (worker, (task,), uid) in enumerate(zip(cycle(self._workers), batch["task"], batch["uid"])):
-            tree_file = folder / _tree_name(step, place) if saved is None or place < saved else None
+            tree_file = folder / self._tree_name(step, place) if saved is None or place < saved else None
             calls.append(worker.train.remote(Query(task, step, place, tree_file), uid))
         self.latest = _wait_for(calls)
 
@@ -50,14 +51,12 @@ class AgentManager:
         episodes = self._config.actor_rollout_ref.rollout.val_kwargs.n
         calls = []
         for place, (worker, task) in enumerate(zip(cycle(self._workers), tasks)):
-            tree_file = Path(folder) / _tree_name(step, place) if folder else None
+            tree_file = Path(folder) / self._tree_name(step, place) if folder else None
             calls.append(worker.evaluate.remote(Query(task, step, place, tree_file), sampling, episodes))
         return _wait_for(calls)
 
-
-def _tree_name(step: int, place: int) -> str:
-    """Not the task's id, which is the user's text."""
-    return f"step_{step:05}_query_{place:04}.json"
+    def _tree_name(self, step: int, place: int) -> str:
+        return f"{file_stem(self._config.trainer.experiment_name, step)}_query_{place:04}.json"
 
 
 def _wait_for(calls: list[Any]) -> list[QuerySummary]:

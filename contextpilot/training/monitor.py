@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from contextpilot.files import write_text
 from contextpilot.rollout.summary import QuerySummary, episode_metrics
@@ -17,14 +18,21 @@ VALIDATION_FORMAT = "contextpilot.validation/1"
 METRICS_FORMAT = "contextpilot.metrics/1"
 
 
+def file_stem(experiment: str, step: int) -> str:
+    """Experiments share the monitor folder by default, so each file is named after its own."""
+    return f"{quote(str(experiment), safe='')}_step_{step:05}"
+
+
 class Monitor:
-    def __init__(self, folder: Path, tool_names: Sequence[str]) -> None:
+    def __init__(self, folder: Path, experiment: str, tool_names: Sequence[str]) -> None:
+        self._experiment = experiment
         self._folder = folder
         self._tool_names = tool_names
         self._validations: list[str] = []
 
     def record_step(self, step: int, steps: int, metrics: Mapping[str, Any]) -> None:
-        record = {"format": METRICS_FORMAT, "step": step, **{name: float(value) for name, value in metrics.items()}}
+        figures = {name: float(value) for name, value in metrics.items()}
+        record = {"format": METRICS_FORMAT, "experiment": self._experiment, "step": step, **figures}
         with (self._folder / "metrics.jsonl").open("a") as file:
             print(json.dumps(record), file=file)
         logger.info(
@@ -46,7 +54,9 @@ class Monitor:
         overall = episode_metrics(queries, self._tool_names)
         sources = {source: episode_metrics(group, self._tool_names) for source, group in by_source.items()}
         record = {"format": VALIDATION_FORMAT, "step": step, **overall, "sources": sources}
-        write_text(self._folder / "valid_logs" / f"step_{step:05}.json", json.dumps(record, indent=2))
+        write_text(
+            self._folder / "valid_logs" / f"{file_stem(self._experiment, step)}.json", json.dumps(record, indent=2)
+        )
 
         when = f"after step {step}" if step else "before training"
         self._validations.append(

@@ -6,7 +6,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from contextpilot.agent.agent import Agent
-from contextpilot.config.compose import freeze
+from contextpilot.config.compose import as_literal, freeze
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable
 from contextpilot.policy.loading import load_renderer, locate_model
@@ -22,7 +22,7 @@ def preflight(config: DictConfig, settings: Settings, *, local: bool) -> Rendere
     data, trainer = config.data, config.trainer
     agent = Agent(settings.agent)
     model = locate_model(str(config.actor_rollout_ref.model.path))
-    config.actor_rollout_ref.model.path = str(model)
+    config.actor_rollout_ref.model.path = as_literal(str(model))
     check_window(model, settings.limits)
     renderer = load_renderer(model, agent.tool_schemas, settings.template)
     settle_paths(config)

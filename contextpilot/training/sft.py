@@ -1,5 +1,6 @@
 """`contextpilot sft`: the teacher's demonstrations, then verl's SFT trainer, then an exported model."""
 
+import hashlib
 import logging
 import os
 import tempfile
@@ -12,6 +13,7 @@ from contextpilot.agent.agent import Agent
 from contextpilot.config.compose import as_literal, freeze, read_settings
 from contextpilot.config.environment import FLAG, read_variable
 from contextpilot.errors import UserError
+from contextpilot.files import write_text
 from contextpilot.policy.loading import load_renderer, locate_model
 from contextpilot.training.export import export_model
 from contextpilot.training.inputs import check_gpus, check_questions_fit, check_window, load_tasks, settle_paths
@@ -22,6 +24,8 @@ from contextpilot.warmstart.scratch import create_model
 from contextpilot.warmstart.teacher import check_teachable
 
 logger = logging.getLogger(__name__)
+
+_LATEST = "latest_checkpointed_iteration.txt"
 
 
 def sft(config: DictConfig) -> None:
@@ -50,6 +54,7 @@ def sft(config: DictConfig) -> None:
     rows = write_demonstrations(tasks, agent, renderer, settings, demonstrations)
     if rows < data.train_batch_size:
         raise UserError(f"The teacher gave {rows} rows, fewer than TRAIN_BATCH_SIZE ({data.train_batch_size}).")
+    _check_same_inputs(folder, model, demonstrations, resumes=trainer.resume_mode == "auto")
     in_epochs = rows // data.train_batch_size * trainer.total_epochs
     trainer.total_training_steps = min(in_epochs, trainer.total_training_steps or in_epochs)
     trainer.save_freq = trainer.save_freq or -1
@@ -62,9 +67,22 @@ def sft(config: DictConfig) -> None:
             _run_rank(0, config, rendezvous)
         else:
             torch.multiprocessing.spawn(_run_rank, (config, rendezvous), nprocs=trainer.n_gpus_per_node)
-    step = (folder / "latest_checkpointed_iteration.txt").read_text().strip()
+    step = (folder / _LATEST).read_text().strip()
     export_model(folder / f"global_step_{step}", renderer.tokenizer, folder / "final", trainer.device)
     logger.info("The warm-started model is in %s", folder / "final")
+
+
+def _check_same_inputs(folder: Path, model: Path, demonstrations: Path, *, resumes: bool) -> None:
+    """verl resumes from any checkpoint in the folder, even one of another model, tokenizer or data."""
+    with demonstrations.open("rb") as file:
+        inputs = hashlib.file_digest(file, lambda: hashlib.sha256((model / "config.json").read_bytes())).hexdigest()
+    record = folder / "inputs.sha256"
+    if resumes and (folder / _LATEST).exists() and record.exists() and record.read_text() != inputs:
+        raise UserError(
+            f"{folder} holds a warm start of another model, other tasks or other agent settings. "
+            "Remove it, or set another SAVE_DIR."
+        )
+    write_text(record, inputs)
 
 
 def _run_rank(rank: int, config: DictConfig, rendezvous: str) -> None:

@@ -26,7 +26,7 @@ class Trainer(PPOTrainerSync):
         super().__init__(config)
         self._settings = read_settings(config)
         self._tool_names = Agent(self._settings.agent).tool_names
-        self.monitor = Monitor(Path(config.paths.monitor_dir), self._tool_names)
+        self.monitor = Monitor(Path(config.paths.monitor_dir), config.trainer.experiment_name, self._tool_names)
 
     def on_init_end(self) -> None:
         super().on_init_end()

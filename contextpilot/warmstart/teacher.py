@@ -62,7 +62,8 @@ class _View:
         """The facts known along the question's chain, the search for its furthest link, and if that is the last."""
         known, chain, subject = dict.fromkeys(self.stored + self.read), list[Fact](), self.question.subject
         for relation in self.question.relations:
-            keyword = f"{subject} {relation}"
+            # A name that a link led to also stands in that link's chunk, which the phrase leaves out.
+            keyword = f"{subject} {relation}" if chain else subject
             facts = [fact for fact in known if (fact.subject, fact.relation) == (subject, relation)]
             if not facts:
                 return chain, keyword, False

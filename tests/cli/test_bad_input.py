@@ -179,3 +179,18 @@ def test_a_model_without_weights(refusal, model):
 
 def test_sft_refuses_tasks_that_its_teacher_cannot_solve(refusal):
     assert "tasks.jsonl, row 1: the scripted teacher" in refusal(command="sft")
+
+
+def test_sft_does_not_resume_a_warm_start_of_other_tasks(refusal, tmp_path):
+    def synth(seed):
+        sizes = ("contextpilot.synth.train_tasks=1", "contextpilot.synth.val_tasks=1")
+        assert main(["data", "synth", ".", "agent=small", *sizes, f"contextpilot.synth.seed={seed}"]) == 0
+
+    os.environ.update(TRAIN_FILE="train.parquet", SAVE_DIR="saved")
+    for _ in range(2):
+        synth(seed=0)
+        with pytest.raises(Launched):
+            main(["sft", "device=cpu", "agent=small"])
+        (tmp_path / "saved" / "sft" / "latest_checkpointed_iteration.txt").write_text("1")
+    synth(seed=1)
+    assert "holds a warm start of another model, other tasks" in refusal("agent=small", command="sft")

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import sys
@@ -10,6 +11,7 @@ from contextpilot.cli.main import main
 from contextpilot.config import environment
 from contextpilot.config.compose import freeze, read_settings
 from contextpilot.files import CONFIG_DIR
+from contextpilot.settings import Settings
 from contextpilot.training import rules
 from contextpilot.training.config import TWIN_KEYS, compose_sft, compose_train
 from tests.support.commands import ROOT, recipe, run
@@ -146,3 +148,11 @@ def test_the_entry_script_prints_settings_without_loading_torch(tmp_path):
     assert "experiment_name: qwen3-8b" in output
     assert re.search(r"\| +hydra$", output, re.M)
     assert not re.search(r"\| +(torch|verl|ray)$", output, re.M)
+
+
+def test_the_manual_lists_every_setting_with_its_default():
+    listed = dict(re.findall(r"^\| `([\w.]+)` \| `([^`]+)` \|", (ROOT / "docs" / "settings.md").read_text(), re.M))
+    defaults = {}
+    for name, value in Settings().model_dump().items():
+        defaults |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
+    assert listed == {key: json.dumps(value) for key, value in defaults.items()}

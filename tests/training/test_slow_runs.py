@@ -46,7 +46,9 @@ def test_two_ranks_match_one_and_a_run_resumes_at_the_end_of_an_epoch(tmp_path, 
     assert [step["rollout/rows"] for step in two_ranks] == [13, 13]
     assert any(step["rollout/has_signal"] for step in two_ranks)
     for alone, shared in zip(one_rank, two_ranks, strict=True):
-        names = [name for name in alone if not any(word in name for word in ("timing", "perf/", "format"))]
+        names = [
+            name for name in alone if not any(word in name for word in ("timing", "perf/", "format", "experiment"))
+        ]
         assert {name: shared[name] for name in names} == pytest.approx(
             {name: alone[name] for name in names}, rel=2e-3, abs=2e-4
         )
