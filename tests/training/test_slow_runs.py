@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
 
 from tests.support.commands import ROOT, logged_steps, recipe, run, saved_trees
-from tests.support.templates import real_template
+from tests.support.tokenizers import tokenizer_with
 
 pytestmark = pytest.mark.full
 
@@ -57,9 +57,7 @@ def test_two_ranks_match_one_and_a_run_resumes_at_the_end_of_an_epoch(tmp_path, 
 
 
 def test_an_untrained_model_with_qwen3s_template_is_warm_started_and_trained_with_all_tools(tmp_path):
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    tokenizer.add_tokens(["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"])
-    tokenizer.chat_template = real_template("qwen3")
+    tokenizer = tokenizer_with("qwen3")
     tokenizer.save_pretrained(tmp_path / "base")
     shape = {"hidden_size": 16, "intermediate_size": 16, "head_dim": 8, "num_hidden_layers": 1}
     heads = {"num_attention_heads": 2, "num_key_value_heads": 1}

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
-from transformers import AutoTokenizer
 
 from contextpilot.agent.agent import Agent
 from contextpilot.errors import UserError
@@ -13,7 +12,7 @@ from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.synth import write_synthetic_tasks
 from contextpilot.warmstart.demonstrations import demonstrate, write_demonstrations
 from contextpilot.warmstart.scratch import create_model
-from tests.support.templates import real_template
+from tests.support.tokenizers import tokenizer_with
 
 SETTINGS = Settings(documents={"chunk_tokens": 120})
 
@@ -32,10 +31,7 @@ def agent():
 
 @pytest.fixture(scope="module")
 def qwen3(agent):
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    tokenizer.add_tokens(["<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>", "<think>", "</think>"])
-    tokenizer.chat_template = real_template("qwen3")
-    return Renderer(tokenizer, agent.tool_schemas)
+    return Renderer(tokenizer_with("qwen3"), agent.tool_schemas)
 
 
 def calls(tree):

@@ -21,11 +21,13 @@ data:
 actor_rollout_ref:
   actor:
     optim:
-      lr: 5.0e-5
+      lr: 1.0e-4
     ppo_max_token_len_per_gpu: 4096
 
 trainer:
   project_name: contextpilot
   experiment_name: quickstart
   logger: [wandb]
-  total_training_steps: 6
+  total_training_steps: 12
+  test_freq: 12
+  save_freq: 6
