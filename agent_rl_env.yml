@@ -36,13 +36,16 @@ dependencies:
       - uvicorn==0.58.0
       - wandb==0.32.0
       # The agent.
+      - elasticsearch==9.6.2
       - huggingface-hub==1.33.0
       - hydra-core==1.3.8
       - jinja2==3.1.6
+      - openai==3.76.1
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - python-dotenv==1.2.4
       - pyyaml==6.0.5
       - rich==15.0.0
       - tantivy==0.27.0
+      - tenacity==9.2.1
       - tokenizers==0.22.2

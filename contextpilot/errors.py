@@ -7,3 +7,11 @@ class UserError(Exception):
 
 class ServiceError(Exception):
     """A service that an episode relies on has failed. It is never the agent's fault and never shapes a reward."""
+
+    def __init__(self, service: str, problem: str) -> None:
+        super().__init__(service, problem)
+        self.service = service
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"The {self.service} failed: {self.problem}"

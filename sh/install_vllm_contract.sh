@@ -10,12 +10,9 @@ packages=(
     apache-tvm-ffi==0.1.9
     cbor2==6.3.0
     einops==0.8.2
-    httpx2==2.18.2
-    jiter==0.21.0
     jmespath==1.1.0
     llguidance==1.7.6
     model-hosting-container-standards==0.1.16
-    openai==3.76.1
     openai-harmony==0.0.8
     partial-json-parser==0.2.1.1.post7
     prometheus-fastapi-instrumentator==8.1.0

@@ -3,13 +3,14 @@ import os
 import pytest
 
 from contextpilot.config import environment
+from contextpilot.remote.keys import KEY_VARIABLES
 
 
 @pytest.fixture(autouse=True)
 def private_environment():
     """No test sees the developer's settings, or leaves its own behind."""
     before = dict(os.environ)
-    for name in (*environment.TRAIN, "PREFLIGHT_ONLY", "RAY_ADDRESS"):
+    for name in (*environment.TRAIN, *KEY_VARIABLES, "PREFLIGHT_ONLY", "RAY_ADDRESS"):
         os.environ.pop(name, None)
     os.environ.update(ENV_FILE=os.devnull, WANDB_MODE="offline")
     yield

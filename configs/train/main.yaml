@@ -1,4 +1,4 @@
-# `contextpilot train`: verl's PPO trainer with our plugin. The method's defaults stand in contextpilot/settings.py.
+# `contextpilot train`: verl's PPO trainer with our plugin. The method's defaults stand in contextpilot/settings/.
 defaults:
   - ppo_trainer
   - method_defaults

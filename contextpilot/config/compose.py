@@ -15,7 +15,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from contextpilot.config.environment import METHOD, Variables, read_variable
+from contextpilot.config.environment import METHOD, SERVICES, Variables, read_variable
 from contextpilot.config.resolvers import register_resolvers
 from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR
@@ -90,10 +90,12 @@ def read_settings(config: DictConfig) -> Settings:
         message = problem["msg"].removeprefix("Value error, ")
         names = [
             name
-            for name, (known, _) in METHOD.items()
+            for name, (known, _) in {**METHOD, **SERVICES}.items()
             if known == key or (known.startswith(key) and known.rpartition(".")[2] in message)
         ]
-        given = "" if isinstance(problem["input"], dict) else f", not {problem['input']!r}"
+        # An address is refused for holding a login or a query, so its value may be a key.
+        hidden = isinstance(problem["input"], dict) or key.endswith(("host", "base_url"))
+        given = "" if hidden else f", not {problem['input']!r}"
         where = f"{key} ({', '.join(names)})" if names else key
         raise UserError(f"{where}: {message}{given}.") from error
 

@@ -82,6 +82,15 @@ METHOD: Variables = {
     "CONTEXTPILOT_GRADER": ("contextpilot.grader", TEXT),
 }
 
+SERVICES: Variables = {
+    "OPENAI_BASE_URL": ("contextpilot.judge.base_url", TEXT),
+    "OPENAI_MODEL": ("contextpilot.judge.model", TEXT),
+    "ES_HOST": ("contextpilot.search.host", TEXT),
+    "ES_PORT": ("contextpilot.search.port", WHOLE),
+    "ES_INDEX_NAME": ("contextpilot.search.index_prefix", TEXT),
+    "ES_CA_CERT": ("contextpilot.search.ca_cert", TEXT),
+}
+
 _RUN: Variables = {
     **METHOD,
     # Of two variables for one key, the later wins.
@@ -104,6 +113,7 @@ SFT: Variables = {**_RUN, "MODEL_PATH": ("model.path", TEXT)}
 
 TRAIN: Variables = {
     **_RUN,
+    **SERVICES,
     "MODEL_PATH": ("actor_rollout_ref.model.path", TEXT),
     "VAL_FILE": ("data.val_files", FILES),
     "TEST_FREQ": ("trainer.test_freq", WHOLE),

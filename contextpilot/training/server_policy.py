@@ -26,5 +26,5 @@ class ServerPolicy:
             },
         )
         if output.stop_reason != "completed":
-            raise ServiceError(f"The rollout server did not complete a request: {output.stop_reason}")
+            raise ServiceError("policy server", f"a request was {output.stop_reason}")
         return Completion(output.token_ids, output.log_probs, output.extra_fields["entropy"])

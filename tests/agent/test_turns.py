@@ -103,7 +103,7 @@ async def test_cleanup_takes_the_largest_first_and_the_newest_read_last(run):
 async def test_a_service_failure_is_not_the_agents_mistake(run):
     class Down:
         async def compress(self, text, percent):
-            raise ServiceError("down")
+            raise ServiceError("compressor", "down")
 
     run.workspace = replace(run.workspace, compressor=Down())
     with pytest.raises(ServiceError):

@@ -4,6 +4,10 @@ trainer:
   device: cuda
   n_gpus_per_node: 8
 
+contextpilot:
+  search:
+    backend: elasticsearch
+
 actor_rollout_ref:
   actor:
     fsdp_config:

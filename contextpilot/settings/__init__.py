@@ -1,12 +1,18 @@
-"""The `contextpilot` node of the configuration. Its defaults stand here and nowhere else."""
+"""The `contextpilot` node of the configuration. Its defaults stand in this package and nowhere else."""
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+from contextpilot.settings.section import Section
+from contextpilot.settings.services import (
+    CompressionSettings,
+    EmbeddingSettings,
+    JudgeSettings,
+    RetrySettings,
+    SearchSettings,
+    UnscoredSettings,
+)
 
 
 class AgentSettings(Section):
@@ -125,6 +131,10 @@ class TrainingSettings(Section):
         default=16, description="Optimizer steps for each batch, however many rows it has."
     )
     saved_trees: NonNegativeInt | None = Field(default=2, description="Trees saved of each step; null saves all.")
+    agent_nodes: str = Field(
+        default="any",
+        description="Where agent workers run: `any` node, `cpu` for those with no GPU, or a Ray resource.",
+    )
 
 
 class Settings(Section):
@@ -137,4 +147,12 @@ class Settings(Section):
     training: TrainingSettings = TrainingSettings()
     synth: SynthSettings = SynthSettings()
     warm_start: WarmStartSettings = WarmStartSettings()
-    grader: Literal["auto", "exact"] = Field(default="auto", description="How answers other than a letter are graded.")
+    grader: Literal["auto", "exact"] = Field(
+        default="auto", description="Answers other than a letter go to the judge, or with `exact` to exact match."
+    )
+    judge: JudgeSettings = JudgeSettings()
+    search: SearchSettings = SearchSettings()
+    compression: CompressionSettings = CompressionSettings()
+    embeddings: EmbeddingSettings = EmbeddingSettings()
+    retry: RetrySettings = RetrySettings()
+    unscored: UnscoredSettings = UnscoredSettings()
