@@ -29,9 +29,10 @@ class Keys:
 
     def hide_in(self, text: str) -> str:
         """Servers quote a wrong key in their errors, and errors reach logs and trees."""
-        for name, value in vars(self).items():
-            if value and name != "es_user":
-                text = text.replace(value, "***")
+        secrets = [value for name, value in vars(self).items() if value and name != "es_user"]
+        # The longest first, since one may be a part of another.
+        for secret in sorted(secrets, key=len, reverse=True):
+            text = text.replace(secret, "***")
         return text
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -31,22 +32,30 @@ class Retrier:
     settings: RetrySettings
     usage: Usage
 
-    async def run(self, request: Callable[[], Awaitable[T]]) -> T:
-        """Repeats `request` while it raises `TryAgain`, and then raises `ServiceError`."""
+    async def run(self, request: Callable[[], Awaitable[T]], slot: AbstractAsyncContextManager | None = None) -> T:
+        """Repeats `request` while it raises `TryAgain`, and then raises `ServiceError`.
+
+        Each try holds `slot`, such as a semaphore. The wait for it is not counted as the service's time.
+        """
+
+        async def attempt() -> T:
+            async with slot or nullcontext():
+                return await self._counted(request)
+
         settings = self.settings
-        backoff = tenacity.wait_exponential_jitter(
-            settings.first_wait, settings.longest_wait, jitter=settings.first_wait
-        )
+        backoff = tenacity.wait_exponential(settings.first_wait, settings.longest_wait)
+        # Added to the longer wait, so that requests which were told to wait together do not return together.
+        jitter = tenacity.wait_random(0, settings.first_wait)
         attempts = tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception(
                 lambda error: isinstance(error, TryAgain) and error.after <= settings.longest_retry_after
             ),
-            wait=lambda state: max(backoff(state), _asked_wait(state)),
+            wait=lambda state: max(backoff(state), _asked_wait(state)) + jitter(state),
             stop=tenacity.stop_after_attempt(settings.attempts),
             reraise=True,
         )
         try:
-            return await attempts(self._counted, request)
+            return await attempts(attempt)
         except TryAgain as error:
             tries = attempts.statistics["attempt_number"]
             raise ServiceError(self.service, f"{error} (try {tries} of {settings.attempts})") from None
@@ -70,7 +79,7 @@ def retry_after(header: str | None) -> float:
     except ValueError:
         try:
             date = parsedate_to_datetime(header or "")
-        except ValueError:
+        except (ValueError, OverflowError):
             return 0.0
     return max(0.0, (date.replace(tzinfo=date.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
 
