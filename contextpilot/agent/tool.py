@@ -9,6 +9,7 @@ from contextpilot.agent.arguments import Arguments
 from contextpilot.agent.context import Context
 from contextpilot.documents.compression import Compressor
 from contextpilot.documents.document import Document
+from contextpilot.documents.embeddings import Embedder
 
 
 class Effect(Enum):
@@ -30,6 +31,7 @@ class Workspace:
     turns_used: int
     turns_left: int
     tokens_left: int
+    embedder: Embedder | None = None
 
 
 @dataclass(frozen=True)

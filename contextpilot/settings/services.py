@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import AfterValidator, Field, JsonValue, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from contextpilot.settings.section import Section
 
@@ -63,21 +63,36 @@ class EndpointSettings(Section):
 
 class JudgeSettings(EndpointSettings):
     prompt_file: str | None = Field(default=None, description="Replaces configs/judge_prompt.txt.")
+    options: dict[str, JsonValue] = Field(default={}, description="More fields of each request, such as `temperature`.")
+    cached_verdicts: PositiveInt = Field(default=100_000, description="Verdicts that a worker keeps.")
+
+    @model_validator(mode="after")
+    def _check_options(self) -> Self:
+        if taken := sorted(self.options.keys() & {"model", "messages", "stream"}):
+            raise ValueError(f"options may not set {', '.join(taken)}")
+        return self
 
 
 class CompressionSettings(EndpointSettings):
     backend: Literal["extractive", "llmlingua", "endpoint"] = Field(
         default="extractive", description="What `compressContext` runs."
     )
+    model: str | None = Field(default=None, description="The endpoint's model, or LLMLingua-2's Hub id or folder.")
+    prompt_file: str | None = Field(default=None, description="Replaces configs/compression_prompt.txt.")
+    options: dict[str, JsonValue] = Field(default={}, description="More fields of each request, such as `temperature`.")
 
     @model_validator(mode="after")
     def _check_endpoint(self) -> Self:
         if self.backend == "endpoint" and not (self.base_url and self.model):
             raise ValueError("the endpoint back end needs base_url and model")
+        if taken := sorted(self.options.keys() & {"model", "messages", "stream"}):
+            raise ValueError(f"options may not set {', '.join(taken)}")
         return self
 
 
 class EmbeddingSettings(EndpointSettings):
+    max_bytes: int = Field(default=2000, ge=16, description="A memory is embedded up to this many bytes of UTF-8.")
+
     @model_validator(mode="after")
     def _check_endpoint(self) -> Self:
         if bool(self.base_url) != bool(self.model):

@@ -79,9 +79,10 @@ async def load_memory(context: Context, args: LoadArguments, workspace: Workspac
         "relations": [{name: text for name, text in asdict(r).items() if text} for r in memory.relations],
         "source": {"chunk_ids": memory.chunk_ids, "msg_ids": memory.msg_ids},
     }
+    ranked = await related_memories(args.key, memories, workspace.embedder) if args.max_related else []
     related = [
         {"key": key, "summary": memories[key].summary, "content": memories[key].content, "score": score}
-        for key, score in related_memories(args.key, memories)[: args.max_related]
+        for key, score in ranked[: args.max_related]
     ]
     return Outcome(context, {"memory": shown, "related_memories": related})
 
