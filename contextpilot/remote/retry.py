@@ -58,7 +58,8 @@ class Retrier:
             return await attempts(attempt)
         except TryAgain as error:
             tries = attempts.statistics["attempt_number"]
-            raise ServiceError(self.service, f"{error} (try {tries} of {settings.attempts})") from None
+            wait = f"; it asks for a wait of {error.after:g} s" if error.after > settings.longest_retry_after else ""
+            raise ServiceError(self.service, f"{error}{wait} (try {tries} of {settings.attempts})") from None
 
     async def _counted(self, request: Callable[[], Awaitable[T]]) -> T:
         start = time.monotonic()

@@ -3,36 +3,86 @@ from pathlib import Path
 import pytest
 
 from contextpilot.errors import UserError
-from contextpilot.grading.grader import check_gradable, make_grader
+from contextpilot.grading.grader import check_gradable, make_grader, needs_judge
+from contextpilot.remote.keys import Keys
+from contextpilot.remote.service import Service
+from contextpilot.remote.usage import Usage
+from contextpilot.settings import Settings
 from contextpilot.tasks.task import DocumentRef, Task
+from tests.support.openai_server import OpenAIServer, judged_case
 
 
 def task(answer, row=1):
     return Task("id", "Who?", DocumentRef("d", Path("d"), ""), answer, "test", f"train.parquet, row {row}")
 
 
+def grader_of(**settings):
+    return make_grader(Settings(**settings), Keys(), Usage())
+
+
+@pytest.fixture
+def server():
+    with OpenAIServer() as server:
+        yield server
+
+
+@pytest.fixture
+def judge(server):
+    return {"base_url": server.url, "model": server.model}
+
+
 @pytest.mark.parametrize("kind", ["auto", "exact"])
-async def test_a_letter_is_matched_by_rule_under_either_kind(kind):
-    grader = make_grader(kind)
+@pytest.mark.parametrize("has_judge", [False, True])
+async def test_a_letter_is_always_matched_by_rule(server, judge, kind, has_judge):
+    grader = grader_of(grader=kind, judge=judge if has_judge else {})
     assert await grader.is_correct(task("A"), "A. Paris")
     assert not await grader.is_correct(task("A"), "B")
     assert not await grader.is_correct(task("A"), "")
+    assert not server.requests
+    assert isinstance(grader, Service) == (has_judge and kind == "auto")
 
 
-async def test_an_open_answer_is_graded_on_its_words():
-    grader = make_grader("exact")
+async def test_exact_match_grades_an_answer_on_its_words_though_a_judge_is_set(server, judge):
+    grader = grader_of(grader="exact", judge=judge)
     assert await grader.is_correct(task("assistant manager"), "the assistant manager")
     assert not await grader.is_correct(task("manager"), "the assistant manager")
+    assert not server.requests
+
+
+async def test_the_judge_grades_an_answer_on_its_words(server, judge):
+    grader = grader_of(judge=judge)
+    assert await grader.is_correct(task("assistant manager"), "the assistant manager")
+    assert not await grader.is_correct(task("manager"), "the assistant manager")
+    assert judged_case(server.requests[1]) == ("Who?", "manager", "the assistant manager")
+    await grader.check()
+    assert len(server.requests) == 3
+    await grader.aclose()
 
 
 async def test_auto_never_falls_back_to_exact_match():
     with pytest.raises(UserError, match="CONTEXTPILOT_GRADER=exact"):
-        await make_grader("auto").is_correct(task("Oslo"), "Oslo")
+        await grader_of().is_correct(task("Oslo"), "Oslo")
 
 
-def test_the_check_names_the_first_open_answer():
+def test_the_check_names_the_first_open_answer_and_the_ways_out(judge):
     tasks = [task("B"), task("Oslo", row=2), task("E", row=3)]
-    check_gradable(tasks, "exact")
-    check_gradable(tasks[:1], "auto")
-    with pytest.raises(UserError, match=r"train\.parquet, row 2 \(and 1 more\).*CONTEXTPILOT_GRADER=exact"):
-        check_gradable(tasks, "auto")
+    check_gradable(tasks, Settings(grader="exact"))
+    check_gradable(tasks, Settings(judge=judge))
+    check_gradable(tasks[:1], Settings())
+    ways_out = "OPENAI_BASE_URL and OPENAI_MODEL.*CONTEXTPILOT_GRADER=exact"
+    with pytest.raises(UserError, match=rf"train\.parquet, row 2 \(and 1 more\).*{ways_out}"):
+        check_gradable(tasks, Settings())
+
+
+@pytest.mark.parametrize(("unset", "variable"), [("model", "OPENAI_MODEL"), ("base_url", "OPENAI_BASE_URL")])
+def test_half_a_judge_is_refused_only_where_one_is_needed(judge, unset, variable):
+    settings = Settings(judge=judge | {unset: None})
+    check_gradable([task("B")], settings)
+    with pytest.raises(UserError, match=f"{variable} is not set"):
+        check_gradable([task("Oslo")], settings)
+
+
+def test_only_open_answers_under_auto_need_a_judge():
+    assert needs_judge([task("B"), task("Oslo")], Settings())
+    assert not needs_judge([task("B")], Settings())
+    assert not needs_judge([task("Oslo")], Settings(grader="exact"))

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable
+from contextpilot.settings import Settings
 from contextpilot.tasks import json_rows
 from contextpilot.tasks.reader import read_tasks
 
@@ -194,5 +195,5 @@ def test_large_documents_are_streamed(tmp_path, suffix):
 
 def test_the_shipped_sample_loads_and_needs_no_judge(tmp_path):
     tasks = read_tasks(Path(__file__).parents[2] / "data/sample.jsonl", tmp_path)
-    check_gradable(tasks, "auto")
+    check_gradable(tasks, Settings())
     assert [task.answer for task in tasks] == ["B", "D", "A", "C"]
