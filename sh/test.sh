@@ -12,6 +12,7 @@ esac
 bash sh/install.sh train,test
 bash sh/install_vllm_contract.sh
 bash sh/install_chat_templates.sh
+bash sh/install_opensearch.sh
 PATH=$PWD/.venv/bin:$PATH
 
 ruff check .

@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from contextpilot.documents.chunks import Chunk, split_into_chunks
 from contextpilot.documents.embedded import EmbeddedIndex
-from contextpilot.documents.search import Hit, Index
+from contextpilot.documents.search import Hit, Index, MakeIndex
 from contextpilot.settings import DocumentSettings
 
 _ID_CHARS = 8
@@ -26,7 +26,9 @@ class Document:
         return await self.index.search(keywords)
 
 
-def build_document(name: str, text: str, tokenizer: Tokenizer, settings: DocumentSettings) -> Document:
+def build_document(
+    name: str, text: str, tokenizer: Tokenizer, settings: DocumentSettings, make_index: MakeIndex = EmbeddedIndex
+) -> Document:
     """Takes seconds on a long text: from an event loop, go through `Library`."""
     chunks = split_into_chunks(text, tokenizer, settings.chunk_tokens)
     return Document(
@@ -34,5 +36,5 @@ def build_document(name: str, text: str, tokenizer: Tokenizer, settings: Documen
         id=hashlib.sha256(text.encode()).hexdigest()[:_ID_CHARS],
         total_tokens=chunks[-1].end_pos if chunks else 0,
         chunks=chunks,
-        index=EmbeddedIndex(chunks, settings),
+        index=make_index(chunks, settings),
     )

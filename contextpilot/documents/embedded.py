@@ -7,14 +7,13 @@ from typing import cast
 import tantivy
 
 from contextpilot.documents.chunks import Chunk
-from contextpilot.documents.highlights import highlight
-from contextpilot.documents.search import Hit, Phrase, parse_keywords
+from contextpilot.documents.ranking import best_hits
+from contextpilot.documents.search import Hit, Phrase, parse_keywords, spell
 from contextpilot.documents.words import terms
 from contextpilot.settings import DocumentSettings
 
 _SCHEMA = (
     tantivy.SchemaBuilder()
-    # Words are found and folded here, so that the index, queries and highlights agree on them.
     .add_text_field("terms", tokenizer_name="whitespace")
     .add_integer_field("chunk_id", fast=True)
     .build()
@@ -30,7 +29,9 @@ class EmbeddedIndex:
         index.config_reader(reload_policy="manual")
         writer = index.writer(_SMALLEST_WRITER_BYTES, num_threads=1)
         for chunk in chunks:
-            writer.add_document(tantivy.Document(terms=" ".join(terms(chunk.content)), chunk_id=chunk.chunk_id))
+            # As on a server, a chunk with no word does not count in BM25's statistics.
+            if text := spell(terms(chunk.content)):
+                writer.add_document(tantivy.Document(terms=text, chunk_id=chunk.chunk_id))
         writer.commit()
         writer.wait_merging_threads()
         index.reload()
@@ -46,17 +47,11 @@ class EmbeddedIndex:
         # Every match is fetched, since tantivy breaks ties by its own order of segments.
         found = self._searcher.search(query, limit=len(self._chunks), count=False).hits
         ids = cast(list[int], self._searcher.fast_field_values("chunk_id", [address for _, address in found]))
-        # The last digits depend on the order of a sum, and must not break a tie.
-        scores = {chunk_id: float(f"{score:.5g}") for chunk_id, (score, _) in zip(ids, found, strict=True)}
-        best = sorted(scores, key=lambda chunk_id: (-scores[chunk_id], chunk_id))[: self._settings.search_hits]
-        count, chars = self._settings.highlights, self._settings.highlight_chars
-        return [
-            Hit(chunk_id, scores[chunk_id], highlight(self._chunks[chunk_id].content, phrases, count, chars))
-            for chunk_id in best
-        ]
+        scores = {chunk_id: score for chunk_id, (score, _) in zip(ids, found, strict=True)}
+        return best_hits(scores, self._chunks, phrases, self._settings)
 
 
 def _query(phrase: Phrase) -> tantivy.Query:
     if len(phrase.terms) == 1:
-        return tantivy.Query.term_query(_SCHEMA, "terms", phrase.terms[0])
-    return tantivy.Query.phrase_query(_SCHEMA, "terms", list(phrase.terms), phrase.slop)
+        return tantivy.Query.term_query(_SCHEMA, "terms", spell(phrase.terms))
+    return tantivy.Query.phrase_query(_SCHEMA, "terms", [spell([term]) for term in phrase.terms], phrase.slop)

@@ -57,19 +57,21 @@ def _find_matches(text: str, phrases: Sequence[Phrase]) -> Iterator[_Match]:
 
 def _complete(phrase: Phrase, first: int, places: dict[str, list[int]]) -> list[int]:
     """The places of the phrase's words if it occurs with its first word at `first`, else none."""
-    paths = {first: (0, [first])}  # by last place: the slop spent, and the places
-    for term in phrase.terms[1:]:
-        options = places[term]
-        longer: dict[int, tuple[int, list[int]]] = {}
-        for last, (spent, path) in paths.items():
-            room = phrase.slop - spent
-            for place in options[bisect_left(options, last + 1 - room) : bisect_right(options, last + 1 + room)]:
-                step = (spent + abs(place - last - 1), [*path, place])
-                longer[place] = min(step, longer.get(place, step))
-        if not longer:
-            return []
-        paths = longer
-    return min(paths.values())[1]
+    # Lucene's rule, which allows all that tantivy's does: the words' shifts lie within `slop` of each other.
+    paths = []
+    for lowest in range(first - phrase.slop, first + 1):
+        path = [first]
+        for start, term in enumerate(phrase.terms[1:], lowest + 1):
+            options = places[term]
+            near = options[bisect_left(options, start) : bisect_right(options, start + phrase.slop)]
+            if not near:
+                break
+            path.append(min(near, key=lambda place: (place in path, abs(place - path[-1] - 1))))
+        else:
+            if path == list(range(first, first + len(path))):
+                return path
+            paths.append(path)
+    return min(paths, key=lambda path: (-len(set(path)), max(path) - min(path)), default=[])
 
 
 def _next_taken(taken: list[tuple[int, int]], position: int, default: int) -> int:

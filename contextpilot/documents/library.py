@@ -8,6 +8,8 @@ from dataclasses import replace
 from tokenizers import Tokenizer
 
 from contextpilot.documents.document import Document, build_document
+from contextpilot.documents.embedded import EmbeddedIndex
+from contextpilot.documents.search import MakeIndex
 from contextpilot.errors import UserError
 from contextpilot.settings import DocumentSettings
 from contextpilot.tasks.task import DocumentRef
@@ -16,9 +18,10 @@ from contextpilot.tasks.task import DocumentRef
 class Library:
     """Keeps the documents opened most recently. Use it from one event loop at a time."""
 
-    def __init__(self, tokenizer: Tokenizer, settings: DocumentSettings) -> None:
+    def __init__(self, tokenizer: Tokenizer, settings: DocumentSettings, make_index: MakeIndex = EmbeddedIndex) -> None:
         self._tokenizer = tokenizer
         self._settings = settings
+        self._make_index = make_index
         self._built: OrderedDict[str, Document] = OrderedDict()
         self._building: dict[str, asyncio.Task[Document]] = {}
 
@@ -47,4 +50,4 @@ class Library:
             raise UserError(
                 f"The document {ref.path} has changed since its task was read. Restore it, or start the run again."
             )
-        return build_document(ref.name, text, self._tokenizer, self._settings)
+        return build_document(ref.name, text, self._tokenizer, self._settings, self._make_index)
