@@ -2,16 +2,25 @@
 # From a fresh clone to a trained agent, on a CPU. Hydra overrides given here go to the GRPO run.
 set -euo pipefail
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
+
+# In the background, since bash passes no signal on to a command that it waits for in the foreground.
+stage() {
+    "$@" &
+    trap "kill $! 2>/dev/null && wait $! || true; exit 130" INT
+    trap "kill $! 2>/dev/null && wait $! || true; exit 143" TERM
+    wait $!
+}
+
 bash "$root/sh/install.sh"
 PATH=$root/.venv/bin:$PATH
 
 # A .env file or a shell that is set up for a GPU run names another model and other data.
 export ENV_FILE=${ENV_FILE:-/dev/null}
-unset MODEL_PATH TRAIN_FILE TRAIN_INDEX VAL_FILE DATA_DIR NNODES GPUS_PER_NODE TENSOR_MODEL_PARALLEL_SIZE
+unset MODEL_PATH TRAIN_FILE TRAIN_INDEX VAL_FILE DATA_DIR NNODES GPUS_PER_NODE TENSOR_MODEL_PARALLEL_SIZE RAY_ADDRESS
 
 echo "=== 1 of 3: generating tasks ==="
-contextpilot data synth runs/quickstart/tasks agent=tiny
+stage contextpilot data synth runs/quickstart/tasks agent=tiny
 echo "=== 2 of 3: warm start on the scripted teacher's episodes ==="
-env -u TRAIN_BATCH_SIZE -u TOTAL_TRAINING_STEPS -u TOTAL_EPOCHS -u SAVE_FREQ contextpilot sft recipe=quickstart
+stage env -u TRAIN_BATCH_SIZE -u TOTAL_TRAINING_STEPS -u TOTAL_EPOCHS -u SAVE_FREQ contextpilot sft recipe=quickstart
 echo "=== 3 of 3: GRPO with branching rollouts ==="
 exec contextpilot train recipe=quickstart "$@"

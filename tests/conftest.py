@@ -2,15 +2,14 @@ import os
 
 import pytest
 
-from contextpilot.config import environment
-from contextpilot.remote.keys import KEY_VARIABLES
+from tests.support.commands import USERS_VARIABLES
 
 
 @pytest.fixture(autouse=True)
 def private_environment():
     """No test sees the developer's settings, or leaves its own behind."""
     before = dict(os.environ)
-    for name in (*environment.TRAIN, *KEY_VARIABLES, "PREFLIGHT_ONLY", "RAY_ADDRESS"):
+    for name in USERS_VARIABLES:
         os.environ.pop(name, None)
     os.environ.update(ENV_FILE=os.devnull, WANDB_MODE="offline")
     yield

@@ -1,9 +1,12 @@
-"""`contextpilot train` and `contextpilot sft`. Torch is imported only once there is something to train."""
+"""`contextpilot train`, `sft` and `export`. Torch is imported only once there is work for it."""
 
 import argparse
+import importlib.util
+from pathlib import Path
 from typing import Any
 
 from contextpilot.cli.options import add_settings_options, print_settings
+from contextpilot.errors import UserError
 from contextpilot.training.config import compose_sft, compose_train
 from contextpilot.training.process import before_torch
 
@@ -16,6 +19,14 @@ def add_commands(commands: Any) -> None:
         parser = commands.add_parser(name, help=summary, description=summary)
         add_settings_options(parser)
         parser.set_defaults(run=run)
+
+    summary = "turn a checkpoint into a model folder for from_pretrained and vLLM"
+    parser = commands.add_parser("export", help=summary, description=summary)
+    parser.add_argument("checkpoint", type=Path, help="a global_step_N folder, or SAVE_DIR for its latest")
+    parser.add_argument("out", type=Path, help="a new folder")
+    precisions = ("bfloat16", "float16", "float32")
+    parser.add_argument("--dtype", choices=precisions, help="default: bfloat16 if trained on GPUs, else float32")
+    parser.set_defaults(run=_export)
 
 
 def _train(arguments: argparse.Namespace) -> None:
@@ -38,3 +49,12 @@ def _sft(arguments: argparse.Namespace) -> None:
     from contextpilot.training.sft import sft
 
     sft(config)
+
+
+def _export(arguments: argparse.Namespace) -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise UserError("Exporting needs torch. In the project's folder, run: pip install -e '.[train]'")
+    from contextpilot.training.export import export_checkpoint
+
+    checkpoint, out = (path.expanduser().resolve() for path in (arguments.checkpoint, arguments.out))
+    print(f"Exported {export_checkpoint(checkpoint, out, arguments.dtype)} to {out}")

@@ -20,10 +20,15 @@ def longest_row(limits: DictConfig, train_on_cleanup: bool) -> int:
     return Limits.model_construct(**{str(key): limits[key] for key in limits}).longest_row(train_on_cleanup)
 
 
+def product(first: int, second: int) -> int:
+    # A factor that is no whole number is refused later, by its name.
+    return first * second if isinstance(first, int) and isinstance(second, int) else 0
+
+
 def shipped(name: str) -> str:
     return str(CONFIG_DIR / name)
 
 
 def register_resolvers() -> None:
-    for resolver in (task_file, longest_row, shipped):
+    for resolver in (task_file, longest_row, product, shipped):
         OmegaConf.register_new_resolver(f"contextpilot.{resolver.__name__}", resolver, replace=True)

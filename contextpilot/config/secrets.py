@@ -3,7 +3,9 @@
 import re
 from typing import Any
 
-_SECRET_NAME = re.compile(r"(?i)(api_?key|access_key\w*|secret\w*|password|(^|_)pass|(^|_)token)$")
+_SECRET = r"(?:api_?key|access_key\w*|secret\w*|password|(?<![a-z])pass|(?<![a-z])token)"
+_SECRET_NAME = re.compile(rf"(?i){_SECRET}$")
+_ASSIGNED_SECRET = re.compile(rf"(?is)({_SECRET}\s*[=:]).*")
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]+@")
 
 
@@ -17,3 +19,8 @@ def redact(value: Any) -> Any:
     if isinstance(value, list):
         return [redact(item) for item in value]
     return _URL_LOGIN.sub("***@", value) if isinstance(value, str) else value
+
+
+def redact_argument(argument: str) -> str:
+    """wandb records the command line."""
+    return _ASSIGNED_SECRET.sub(r"\1***", _URL_LOGIN.sub("***@", argument))

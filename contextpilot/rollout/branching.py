@@ -31,7 +31,7 @@ def candidates(tree: Tree, settings: RolloutSettings, seed: int) -> list[Candida
     for number, episode in enumerate(tree.episodes):
         if episode.resamples is not None:
             continue
-        sampled = [node for node in tree.own_turns(number) if not node.inserted]
+        sampled = [node for node in tree.own_turns(number) if node.output and not node.inserted]
         for node, following in pairwise(sampled):
             context = settings.context_weight * abs(node.tokens_after - node.tokens_before) / node.tokens_before
             entropy = settings.entropy_weight * (following.entropy - sampled[0].entropy)

@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from contextpilot.agent.tool import Effect, Workspace
-from contextpilot.documents.compression import Compressor
 from contextpilot.documents.document import Document
-from contextpilot.grading.grader import Grader
+from contextpilot.errors import ServiceError
 from contextpilot.policy.policy import Policy, Request
 from contextpilot.rollout.cleanup import clean_up
 from contextpilot.rollout.reward import episode_reward
 from contextpilot.rollout.seeds import derive_seed
+from contextpilot.rollout.services import Services
 from contextpilot.rollout.state import Prompter, State
-from contextpilot.rollout.tree import StopReason, Turn
+from contextpilot.rollout.tree import Failure, StopReason, Turn
 from contextpilot.tasks.task import Task
 
 
@@ -30,8 +30,7 @@ class EpisodeRunner:
     document: Document
     prompter: Prompter
     policy: Policy
-    compressor: Compressor
-    grader: Grader
+    services: Services
     train_on_cleanup: bool
 
     async def run(self, state: State, seed: int) -> Rollout:
@@ -58,6 +57,14 @@ class EpisodeRunner:
         return None if limits.fits(len(state.prompt)) else "token_limit"
 
     async def _take_turn(self, state: State, seed: int) -> tuple[Turn, State]:
+        turn = Turn()  # What stands for the turn if the policy gives none.
+        try:
+            turn = await self._sample(state, seed)
+            return await self._act(turn, state)
+        except ServiceError as error:
+            return _unscored(turn, "service_failure", error), state
+
+    async def _sample(self, state: State, seed: int) -> Turn:
         agent, renderer, limits = self.prompter.agent, self.prompter.renderer, self.prompter.limits
         completion = await self.policy.complete(
             Request(
@@ -70,31 +77,45 @@ class EpisodeRunner:
             )
         )
         parsed = renderer.parse(completion.token_ids)
-        turn = state.record(completion.token_ids)
-        update = {
-            "logprobs": tuple(completion.logprobs),
-            "entropy": completion.entropy,
-            "message": parsed.message,
-            "malformed_calls": parsed.malformed_calls,
-        }
-        if not parsed.message.calls:
-            return turn.model_copy(update=update | {"stop_reason": "no_call"}), state
+        return state.record(completion.token_ids).model_copy(
+            update={
+                "logprobs": tuple(completion.logprobs),
+                "entropy": completion.entropy,
+                "message": parsed.message,
+                "malformed_calls": parsed.malformed_calls,
+            }
+        )
 
+    async def _act(self, turn: Turn, state: State) -> tuple[Turn, State]:
+        if not turn.message.calls:
+            return turn.model_copy(update={"stop_reason": "no_call"}), state
+        limits = self.prompter.limits
         workspace = Workspace(
             document=self.document,
-            compressor=self.compressor,
+            compressor=self.services.compressor,
+            embedder=self.services.embedder,
             turns_used=state.turns + 1,
             turns_left=limits.turns - state.turns - 1,
-            tokens_left=max(0, limits.cleanup_tokens - len(state.prompt) - len(completion.token_ids)),
+            tokens_left=max(0, limits.cleanup_tokens - len(state.prompt) - len(turn.output)),
         )
-        step = await agent.act(state.context, parsed.message, workspace)
-        update |= {"results": tuple(result.content for result in step.results), "tool_error": step.error}
+        step = await self.prompter.agent.act(state.context, turn.message, workspace)
+        update = {"results": tuple(result.content for result in step.results), "tool_error": step.error}
         if step.effect is Effect.FINISH:
             return turn.model_copy(update=update | {"stop_reason": "finished", "answer": step.answer}), state
-        state = self.prompter.advance(state, completion.token_ids, step)
+        state = self.prompter.advance(state, turn.output, step)
         return turn.model_copy(update=update | {"tokens_after": len(state.prompt)}), state
 
     async def _scored(self, last: Turn, stop_reason: StopReason, state: State) -> Turn:
-        correct = last.answer is not None and await self.grader.is_correct(self.task, last.answer)
+        if last.failure:
+            return last
+        try:
+            correct = last.answer is not None and await self.services.grader.is_correct(self.task, last.answer)
+        except ServiceError as error:
+            return _unscored(last, stop_reason, error)
         reward = episode_reward(correct=correct, stop_reason=stop_reason, tool_error=state.tool_error)
         return last.model_copy(update={"stop_reason": stop_reason, "correct": correct, "reward": reward})
+
+
+def _unscored(last: Turn, stop_reason: StopReason, error: ServiceError) -> Turn:
+    failure = Failure(service=error.service, problem=error.problem)
+    return last.model_copy(update={"stop_reason": stop_reason, "failure": failure})

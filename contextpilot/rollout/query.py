@@ -5,15 +5,14 @@ from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
 from contextpilot.agent.agent import Agent
-from contextpilot.documents.compression import ExtractiveCompressor
 from contextpilot.documents.library import Library
-from contextpilot.grading.grader import make_grader
 from contextpilot.policy.policy import Policy
 from contextpilot.policy.renderer import Renderer
 from contextpilot.rollout.branching import choose_branches
 from contextpilot.rollout.credit import assign_credit
 from contextpilot.rollout.episode import EpisodeRunner, Rollout
 from contextpilot.rollout.seeds import derive_seed
+from contextpilot.rollout.services import Services
 from contextpilot.rollout.state import Prompter, State
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import Settings
@@ -23,12 +22,11 @@ T = TypeVar("T")
 
 
 class QueryRunner:
-    def __init__(self, settings: Settings, agent: Agent, renderer: Renderer) -> None:
+    def __init__(self, settings: Settings, agent: Agent, renderer: Renderer, services: Services) -> None:
         self._settings = settings.rollout
         self._prompter = Prompter(agent, renderer, settings.limits)
-        self._library = Library(renderer.codec.plain, settings.documents)
-        self._compressor = ExtractiveCompressor()
-        self._grader = make_grader(settings.grader)
+        self._library = Library(renderer.codec.plain, settings.documents, services.make_index)
+        self._services = services
 
     async def train(self, task: Task, policy: Policy, step: int) -> Tree:
         settings = self._settings
@@ -56,9 +54,7 @@ class QueryRunner:
 
     async def _episodes(self, task: Task, policy: Policy) -> EpisodeRunner:
         document = await self._library.open(task.document)
-        return EpisodeRunner(
-            task, document, self._prompter, policy, self._compressor, self._grader, self._settings.train_on_cleanup
-        )
+        return EpisodeRunner(task, document, self._prompter, policy, self._services, self._settings.train_on_cleanup)
 
     async def _initial_rollouts(
         self, episodes: EpisodeRunner, count: int, seed: int, step: int

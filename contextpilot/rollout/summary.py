@@ -1,12 +1,12 @@
 """Figures about episodes, small enough to send from a worker and to log."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import get_args
 
-from contextpilot.rollout.tree import StopReason, Tree
+from contextpilot.rollout.tree import Failure, StopReason, Tree
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,9 @@ class EpisodeSummary:
 @dataclass(frozen=True)
 class QuerySummary:
     episodes: list[EpisodeSummary]
-    """The initial rollouts only: branches start from chosen states, so they would bias a mean."""
+    """The scored initial rollouts only: branches start from chosen states, so they would bias a mean."""
+    failures: list[Failure | None]
+    """For every episode, branches too: why it is unscored, if it is."""
     branches: int
     rows: int
     has_signal: bool
@@ -57,6 +59,7 @@ def summarize(tree: Tree) -> QuerySummary:
         )
     return QuerySummary(
         episodes=episodes,
+        failures=[tree.nodes[episode.last_node].failure for episode in tree.episodes],
         branches=len(tree.episodes) - len(initial),
         rows=len(tree.segments),
         has_signal=any(segment.advantage for segment in tree.segments),
@@ -65,19 +68,41 @@ def summarize(tree: Tree) -> QuerySummary:
 
 
 def episode_metrics(queries: Sequence[QuerySummary], tool_names: Sequence[str]) -> dict[str, float]:
-    """Means over episodes. Only tools on offer get a metric, since a model can invent any name."""
+    """Means over scored episodes, if there are any. Only tools on offer get one, since a model can invent names."""
     episodes = [episode for query in queries for episode in query.episodes]
-    metrics = {"episodes": float(len(episodes)), "accuracy": fmean(episode.correct for episode in episodes)}
+    failures = [failure for query in queries for failure in query.failures]
+    unscored = Counter(failure.service for failure in failures if failure)
+    metrics: dict[str, float] = {"episodes": len(episodes), "unscored": unscored.total()}
+    metrics["unscored_share"] = unscored.total() / len(failures)
+    metrics |= {f"unscored/{service}": count for service, count in unscored.items()}
+    if not episodes:
+        return metrics
+    metrics["accuracy"] = fmean(episode.correct for episode in episodes)
     for name in ("reward", "turns", "peak_tokens", "cleanups", "tool_errors", "malformed_calls"):
         metrics[name] = fmean(getattr(episode, name) for episode in episodes)
     for reason in get_args(StopReason):
-        metrics[f"stop/{reason}"] = fmean(episode.stop_reason == reason for episode in episodes)
+        if reason != "service_failure":
+            metrics[f"stop/{reason}"] = fmean(episode.stop_reason == reason for episode in episodes)
     for name in tool_names:
         metrics[f"calls/{name}"] = fmean(episode.calls[name] for episode in episodes)
     return metrics
 
 
 def tree_metrics(queries: Sequence[QuerySummary]) -> dict[str, float]:
-    """Means over queries."""
-    names = ("branches", "rows", "has_signal", "sampled_tokens")
-    return {name: fmean(getattr(query, name) for query in queries) for name in names}
+    """Means over the queries that have rows; the others are counted as dropped."""
+    kept = [query for query in queries if query.rows]
+    names = ("branches", "rows", "has_signal", "sampled_tokens") if kept else ()
+    means = {name: fmean(getattr(query, name) for query in kept) for name in names}
+    return means | {"dropped_queries": len(queries) - len(kept)}
+
+
+def service_metrics(usages: Iterable[Mapping[str, float]]) -> dict[str, float]:
+    """The workers' sums, and each service's mean seconds a call."""
+    sums: dict[str, float] = defaultdict(float)
+    for usage in usages:
+        for name, value in usage.items():
+            sums[name] += value
+    for service in [name.removesuffix("/seconds") for name in sums if name.endswith("/seconds")]:
+        sums[f"{service}/latency"] = sums.pop(f"{service}/seconds") / sums[f"{service}/calls"]
+        sums.setdefault(f"{service}/failures", 0)
+    return {f"services/{name}": value for name, value in sums.items()}

@@ -13,11 +13,18 @@ from contextpilot.messages import Message
 from contextpilot.rollout.delta import Span, apply_delta
 
 FORMAT = "contextpilot.tree/1"
-StopReason = Literal["finished", "no_call", "turn_limit", "token_limit"]
+StopReason = Literal["finished", "no_call", "turn_limit", "token_limit", "service_failure"]
 
 
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class Failure(Record):
+    """Why an episode is unscored."""
+
+    service: str
+    problem: str
 
 
 class Turn(Record):
@@ -38,11 +45,12 @@ class Turn(Record):
     tool_error: bool = False
     malformed_calls: int = 0
 
-    # On the last turn of an episode only. An unscored episode has a stop reason and no reward.
+    # On the last turn of an episode only. An unscored episode has a failure in place of a reward.
     stop_reason: StopReason | None = None
     answer: str | None = None
     correct: bool | None = None
     reward: float | None = None
+    failure: Failure | None = None
 
 
 class Node(Turn):

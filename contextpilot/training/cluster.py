@@ -9,18 +9,21 @@ from typing import Any
 
 import ray
 from omegaconf import OmegaConf
-from verl.trainer.constants_ppo import get_ppo_ray_runtime_env
+from verl.trainer.constants_ppo import PPO_RAY_RUNTIME_ENV, get_ppo_ray_runtime_env
 
 from contextpilot.errors import UserError
+from contextpilot.training.process import WORKER_VARIABLES
 
-_CPUS_PER_RANK = 3  # What verl's placement groups reserve.
+CPUS_PER_RANK = 3  # What verl's placement groups reserve.
 _CPU_OBJECT_STORE_BYTES = 2 << 30
 
 
 @contextmanager
 def ray_session(config: Any, *, local: bool) -> Iterator[None]:
     runtime_env = get_ppo_ray_runtime_env(config)
-    runtime_env["env_vars"]["TRANSFER_QUEUE_ENABLE"] = "1"
+    # verl leaves out what this shell sets, though the workers of a cluster inherit nothing from it.
+    inherited = {*PPO_RAY_RUNTIME_ENV["env_vars"], *WORKER_VARIABLES} & os.environ.keys()
+    runtime_env["env_vars"] |= {name: os.environ[name] for name in inherited} | {"TRANSFER_QUEUE_ENABLE": "1"}
     options: Any = OmegaConf.to_container(OmegaConf.merge({"runtime_env": runtime_env}, config.ray_kwargs.ray_init))
     options = {name: value for name, value in options.items() if value is not None}
     with tempfile.TemporaryDirectory(prefix="contextpilot-") as scratch:
@@ -34,10 +37,15 @@ def ray_session(config: Any, *, local: bool) -> Iterator[None]:
             ray.shutdown()
 
 
+def queue_cpus(config: Any) -> int:
+    """What TransferQueue books: its controller and its storage units."""
+    return 1 + int(config.transfer_queue.backend.SimpleStorage.num_data_storage_units)
+
+
 def _start(config: Any, options: dict[str, Any], scratch: Path) -> None:
     ranks = config.trainer.n_gpus_per_node
     # CPUs are only booked, and with too few verl waits for ever.
-    booked = _CPUS_PER_RANK * ranks + config.transfer_queue.backend.SimpleStorage.num_data_storage_units + 4
+    booked = CPUS_PER_RANK * ranks + queue_cpus(config) + 3
     defaults = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1", "num_cpus": booked}
     if config.trainer.device == "cpu":
         defaults |= {"num_gpus": ranks, "object_store_memory": _CPU_OBJECT_STORE_BYTES}
@@ -58,7 +66,13 @@ def _start(config: Any, options: dict[str, Any], scratch: Path) -> None:
 
 
 def _join(options: dict[str, Any]) -> None:
+    address = options.get("address") or os.environ.get("RAY_ADDRESS") or "auto"
+    if address == "local" or "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS is {address}, but this run joins a cluster: launch it on one of the cluster's nodes, "
+            "with RAY_ADDRESS=auto or the head's host:port."
+        )
     try:
-        ray.init(**{"address": os.environ.get("RAY_ADDRESS") or "auto"} | options)
+        ray.init(**options | {"address": address})
     except ConnectionError as error:
         raise UserError(f"A run with NNODES above 1 or RAY_ADDRESS joins a running Ray cluster: {error}") from error

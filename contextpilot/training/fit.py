@@ -8,10 +8,13 @@ from verl.utils.config import omega_conf_to_dataclass, validate_config
 from verl.utils.import_utils import load_class_from_fqn
 from verl.workers.rollout.replica import RolloutReplicaRegistry
 
-from contextpilot.config.compose import resolved
+from contextpilot.config.compose import read_settings, resolved
 from contextpilot.config.secrets import redact
-from contextpilot.errors import UserError
+from contextpilot.errors import Problems, UserError
+from contextpilot.training.checkpoints import Resume
 from contextpilot.training.cluster import ray_session
+from contextpilot.training.placement import problems_on_nodes
+from contextpilot.training.stopping import StopSignals
 from contextpilot.training.trainer import Trainer
 
 # Much in verl depends on the name "vllm", so ours takes that name, in this process only.
@@ -29,19 +32,24 @@ def check_with_verl(config: DictConfig) -> None:
         raise UserError(f"verl refuses these settings: {' '.join(str(error).split())}") from error
 
 
-def fit(config: DictConfig, *, local: bool) -> Trainer:
+def fit(config: DictConfig, resume: Resume | None, signals: StopSignals, *, local: bool, judge: bool) -> Trainer:
     rollout = config.actor_rollout_ref.rollout
     RolloutReplicaRegistry.register(rollout.name, lambda: load_class_from_fqn(REPLICAS[rollout.name]))
     config.transfer_queue.enable = True
     with ray_session(config, local=local):
+        signals.catch()
+        if not local and (problems := problems_on_nodes(config, read_settings(config), judge)):
+            raise Problems(problems)
         # The trainer sends its settings to the tracker, and Ray's are the ones that can hold a key.
         config.ray_kwargs = redact(resolved(config.ray_kwargs))
-        trainer, exit_code = Trainer(config), 1
+        trainer, exit_code = Trainer(config, resume), 1
         tq.init(config.transfer_queue)
         try:
             trainer.init()
-            manager = load_class_from_fqn(rollout.agent.agent_loop_manager_class)
-            trainer.fit(manager.create(config=config, llm_client=trainer.get_llm_client()))
+            manager_class = load_class_from_fqn(rollout.agent.agent_loop_manager_class)
+            manager = manager_class.create(config=config, llm_client=trainer.get_llm_client())
+            trainer.fit(manager)
+            manager.close()
             exit_code = 0
         finally:
             if tracker := getattr(trainer, "logger", None):

@@ -1,35 +1,47 @@
 """The agent manager that verl's trainer hands each batch to."""
 
+import logging
+from collections import Counter
 from collections.abc import Sequence
-from itertools import cycle
+from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, Self
 
 import ray
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.exceptions import RayTaskError
 
 from contextpilot.config.compose import read_settings
-from contextpilot.rollout.summary import QuerySummary
+from contextpilot.errors import UserError
+from contextpilot.remote.keys import Keys
+from contextpilot.rollout.summary import QuerySummary, service_metrics
+from contextpilot.rollout.unscored import UnscoredGuard
+from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
 from contextpilot.training.config import validation_sampling
 from contextpilot.training.monitor import file_stem
+from contextpilot.training.nodes import agent_nodes, live_nodes, on_node
 from contextpilot.training.worker import AgentWorker, Query
+
+logger = logging.getLogger(__name__)
 
 
 class AgentManager:
     """Calls wait for their queries, so an exception in an episode reaches the trainer with its traceback."""
 
+    worker_class = AgentWorker
+
     def __init__(self, config: Any, llm_client: Any) -> None:
         self._config = config
-        self._settings = read_settings(config)
-        model = Path(config.actor_rollout_ref.model.path)
-        nodes = cycle(node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU"))
-        self._workers = [
-            ray.remote(AgentWorker)
-            .options(scheduling_strategy=NodeAffinitySchedulingStrategy(next(nodes), soft=True))
-            .remote(self._settings, model, llm_client)
-            for _ in range(config.actor_rollout_ref.rollout.agent.num_workers)
-        ]
+        self._settings = settings = read_settings(config)
+        count = config.actor_rollout_ref.rollout.agent.num_workers
+        nodes = list(islice(cycle(agent_nodes(live_nodes(), settings.training.agent_nodes)), count))
+        # Keys travel as arguments: Ray writes a runtime environment's variables to its logs.
+        arguments = (share_of(settings, count), Keys.from_environment(), Path(config.actor_rollout_ref.model.path))
+        actor = ray.remote(self.worker_class)
+        self._workers = [actor.options(**on_node(node.id)).remote(*arguments, llm_client) for node in nodes]
+        logger.info("Agent workers: %s", ", ".join(f"{n} on {node}" for node, n in Counter(map(str, nodes)).items()))
+        self._homes = Homes(count)
+        self._guard = UnscoredGuard(settings.unscored)
         self.latest: list[QuerySummary] = []
         """The queries of the latest training batch."""
 
@@ -40,29 +52,71 @@ class AgentManager:
     def generate_sequences(self, batch: Any) -> None:
         step, saved = batch["global_steps"], self._settings.training.saved_trees
         folder = Path(self._config.paths.monitor_dir) / "trajectories"
+        tasks = [task for (task,) in batch["task"]]
         calls = []
-        for place, (worker, (task,), uid) in enumerate(zip(cycle(self._workers), batch["task"], batch["uid"])):
+        for place, (task, home, uid) in enumerate(zip(tasks, self._homes.assign(tasks), batch["uid"], strict=True)):
             tree_file = folder / self._tree_name(step, place) if saved is None or place < saved else None
-            calls.append(worker.train.remote(Query(task, step, place, tree_file), uid))
-        self.latest = _wait_for(calls)
+            calls.append(self._workers[home].train.remote(Query(task, step, place, tree_file), uid))
+        self.latest = self._wait_for(calls)
 
     def evaluate(self, tasks: Sequence[Task], step: int) -> list[QuerySummary]:
         folder, sampling = self._config.trainer.validation_data_dir, validation_sampling(self._config)
         episodes = self._config.actor_rollout_ref.rollout.val_kwargs.n
         calls = []
-        for place, (worker, task) in enumerate(zip(cycle(self._workers), tasks)):
+        for place, (task, home) in enumerate(zip(tasks, self._homes.assign(tasks), strict=True)):
             tree_file = Path(folder) / self._tree_name(step, place) if folder else None
-            calls.append(worker.evaluate.remote(Query(task, step, place, tree_file), sampling, episodes))
-        return _wait_for(calls)
+            calls.append(self._workers[home].evaluate.remote(Query(task, step, place, tree_file), sampling, episodes))
+        return self._wait_for(calls)
+
+    def service_metrics(self) -> dict[str, float]:
+        """What the services were asked since the last time."""
+        return service_metrics(ray.get([worker.drain_usage.remote() for worker in self._workers]))
+
+    def close(self) -> None:
+        ray.get([worker.close.remote() for worker in self._workers])
 
     def _tree_name(self, step: int, place: int) -> str:
         return f"{file_stem(self._config.trainer.experiment_name, step)}_query_{place:04}.json"
 
+    def _wait_for(self, calls: list[Any]) -> list[QuerySummary]:
+        """The results in order, or the first failure as soon as it happens."""
+        running, results = calls, {}
+        while running:
+            (ended,), running = ray.wait(running)
+            try:
+                results[ended] = ray.get(ended)
+            except RayTaskError as error:
+                if isinstance(error.cause, UserError):
+                    raise error.cause from None
+                raise
+            self._guard.record(results[ended].failures)
+        return [results[call] for call in calls]
 
-def _wait_for(calls: list[Any]) -> list[QuerySummary]:
-    """The results in order, or the first failure as soon as it happens."""
-    running = calls
-    while running:
-        ended, running = ray.wait(running)
-        ray.get(ended)
-    return ray.get(calls)
+
+class Homes:
+    """A question stays with one worker for the whole run, since that worker holds the judge's verdicts on it."""
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._homes: dict[tuple[str, str], int] = {}
+
+    def assign(self, tasks: Sequence[Task]) -> list[int]:
+        """A new question goes to the worker with the least of this batch."""
+        keys = [(task.question, task.answer) for task in tasks]
+        load = Counter(self._homes[key] for key in keys if key in self._homes)
+        for key, count in Counter(keys).items():
+            if key not in self._homes:
+                self._homes[key] = min(range(self._workers), key=lambda worker: load[worker])
+                load[self._homes[key]] += count
+        return [self._homes[key] for key in keys]
+
+
+def share_of(settings: Settings, workers: int) -> Settings:
+    """One worker's settings: its part of the requests that each endpoint takes at once."""
+    endpoints = {name: getattr(settings, name) for name in ("judge", "compression", "embeddings")}
+    return settings.model_copy(
+        update={
+            name: endpoint.model_copy(update={"concurrency": max(1, endpoint.concurrency // workers)})
+            for name, endpoint in endpoints.items()
+        }
+    )

@@ -1,14 +1,28 @@
 """The process's environment. It must be set before verl, Ray or wandb is imported, since they read it then."""
 
 import os
+import sys
 import warnings
 from pathlib import Path
 
+from contextpilot.config.secrets import redact_argument
 from contextpilot.errors import UserError
+
+# What the workers need of this process's environment. No key belongs here, since Ray logs these.
+WORKER_VARIABLES = (
+    "CONTEXTPILOT_CPU_THREADS",
+    "GOMP_SPINCOUNT",
+    "PYTHONWARNINGS",
+    "TQ_NUM_THREADS",
+    "TQDM_MININTERVAL",
+    "VERL_LOGGING_LEVEL",
+    "VERL_PLATFORM",
+    "VLLM_NO_USAGE_STATS",
+)
 
 
 def before_torch() -> None:
-    """Settings that torch and transformers read as they load. Ray's workers inherit them."""
+    """Settings that torch and transformers read as they load."""
     # With OpenMP's long busy-wait, one other busy process made a step on 2 cores fifty times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     if "PYTHONWARNINGS" not in os.environ:
@@ -23,6 +37,7 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
     """With `local`, every socket stays on loopback."""
     import psutil  # Not part of the base install, which imports this module.
 
+    sys.argv[1:] = map(redact_argument, sys.argv[1:])
     os.environ["WANDB_MODE"] = os.environ.get("WANDB_MODE") or "offline"
     for name, value in {
         "WANDB_DIR": str(monitor_dir),

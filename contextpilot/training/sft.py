@@ -5,50 +5,41 @@ import logging
 import os
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 from omegaconf import DictConfig
 
-from contextpilot.agent.agent import Agent
-from contextpilot.config.compose import as_literal, freeze, read_settings
+from contextpilot.config.compose import as_literal
 from contextpilot.config.environment import FLAG, read_variable
 from contextpilot.errors import UserError
 from contextpilot.files import write_text
-from contextpilot.policy.loading import load_renderer, locate_model
-from contextpilot.training.export import export_model
-from contextpilot.training.inputs import check_gpus, check_questions_fit, check_window, load_tasks, settle_paths
+from contextpilot.training.checklist import Checklist
+from contextpilot.training.checkpoint_store import LATEST, hold, publish, staged
+from contextpilot.training.export import export_model, save_template_with
 from contextpilot.training.process import check_plugin_loaded, prepare_process
-from contextpilot.training.rules import check_sft_rules
+from contextpilot.training.sft_preflight import WarmStart, sft_preflight, sft_preflight_in_verl
+from contextpilot.training.stopping import owning_processes
 from contextpilot.warmstart.demonstrations import write_demonstrations
-from contextpilot.warmstart.scratch import create_model
-from contextpilot.warmstart.teacher import check_teachable
 
 logger = logging.getLogger(__name__)
 
-_LATEST = "latest_checkpointed_iteration.txt"
-
 
 def sft(config: DictConfig) -> None:
-    freeze(config)
-    settings, data, trainer = read_settings(config), config.data, config.trainer
-    check_sft_rules(config, settings)
-    settle_paths(config)
-    folder = Path(trainer.default_local_dir)
-    agent = Agent(settings.agent)
-    tasks = load_tasks(data.train_files, data.document_dir, data.train_max_samples)
-    check_teachable(tasks, agent.tool_names)
-    if trainer.device == "cuda":
-        check_gpus(trainer.n_gpus_per_node)
-    if settings.warm_start.from_scratch:
-        model = create_model(folder / "initial", tasks, agent, settings)
-    else:
-        model = locate_model(str(config.model.path))
-    check_window(model, settings.limits)
-    renderer = load_renderer(model, agent.tool_schemas, settings.template)
-    check_questions_fit(tasks, agent, renderer, settings.limits, settings.limits.stop_tokens)
-    if read_variable("PREFLIGHT_ONLY", FLAG):
-        logger.info("The checks pass. PREFLIGHT_ONLY is set, so nothing is launched.")
+    checks, only_check = Checklist(), bool(read_variable("PREFLIGHT_ONLY", FLAG))
+    start = sft_preflight(checks, config, only_check=only_check)
+    if only_check:
+        prepare_process(config.trainer.device, Path(str(config.paths.monitor_dir)), local=True)
+        sft_preflight_in_verl(checks, config)
+        checks.report()
         return
+    with hold(Path(config.trainer.default_local_dir)), owning_processes():
+        _train(config, start)
+
+
+def _train(config: DictConfig, start: WarmStart) -> None:
+    settings, agent, tasks, model, renderer = start.settings, start.agent, start.tasks, start.model, start.renderer
+    data, trainer, folder = config.data, config.trainer, Path(config.trainer.default_local_dir)
 
     demonstrations = folder / "demonstrations.parquet"
     rows = write_demonstrations(tasks, agent, renderer, settings, demonstrations)
@@ -59,6 +50,7 @@ def sft(config: DictConfig) -> None:
     trainer.total_training_steps = min(in_epochs, trainer.total_training_steps or in_epochs)
     trainer.save_freq = trainer.save_freq or -1
     config.model.path, data.train_files = as_literal(str(model)), as_literal(str(demonstrations))
+    save_template_with(config.model, renderer)
 
     prepare_process(trainer.device, Path(config.paths.monitor_dir), local=True)
     with tempfile.TemporaryDirectory(prefix="contextpilot-") as scratch:
@@ -67,8 +59,8 @@ def sft(config: DictConfig) -> None:
             _run_rank(0, config, rendezvous)
         else:
             torch.multiprocessing.spawn(_run_rank, (config, rendezvous), nprocs=trainer.n_gpus_per_node)
-    step = (folder / _LATEST).read_text().strip()
-    export_model(folder / f"global_step_{step}", renderer.tokenizer, folder / "final", trainer.device)
+    step = (folder / LATEST).read_text().strip()
+    export_model(folder / f"global_step_{step}", folder / "final")
     logger.info("The warm-started model is in %s", folder / "final")
 
 
@@ -77,7 +69,7 @@ def _check_same_inputs(folder: Path, model: Path, demonstrations: Path, *, resum
     with demonstrations.open("rb") as file:
         inputs = hashlib.file_digest(file, lambda: hashlib.sha256((model / "config.json").read_bytes())).hexdigest()
     record = folder / "inputs.sha256"
-    if resumes and (folder / _LATEST).exists() and record.exists() and record.read_text() != inputs:
+    if resumes and (folder / LATEST).exists() and record.exists() and record.read_text() != inputs:
         raise UserError(
             f"{folder} holds a warm start of another model, other tasks or other agent settings. "
             "Remove it, or set another SAVE_DIR."
@@ -101,7 +93,22 @@ def _run_rank(rank: int, config: DictConfig, rendezvous: str) -> None:
         initialize_global_process_group()
     trainer = SFTTrainer(config)
     if trainer.resume_global_step < trainer.total_training_steps:
+        _save_whole_checkpoints(trainer.ckpt_handler)
         trainer.fit()
     else:
         logger.info("%s already holds this warm start; remove it to train anew.", config.trainer.default_local_dir)
     destroy_global_process_group()
+
+
+def _save_whole_checkpoints(handler: Any) -> None:
+    """verl's handler deletes the previous checkpoint before it has named the new one."""
+    folder, keep, save = Path(handler.default_local_dir), handler.max_ckpt_to_keep, handler.save_checkpoint
+    handler.default_local_dir, handler.max_ckpt_to_keep = str(staged(folder, 0).parent), None
+
+    def save_and_publish(step: int) -> None:
+        save(step)
+        if handler.rank == 0:
+            publish(folder, step, keep, {})
+        torch.distributed.barrier()
+
+    handler.save_checkpoint = save_and_publish

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 import transfer_queue as tq
 from tensordict import TensorDict
+from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
-from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.utils.config import omega_conf_to_dataclass
 from verl.utils.debug import marked_timer
 from verl.utils.metric import reduce_metrics
@@ -17,13 +17,15 @@ from contextpilot.agent.agent import Agent
 from contextpilot.config.compose import read_settings
 from contextpilot.rollout.summary import episode_metrics, tree_metrics
 from contextpilot.training.batching import lay_out, policy_loss
+from contextpilot.training.checkpoints import Resume
 from contextpilot.training.monitor import Monitor
+from contextpilot.training.resuming import ResumingTrainer
 from contextpilot.training.worker import PARTITION
 
 
-class Trainer(PPOTrainerSync):
-    def __init__(self, config: Any) -> None:
-        super().__init__(config)
+class Trainer(ResumingTrainer):
+    def __init__(self, config: Any, resume: Resume | None) -> None:
+        super().__init__(config, resume)
         self._settings = read_settings(config)
         self._tool_names = Agent(self._settings.agent).tool_names
         self.monitor = Monitor(Path(config.paths.monitor_dir), config.trainer.experiment_name, self._tool_names)
@@ -33,27 +35,34 @@ class Trainer(PPOTrainerSync):
         actor = omega_conf_to_dataclass(self.config.actor_rollout_ref.actor)
         self.actor_rollout_wg.set_loss_fn(partial(policy_loss, config=actor))
 
-    def final_checkpoint(self) -> Path:
-        """Once `fit` has ended: the last step's checkpoint, or the one that a finished run resumed from."""
-        trainer = self.config.trainer
-        saved = Path(trainer.default_local_dir) / f"global_step_{self.global_steps - 1}"
-        return saved if saved.exists() else Path(trainer.resume_from_path)
-
     def prepare_step(self) -> dict[str, float]:
         with marked_timer("gen", self.timing_raw):
             metrics = super().prepare_step()
         queries = self.agent_loop_manager.latest
         figures = episode_metrics(queries, self._tool_names) | tree_metrics(queries)
+        self.monitor.report_unscored(queries)
+        metrics |= self.agent_loop_manager.service_metrics()
         return metrics | {f"rollout/{name}": value for name, value in figures.items()}
+
+    def _step_once(self, metrics: dict[str, Any], timing_raw: dict[str, float], sample_batch_size: int) -> Any:
+        if any(query.rows for query in self.agent_loop_manager.latest):
+            return super()._step_once(metrics, timing_raw, sample_batch_size)
+        # No episode was scored, and verl refuses an empty batch. The step passes with no update.
+        self.on_sample_end()
+        metrics["actor/optimizer_steps"] = 0
+        prompts = tq.kv_list(PARTITION)[PARTITION]
+        return KVBatchMeta(partition_id=PARTITION, keys=list(prompts), tags=list(prompts.values()))
 
     def _validate(self) -> dict[str, float]:
         tasks = self.val_dataset.tasks
         queries = self.agent_loop_manager.evaluate(tasks, self.global_steps)
-        firsts = [query.episodes[0] for query in queries]
+        firsts = [(task, query.episodes[0]) for task, query in zip(tasks, queries, strict=True) if query.episodes]
         self._maybe_log_val_generations(
-            [task.question for task in tasks], [first.answer for first in firsts], [first.reward for first in firsts]
+            [task.question for task, _ in firsts], [first.answer for _, first in firsts], [f.reward for _, f in firsts]
         )
-        return self.monitor.record_validation(self.global_steps, tasks, queries)
+        self.monitor.report_unscored(queries)
+        usage = {f"val/{name}": value for name, value in self.agent_loop_manager.service_metrics().items()}
+        return self.monitor.record_validation(self.global_steps, tasks, queries) | usage
 
     def _balance_batch(self, batch: Any, metrics: dict[str, Any]) -> Any:
         # Queries end in any order; sorted, the same seed gives the same update.
@@ -63,7 +72,8 @@ class Trainer(PPOTrainerSync):
         self._real_rows = batch.select_keys(list(batch.keys))
         actor = self.config.actor_rollout_ref.actor
         ranks = self.actor_rollout_wg.world_size // actor.ulysses_sequence_parallel_size
-        steps = self._settings.training.optimizer_steps
+        # Unscored episodes can leave fewer rows than steps, and a step of padding alone has no loss.
+        self._optimizer_steps = steps = min(self._settings.training.optimizer_steps, len(lengths))
         batch = upsample_batch_to_divisible_size(batch, steps * ranks, self.tokenizer.eos_token_id)
         batch.reorder(lay_out(lengths, steps, ranks))
         return batch
@@ -83,7 +93,7 @@ class Trainer(PPOTrainerSync):
         return _put(batch.keys, {"advantages": rows, "returns": rows})
 
     def _update_actor(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        actor, steps = self.config.actor_rollout_ref.actor, self._settings.training.optimizer_steps
+        actor, steps = self.config.actor_rollout_ref.actor, self._optimizer_steps
         batch.extra_info.update(
             num_mini_batch=steps,
             # The loss's denominator: real rows only, and the same in each step, so that all rows weigh the same.
@@ -102,7 +112,8 @@ class Trainer(PPOTrainerSync):
     def _compute_metrics(
         self, batch: Any, metrics: dict[str, Any], timing_raw: dict[str, float], global_steps: int, epoch: int
     ) -> None:
-        super()._compute_metrics(self._real_rows, metrics, timing_raw, global_steps, epoch)
+        if metrics["actor/optimizer_steps"]:
+            super()._compute_metrics(self._real_rows, metrics, timing_raw, global_steps, epoch)
         self.monitor.record_step(global_steps, self.total_training_steps, metrics)
 
 

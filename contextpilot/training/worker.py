@@ -11,13 +11,17 @@ from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 
 from contextpilot.agent.agent import Agent
 from contextpilot.policy.loading import load_renderer
+from contextpilot.policy.policy import Policy
+from contextpilot.remote.keys import Keys
+from contextpilot.remote.retry import Retrier
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_row
+from contextpilot.rollout.services import Services
 from contextpilot.rollout.summary import QuerySummary, summarize
 from contextpilot.rollout.tree import Segment, Tree
 from contextpilot.settings import Sampling, Settings
 from contextpilot.tasks.task import Task
-from contextpilot.training.server_policy import ServerPolicy
+from contextpilot.training.server_policy import SERVICE, ServerPolicy
 
 PARTITION = "train"
 
@@ -32,32 +36,49 @@ class Query:
 
 
 class AgentWorker:
-    def __init__(self, settings: Settings, model: Path, client: Any) -> None:
+    def __init__(self, settings: Settings, keys: Keys, model: Path, client: Any) -> None:
         agent = Agent(settings.agent)
-        self._runner = QueryRunner(settings, agent, load_renderer(model, agent.tool_schemas, settings.template))
+        renderer = load_renderer(model, agent.tool_schemas, settings.template)
+        self._services = Services(settings, keys)
+        self._runner = QueryRunner(settings, agent, renderer, self._services)
+        self._retrier = Retrier(SERVICE, settings.retry, self._services.usage)
         self._client = client
         self._sampling = settings.sampling
         tq.init()
 
+    def policy_for(self, query: Query, sampling: Sampling) -> Policy:
+        return ServerPolicy(self._client, sampling, self._retrier)
+
     async def train(self, query: Query, uid: str) -> QuerySummary:
-        tree = await self._runner.train(query.task, ServerPolicy(self._client, self._sampling), query.step)
-        rows = await asyncio.to_thread(lambda: [row_fields(tree, segment, uid) for segment in tree.segments])
-        await tq.async_kv_batch_put(
-            # verl takes the middle part for a session, and gives all rows of a session one reward.
-            keys=[f"{uid}_{number}_0" for number in range(len(rows))],
-            fields=list_of_dict_to_tensordict(rows),
-            tags=[
-                _row_tag(row, query) | {"place": (query.place, number), "advantage": tree.segments[number].advantage}
-                for number, row in enumerate(rows)
-            ],
-            partition_id=PARTITION,
-        )
+        tree = await self._runner.train(query.task, self.policy_for(query, self._sampling), query.step)
+        if tree.segments:
+            await _put_rows(tree, query, uid)
         await tq.async_kv_put(key=uid, partition_id=PARTITION, tag={"status": "finished"})
         return await _finish(query, tree)
 
     async def evaluate(self, query: Query, sampling: Sampling, episodes: int) -> QuerySummary:
-        tree = await self._runner.evaluate(query.task, ServerPolicy(self._client, sampling), episodes, query.step)
+        tree = await self._runner.evaluate(query.task, self.policy_for(query, sampling), episodes, query.step)
         return await _finish(query, tree)
+
+    async def drain_usage(self) -> dict[str, float]:
+        return self._services.usage.drain()
+
+    async def close(self) -> None:
+        await self._services.aclose()
+
+
+async def _put_rows(tree: Tree, query: Query, uid: str) -> None:
+    rows = await asyncio.to_thread(lambda: [row_fields(tree, segment, uid) for segment in tree.segments])
+    await tq.async_kv_batch_put(
+        # verl takes the middle part for a session, and gives all rows of a session one reward.
+        keys=[f"{uid}_{number}_0" for number in range(len(rows))],
+        fields=list_of_dict_to_tensordict(rows),
+        tags=[
+            _row_tag(row, query) | {"place": (query.place, number), "advantage": tree.segments[number].advantage}
+            for number, row in enumerate(rows)
+        ],
+        partition_id=PARTITION,
+    )
 
 
 def row_fields(tree: Tree, segment: Segment, uid: str) -> dict[str, Any]:

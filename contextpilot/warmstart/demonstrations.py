@@ -14,9 +14,11 @@ from contextpilot.agent.agent import Agent
 from contextpilot.errors import UserError
 from contextpilot.files import replacing
 from contextpilot.policy.renderer import Renderer
+from contextpilot.remote.keys import Keys
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import Row, build_row
 from contextpilot.rollout.segments import episode_segments
+from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
@@ -32,7 +34,8 @@ _SCHEMA = pa.schema(
 
 def demonstrate(tasks: Sequence[Task], agent: Agent, renderer: Renderer, settings: Settings) -> Iterator[Tree]:
     """One episode of each task, solved or not."""
-    runner = QueryRunner(settings.model_copy(update={"grader": "exact"}), agent, renderer)
+    # The teacher needs no service: embedded search gives what a server would.
+    runner = QueryRunner(settings, agent, renderer, Services(Settings(grader="exact"), Keys()))
     teacher = Teacher(renderer, agent.tool_names)
     with asyncio.Runner() as loop:
         # By document, so that each is indexed once.

@@ -6,8 +6,10 @@ from dataclasses import replace
 import pytest
 
 from contextpilot.agent.agent import Agent
+from contextpilot.remote.keys import Keys
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_row
+from contextpilot.rollout.services import Services
 from contextpilot.settings import AgentSettings, Settings
 from tests.support.episodes import make_runner, trained
 from tests.support.scripted import ScriptedPolicy, call, in_order, wander
@@ -134,6 +136,8 @@ async def test_an_exception_in_a_tool_stops_the_query_and_cancels_the_siblings(t
     agent = Agent(AgentSettings(extra_tools=("tests.agent.own_tools:crash",)))
     policy = ScriptedPolicy(renderer_for(), in_order([INDEX] * 100, [call("crash")]))
     with pytest.raises(ZeroDivisionError):
-        await QueryRunner(Settings(), agent, renderer_for()).evaluate(task, policy, episodes=2)
+        await QueryRunner(Settings(), agent, renderer_for(), Services(Settings(), Keys())).evaluate(
+            task, policy, episodes=2
+        )
     await pause(3)
     assert asyncio.all_tasks() == {asyncio.current_task()}

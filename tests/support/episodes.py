@@ -2,9 +2,11 @@
 
 import hashlib
 
+from contextpilot.remote.keys import Keys
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.segments import episode_segments
+from contextpilot.rollout.services import Services
 from contextpilot.settings import DocumentSettings, Settings
 from contextpilot.tasks.task import DocumentRef, Task
 from tests.support.scripted import ScriptedPolicy, in_order
@@ -37,9 +39,13 @@ def tight_limits(room, style="qwen3", **others):
     return {"cleanup_tokens": cleanup, "stop_tokens": cleanup + 200} | others
 
 
-def make_runner(style="qwen3", tools=FEW_TOOLS, **sections):
-    settings = Settings(**{"documents": DOCUMENTS, "grader": "exact"} | sections)
-    return QueryRunner(settings, agent_with(tools), renderer_for(style, tools))
+def make_settings(**sections):
+    return Settings(**{"documents": DOCUMENTS, "grader": "exact"} | sections)
+
+
+def make_runner(style="qwen3", tools=FEW_TOOLS, services=None, **sections):
+    settings = make_settings(**sections)
+    return QueryRunner(settings, agent_with(tools), renderer_for(style, tools), services or Services(settings, Keys()))
 
 
 async def play(task, *turns, style="qwen3", tools=FEW_TOOLS, **sections):

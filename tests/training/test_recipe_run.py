@@ -7,12 +7,15 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from contextpilot.grading.exact import matches_exactly
 from contextpilot.policy.loading import CHATML_TEMPLATE_FILE
 from contextpilot.rollout.rows import build_row
-from tests.support.commands import logged_steps, recipe, saved_trees
+from tests.support.commands import files_holding, logged_steps, processes_in, recipe, saved_trees
+from tests.support.openai_server import OpenAIServer, error, flaky, honest_judge, judged_case
+from tests.support.search_server import shared_server
 
 SECRET = "sk-never-shown-1234"
-TEMPERATURE = 0.7
+TEMPERATURE = 1.3  # High, so that the rollouts of a query differ.
 SMALL = (
     "device=cpu",
     "agent=tiny",
@@ -23,9 +26,16 @@ SMALL = (
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory, tasks, warm_model):
+def judge():
+    with OpenAIServer(flaky(honest_judge, 0.2, [error(500, f"Broke on the key {SECRET}.")]), key=SECRET) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, tasks, warm_model, judge):
     folder = tmp_path_factory.mktemp("run") / "a folder, with spaces"
     folder.mkdir()
+    search = shared_server()
     process = recipe(
         *SMALL,
         "contextpilot.training.optimizer_steps=5",
@@ -33,7 +43,7 @@ def trained(tmp_path_factory, tasks, warm_model):
         "data.train_max_samples=8",
         "data.shuffle=false",
         "algorithm.rollout_correction.rollout_is=token",
-        f"+ray_kwargs.ray_init.runtime_env.env_vars.OPENAI_API_KEY={SECRET}",
+        f"+ray_kwargs.ray_init.runtime_env.env_vars.HF_TOKEN={SECRET}",
         cwd=folder,
         MODEL_PATH=warm_model,
         DATA_DIR=tasks,
@@ -43,7 +53,15 @@ def trained(tmp_path_factory, tasks, warm_model):
         N_ROLLOUT=4,
         TOTAL_EPOCHS=1,
         CONTEXTPILOT_SNAPSHOT_BUDGET=36,
-        CONTEXTPILOT_AUTO_DELETE_TOKEN_LIMIT=140,
+        CONTEXTPILOT_AUTO_DELETE_TOKEN_LIMIT=190,
+        CONTEXTPILOT_GRADER="auto",
+        OPENAI_BASE_URL=judge.url,
+        OPENAI_MODEL=judge.model,
+        OPENAI_API_KEY=SECRET,
+        ES_PORT=search.port,
+        ES_INDEX_NAME="recipe-run",
+        ES_API_KEY=SECRET,
+        ROLLOUT_TEMPERATURE=TEMPERATURE,
         # With neither cut, the sampler and the trainer describe the same distribution.
         ROLLOUT_TOP_P=1,
         ROLLOUT_TOP_K=-1,
@@ -51,6 +69,8 @@ def trained(tmp_path_factory, tasks, warm_model):
     monitor = folder / "watched"
     return SimpleNamespace(
         output=process.stdout,
+        indexes=search.indexes("recipe-run"),
+        left=processes_in(folder),
         saved=folder / "saved",
         monitor=monitor,
         steps=logged_steps(monitor),
@@ -105,7 +125,7 @@ def test_the_trainer_gets_the_trees_rows_and_credit(trained):
         assert step["critic/score/mean"] == pytest.approx(sum(s.reward for s in segments) / len(segments), abs=1e-5)
         assert step["critic/advantages/mean"] == pytest.approx(by_token, abs=1e-5)
         assert step["critic/advantages/max"] == pytest.approx(max(s.advantage for s in segments), abs=1e-5)
-        assert step["critic/advantages/max"] > 0
+    assert any(step["critic/advantages/max"] > 0 for step in trained.steps)
 
 
 def test_the_final_model_loads_with_changed_weights_and_its_template(trained, warm_model):
@@ -125,11 +145,25 @@ def test_validation_runs_before_and_after_and_never_branches(trained):
     assert "Validation after step 2: accuracy" in trained.output
 
 
+def test_the_run_searched_on_the_server_and_was_graded_by_the_judge(trained, judge):
+    assert trained.indexes
+    for step in trained.steps:
+        assert step["rollout/unscored"] == 0
+        assert min(step[f"services/{name}"] for name in ("search/calls", "judge/calls", "judge/prompt_tokens")) > 0
+    asked = {judged_case(request) for request in judge.requests}
+    answered = [(tree, node) for tree in trained.trees for node in tree.nodes if node.answer]
+    assert {(tree.question, tree.truth, node.answer) for tree, node in answered} <= asked
+    assert all(node.correct == matches_exactly(tree.truth, node.answer) for tree, node in answered)
+
+
+def test_no_process_is_left(trained):
+    assert trained.left == []
+
+
 def test_wandb_is_offline_and_no_key_is_kept(trained):
     (log,) = trained.monitor.glob("wandb/offline-run-*/*.wandb")
     assert b"rollout/accuracy" in log.read_bytes()
-    files = [path for folder in (trained.monitor, trained.saved) for path in folder.rglob("*") if path.is_file()]
-    assert [path for path in files if SECRET.encode() in path.read_bytes()] == []
+    assert files_holding(SECRET, trained.monitor, trained.saved) == []
     assert SECRET not in trained.output
 
 

@@ -4,13 +4,19 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
 
+from contextpilot.training.checkpoint_store import shard_files
 from tests.support.commands import ROOT, logged_steps, recipe, run, saved_trees
 from tests.support.tokenizers import tokenizer_with
 
 pytestmark = pytest.mark.full
 
 
-def test_two_ranks_match_one_and_a_run_resumes_at_the_end_of_an_epoch(tmp_path, tasks, warm_model):
+def first_moments(checkpoint):
+    ranks = [torch.load(path, weights_only=False)["state"] for path in shard_files(checkpoint / "actor", "optim")]
+    return [torch.cat([rank[number]["exp_avg"].to_local() for rank in ranks]) for number in ranks[0]]
+
+
+def test_two_ranks_give_the_gradient_of_one_and_resume_at_the_end_of_an_epoch(tmp_path, tasks, warm_model):
     def train(ranks, epochs):
         recipe(
             "device=cpu",
@@ -29,7 +35,7 @@ def test_two_ranks_match_one_and_a_run_resumes_at_the_end_of_an_epoch(tmp_path, 
             TRAIN_BATCH_SIZE=1,
             TOTAL_EPOCHS=epochs,
             N_ROLLOUT=6,
-            ROLLOUT_TEMPERATURE=1,
+            ROLLOUT_TEMPERATURE=1.3,
             ROLLOUT_TOP_P=1,
             CONTEXTPILOT_SNAPSHOT_BUDGET=13,
             CHECKPOINT_SAVE_CONTENTS="[model,optimizer,extra]",
@@ -44,14 +50,20 @@ def test_two_ranks_match_one_and_a_run_resumes_at_the_end_of_an_epoch(tmp_path, 
     two_ranks = train(ranks=2, epochs=2)
 
     assert [step["rollout/rows"] for step in two_ranks] == [13, 13]
-    assert any(step["rollout/has_signal"] for step in two_ranks)
+    assert any(step["rollout/has_signal"] and step["actor/grad_norm"] > 0 for step in two_ranks)
     for alone, shared in zip(one_rank, two_ranks, strict=True):
         names = [
-            name for name in alone if not any(word in name for word in ("timing", "perf/", "format", "experiment"))
+            name
+            for name in alone
+            if not any(word in name for word in ("timing", "perf/", "latency", "format", "experiment"))
         ]
         assert {name: shared[name] for name in names} == pytest.approx(
             {name: alone[name] for name in names}, rel=2e-3, abs=2e-4
         )
+    # Adam's first moment is a weighted sum of the gradients, so it shows them element by element.
+    torch.testing.assert_close(
+        *(first_moments(tmp_path / f"saved{n}" / "global_step_2") for n in (2, 1)), rtol=1e-2, atol=1e-6
+    )
     merged, single = (AutoModelForCausalLM.from_pretrained(tmp_path / f"saved{n}" / "final") for n in (2, 1))
     torch.testing.assert_close(merged.state_dict(), single.state_dict(), atol=1e-4, rtol=0)
 

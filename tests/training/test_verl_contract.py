@@ -6,9 +6,12 @@ import importlib.metadata
 import inspect
 import pickle
 import sys
+from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
+import transfer_queue as tq
 from omegaconf import OmegaConf
 from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.workers.engine import FSDPEngineWithLMHead
@@ -16,12 +19,17 @@ from verl.workers.rollout import base
 from verl.workers.rollout.replica import RolloutReplica
 
 from contextpilot.training.dataset import TaskDataset
+from contextpilot.training.placement import QUEUE_ACTOR
+from contextpilot.training.resuming import ResumingTrainer
 from contextpilot.training.trainer import Trainer
 from tests.support.commands import run
 
 OVERRIDES = {
     "_validate": ("fit", []),
     "_compute_metrics": ("fit", ["batch", "metrics", "timing_raw", "global_steps", "epoch"]),
+    "_step_once": ("step", ["metrics", "timing_raw", "sample_batch_size"]),
+    "_load_checkpoint": ("_setup", []),
+    "_save_checkpoint": ("fit", []),
     "_balance_batch": ("_step_once", ["batch", "metrics"]),
     "_compute_advantage": ("_step_once", ["batch", "metrics"]),
     "_update_actor": ("_step_once", ["batch", "metrics"]),
@@ -43,7 +51,8 @@ def test_no_file_of_verl_is_patched():
 
 
 def test_every_private_override_is_listed_here():
-    assert {name for name in vars(Trainer) if name[0] == "_" and name[1] != "_"} - {"_abc_impl"} == set(OVERRIDES)
+    names = {*vars(Trainer), *vars(ResumingTrainer)} - {"_abc_impl"}
+    assert {name for name in names if name[0] == "_" and name[1] != "_"} == set(OVERRIDES)
 
 
 @pytest.mark.parametrize("name", OVERRIDES)
@@ -52,6 +61,23 @@ def test_verl_calls_the_override_with_these_arguments(name):
     assert f"self.{name}(" in inspect.getsource(getattr(PPOTrainerSync, caller))
     assert required_parameters(getattr(PPOTrainerSync, name)) == required_parameters(getattr(Trainer, name))
     assert required_parameters(getattr(Trainer, name)) == parameters
+
+
+def test_a_sync_step_fetches_one_batch_and_the_fetch_runs_on_into_the_next_epoch():
+    epochs = iter([["a", "b"], ["c"]])
+
+    class Loader:
+        def __iter__(self):
+            return ({"raw_prompt": np.array([name], dtype=object)} for name in next(epochs))
+
+    data = OmegaConf.create({"data": {"train_batch_size": 1}})
+    trainer = SimpleNamespace(train_dataloader=Loader(), train_dataloader_it=None, config=data, global_steps=1)
+    trainer._fetch_one_gen_batch = partial(PPOTrainerSync._fetch_one_gen_batch, trainer)
+    assert [PPOTrainerSync._next_train_batch(trainer)["raw_prompt"][0] for _ in range(3)] == ["a", "b", "c"]
+
+
+def test_the_queue_has_one_name_in_a_whole_cluster():
+    assert f'name="{QUEUE_ACTOR["name"]}", namespace="{QUEUE_ACTOR["namespace"]}"' in inspect.getsource(tq.init)
 
 
 def test_validation_samples_reach_verls_table():

@@ -17,7 +17,10 @@ from vllm.v1.engine.exceptions import EngineGenerateError
 from contextpilot.errors import ServiceError
 from contextpilot.policy.policy import Request
 from contextpilot.policy.sampling import sampling_logprobs
+from contextpilot.remote.retry import Retrier
+from contextpilot.remote.usage import Usage
 from contextpilot.settings import Sampling
+from contextpilot.settings.services import RetrySettings
 from contextpilot.training.server_policy import ServerPolicy
 from tests.vllm_contract.scripted_engine import NEXT_LOGITS, VOCABULARY, LocalHandle
 
@@ -50,7 +53,7 @@ def policy_on(server, full_determinism=False):
     rollout = {"name": "vllm", "full_determinism": full_determinism}
     balancer = GlobalRequestLoadBalancer({"server": LocalHandle(server)})
     client = LLMServerClient(OmegaConf.create({"actor_rollout_ref": {"rollout": rollout}}), LocalHandle(balancer))
-    return ServerPolicy(client, RECIPE)
+    return ServerPolicy(client, RECIPE, Retrier("policy", RetrySettings(attempts=2, first_wait=0), Usage()))
 
 
 def request(prompt=PROMPT, *, seed=1, max_tokens=25, stop_token_ids=()):

@@ -19,7 +19,7 @@ actor_rollout_ref:
   rollout:
     name: embedded
     dtype: float32
-    data_parallel_size: ${trainer.n_gpus_per_node} # One central server, however many ranks.
+    data_parallel_size: ${contextpilot.product:${trainer.nnodes},${trainer.n_gpus_per_node}} # One server for all ranks.
     max_num_seqs: 64
     agent:
       num_workers: 1

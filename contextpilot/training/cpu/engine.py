@@ -29,7 +29,7 @@ _ROLLOUT_REGISTRY["embedded", "async"] = "contextpilot.training.cpu.server.Weigh
 if "RANK" in os.environ and not torch.distributed.is_initialized():
     torch.distributed.init_process_group(
         "gloo",
-        init_method=os.environ["DIST_INIT_METHOD"],
+        init_method=os.environ.get("DIST_INIT_METHOD", "env://"),
         rank=int(os.environ["RANK"]),
         world_size=int(os.environ["WORLD_SIZE"]),
     )

@@ -14,6 +14,7 @@ from contextpilot.policy.decoding import Job
 from contextpilot.policy.embedded import EmbeddedEngine
 from contextpilot.settings import Sampling
 from contextpilot.training.cpu.threads import use_cores
+from contextpilot.training.nodes import on_node
 
 _ACTOR_NAME = "contextpilot_embedded_server"
 
@@ -46,12 +47,19 @@ class EmbeddedServer:
 class EmbeddedReplica(RolloutReplica):
     async def launch_servers(self) -> None:
         model = omega_conf_to_dataclass(self.model_config)
-        actor = ray.remote(EmbeddedServer).options(name=_ACTOR_NAME, num_cpus=0, max_concurrency=self.max_concurrency)
+        beside_rank = on_node(await self.workers[0].__ray_call__.remote(_node_id))
+        actor = ray.remote(EmbeddedServer).options(
+            name=_ACTOR_NAME, max_concurrency=self.max_concurrency, **beside_rank
+        )
         raw_logprobs = self.config.logprobs_mode == "raw_logprobs"
         server = actor.remote(Path(model.local_path), len(model.tokenizer), self.config.max_num_seqs, raw_logprobs)
         self.servers = [server]
         self._server_handle = server
         self._server_address = _ACTOR_NAME
+
+
+def _node_id(_: Any) -> str:
+    return str(ray.get_runtime_context().get_node_id())
 
 
 class WeightSender(BaseRollout):

@@ -1,0 +1,58 @@
+"""The services that episodes lean on, as the settings choose them."""
+
+import asyncio
+
+from contextpilot.documents.compression import make_compressor
+from contextpilot.documents.embedded import EmbeddedIndex
+from contextpilot.documents.embeddings import make_embedder
+from contextpilot.documents.server import SearchServer
+from contextpilot.errors import ServiceError, UserError
+from contextpilot.grading.grader import make_grader
+from contextpilot.remote.keys import Keys
+from contextpilot.remote.service import Service
+from contextpilot.remote.usage import Usage
+from contextpilot.settings import Settings
+
+_PROBE_ATTEMPTS = 4
+
+
+class Services:
+    """Nothing is contacted until it is used. Use it from one event loop."""
+
+    def __init__(self, settings: Settings, keys: Keys) -> None:
+        self.usage = usage = Usage()
+        self.grader = make_grader(settings, keys, usage)
+        self.compressor = make_compressor(settings, keys, usage)
+        self.embedder = make_embedder(settings, keys, usage)
+        self.search = SearchServer(settings.search, keys, settings.retry, usage) if settings.search.on_server else None
+        self.make_index = self.search.index if self.search else EmbeddedIndex
+
+    def clients(self, *, judge: bool = True) -> list[Service]:
+        parts = (self.search, self.grader if judge else None, self.compressor, self.embedder)
+        return [part for part in parts if isinstance(part, Service)]
+
+    async def aclose(self) -> None:
+        for client in self.clients():
+            await client.aclose()
+
+
+async def service_problems(settings: Settings, keys: Keys, *, judge: bool) -> list[str]:
+    """Ask each service in use for something small. `judge` says whether any task needs it."""
+    retry = settings.retry.model_copy(update={"attempts": min(settings.retry.attempts, _PROBE_ATTEMPTS)})
+    try:
+        services = Services(settings.model_copy(update={"retry": retry}), keys)
+    except UserError as error:
+        return [str(error)]
+    try:
+        problems = await asyncio.gather(*map(_problem, services.clients(judge=judge)))
+    finally:
+        await services.aclose()
+    return [problem for problem in problems if problem]
+
+
+async def _problem(client: Service) -> str | None:
+    try:
+        await client.check()
+    except (UserError, ServiceError) as error:
+        return str(error)
+    return None

@@ -1,0 +1,31 @@
+"""A checked run, from its first process to its exported model."""
+
+import logging
+from pathlib import Path
+
+from omegaconf import DictConfig
+
+from contextpilot.policy.renderer import Renderer
+from contextpilot.training.checkpoint_store import hold
+from contextpilot.training.checkpoints import check_resumable
+from contextpilot.training.export import export_model, save_template_with
+from contextpilot.training.fit import fit
+from contextpilot.training.stopping import owning_processes
+
+logger = logging.getLogger(__name__)
+
+
+def launch(config: DictConfig, renderer: Renderer, *, local: bool, judge: bool) -> None:
+    folder = Path(config.trainer.default_local_dir)
+    with hold(folder), owning_processes() as signals:
+        if resume := check_resumable(config):
+            resume.announce()
+            config.actor_rollout_ref.actor.checkpoint.load_contents = resume.contents
+        save_template_with(config.actor_rollout_ref.model, renderer)
+        logger.info("Starting Ray and verl" if local else "Joining the Ray cluster")
+        trainer = fit(config, resume, signals, local=local, judge=judge)
+        if not config.trainer.val_only and trainer.last_checkpoint:
+            export_model(trainer.last_checkpoint, folder / "final")
+            logger.info("The trained model is in %s", folder / "final")
+    for line in trainer.monitor.first_and_last_validation():
+        logger.info(line)

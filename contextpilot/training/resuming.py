@@ -1,0 +1,36 @@
+"""verl's synchronous trainer, with checkpoints that a kill cannot damage and a data order that survives it."""
+
+from pathlib import Path
+from typing import Any
+
+from verl.trainer.ppo.v1 import PPOTrainerSync
+
+from contextpilot.training.checkpoint_store import publish, staged
+from contextpilot.training.checkpoints import Resume
+from contextpilot.training.run_identity import run_identity
+
+
+class ResumingTrainer(PPOTrainerSync):
+    def __init__(self, config: Any, resume: Resume | None) -> None:
+        super().__init__(config)
+        self._resume = resume
+        self._identity = run_identity(config)
+        self.last_checkpoint = resume.checkpoint if resume else None
+
+    def _load_checkpoint(self) -> None:
+        self.global_steps = self._resume.step if self._resume else 0
+        if self._resume:
+            self.actor_rollout_wg.load_checkpoint(str(self._resume.checkpoint / "actor"), del_local_after_load=False)
+        # Rows are references, so drawing them again is cheap, and it gives the same order in every later epoch.
+        for _ in range(self.global_steps):
+            self._fetch_one_gen_batch()
+
+    def _save_checkpoint(self) -> None:
+        """verl's own deletes the previous checkpoint before it has named the new one."""
+        trainer, step = self.config.trainer, self.global_steps
+        folder = Path(trainer.default_local_dir)
+        self.actor_rollout_wg.save_checkpoint(str(staged(folder, step) / "actor"), None, step, max_ckpt_to_keep=None)
+        self.last_checkpoint = publish(folder, step, trainer.max_actor_ckpt_to_keep, self._identity)
+        self.checkpoint_callback.on_save(
+            trainer=self, global_step=step, checkpoint_dir=str(self.last_checkpoint), async_save=False
+        )
