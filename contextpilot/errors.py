@@ -1,8 +1,31 @@
 """The failures that are not bugs. Any other exception stops a run with its traceback."""
 
+from collections.abc import Sequence
+
 
 class UserError(Exception):
     """A mistake in what the user gave us. The command prints the message alone and exits non-zero."""
+
+
+class Problems(UserError):
+    """Mistakes that were found together. `skipped` names the checks that they kept from running."""
+
+    def __init__(self, problems: Sequence[str], skipped: Sequence[str] = ()) -> None:
+        super().__init__(problems, skipped)
+        self.problems = list(dict.fromkeys(problems))
+        self.skipped = list(dict.fromkeys(skipped))
+
+    def __str__(self) -> str:
+        lines = [" ".join(problem.splitlines()) for problem in self.problems]
+        note = [f"Not checked yet: {'; '.join(self.skipped)}."] if self.skipped else []
+        if len(lines) == 1:
+            return " ".join([*lines, *note])
+        numbered = [f"{number:>3}. {line}" for number, line in enumerate(lines, start=1)]
+        return "\n".join([f"{len(lines)} problems:", *numbered, *note])
+
+
+def problems_in(error: UserError) -> list[str]:
+    return error.problems if isinstance(error, Problems) else [str(error)]
 
 
 class ServiceError(Exception):

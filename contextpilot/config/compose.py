@@ -1,8 +1,7 @@
 """Hydra composition, with the environment between the command line and the recipe."""
 
-import difflib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +12,16 @@ from hydra.core.override_parser.types import Override
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
-from pydantic import ValidationError
 
-from contextpilot.config.environment import METHOD, SERVICES, Variables, read_variable
+from contextpilot.config.environment import Variables, read_variable
+from contextpilot.config.mistakes import GROUPS, invalid_settings, known_keys, unknown_key
 from contextpilot.config.resolvers import register_resolvers
-from contextpilot.errors import UserError
+from contextpilot.errors import Problems, UserError
 from contextpilot.files import CONFIG_DIR
 from contextpilot.settings import Settings
 
-_GROUPS = ("agent", "device", "recipe")
+# A misspelt key or an unreadable value leaves open which run is meant, so other checks would mislead.
+THE_REST = "everything but the settings"
 
 
 def compose(command: str, overrides: Sequence[str], variables: Variables, search: Sequence[Path] = ()) -> DictConfig:
@@ -29,39 +29,38 @@ def compose(command: str, overrides: Sequence[str], variables: Variables, search
     register_resolvers()
     ConfigStore.instance().store("method_defaults", {"contextpilot": Settings().model_dump(mode="json")})
     parsed = parse_overrides(overrides)
+    problems: list[str] = []
+    values = _read_variables(variables, {override.key_or_group for override in parsed}, problems)
     folders = ",".join(f"'file://{folder}'" for folder in (CONFIG_DIR, *search))
-    search_path = f"hydra.searchpath=[{folders}]"
     with hydra.initialize_config_dir(str(CONFIG_DIR / command), version_base="1.3"):
         try:
-            try:
-                config = hydra.compose("main", [search_path, *overrides])
-            except HydraException:
-                choices = [str(override.input_line) for override in parsed if override.key_or_group in _GROUPS]
-                _refuse_unknown_keys(hydra.compose("main", [search_path, *choices]), parsed)
-                raise
-        except MissingConfigException as error:
-            options = f" The choices: {', '.join(error.options)}." if error.options else ""
-            raise UserError(f"There is no config {error.missing_cfg_file}.{options}") from error
+            config = _compose_known(f"hydra.searchpath=[{folders}]", parsed, problems)
         except HydraException as error:
-            raise UserError(" ".join(str(error).splitlines()[:2])) from error
-    given = {override.key_or_group for override in parsed}
-    for name, (key, kind) in variables.items():
-        if key not in given and (value := read_variable(name, kind)) is not None:
-            OmegaConf.update(config, key, as_literal(value), merge=False)
+            raise Problems([*problems, _describe(error)], [THE_REST]) from error
+    for key, value in values.items():
+        OmegaConf.update(config, key, as_literal(value), merge=False)
+    if problems:
+        try:
+            problems += invalid_settings(resolved(config.contextpilot)).values()
+        except UserError as error:
+            problems.append(str(error))
+        raise Problems(problems, [THE_REST])
     return config
 
 
 def parse_overrides(overrides: Sequence[str]) -> list[Override]:
-    parsed = []
+    parsed, problems = [], []
     for override in overrides:
         try:
             parsed += OverridesParser.create().parse_overrides([override])
-        except HydraException as error:
+        except HydraException:
             key = override.partition("=")[0]
-            raise UserError(
+            problems.append(
                 f"Cannot read the override of {key}: write key=value, and quote a value that has special "
                 f"characters, as in \"{key}='a, b'\"."
-            ) from error
+            )
+    if problems:
+        raise Problems(problems, ["everything else"])
     return parsed
 
 
@@ -80,24 +79,10 @@ def freeze(config: DictConfig) -> None:
 
 
 def read_settings(config: DictConfig) -> Settings:
-    try:
-        return Settings.model_validate(resolved(config.contextpilot))
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(("contextpilot", *map(str, problem["loc"])))
-        if problem["type"] == "extra_forbidden":
-            raise _unknown_key(key, {"contextpilot": Settings().model_dump()}) from error
-        message = problem["msg"].removeprefix("Value error, ")
-        names = [
-            name
-            for name, (known, _) in {**METHOD, **SERVICES}.items()
-            if known == key or (known.startswith(key) and known.rpartition(".")[2] in message)
-        ]
-        # An address is refused for holding a login or a query, so its value may be a key.
-        hidden = isinstance(problem["input"], dict) or key.endswith(("host", "base_url"))
-        given = "" if hidden else f", not {problem['input']!r}"
-        where = f"{key} ({', '.join(names)})" if names else key
-        raise UserError(f"{where}: {message}{given}.") from error
+    values = resolved(config.contextpilot)
+    if problems := invalid_settings(values):
+        raise Problems(list(problems.values()))
+    return Settings.model_validate(values)
 
 
 def as_literal(value: Any) -> Any:
@@ -109,24 +94,34 @@ def as_literal(value: Any) -> Any:
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 
-def _refuse_unknown_keys(config: DictConfig, overrides: Sequence[Override]) -> None:
-    tree = OmegaConf.to_container(config)
-    known = {*_keys(tree), *_GROUPS}
-    for override in overrides:
-        if not (override.is_add() or override.is_force_add()) and override.key_or_group not in known:
-            raise _unknown_key(override.key_or_group, tree)
+def _read_variables(variables: Variables, overridden: set[str], problems: list[str]) -> dict[str, Any]:
+    values = {}
+    for name, (key, kind) in variables.items():
+        try:
+            if key not in overridden and (value := read_variable(name, kind)) is not None:
+                values[key] = value
+        except UserError as error:
+            problems.append(str(error))
+    return values
 
 
-def _unknown_key(key: str, tree: Any) -> UserError:
-    known = [*_keys(tree), *_GROUPS]
-    close = difflib.get_close_matches(key, known, n=1, cutoff=0.75) or [
-        name for name in known if name.endswith("." + key.rpartition(".")[2])
-    ]
-    return UserError(f"There is no setting {key}." + (f" Did you mean {close[0]}?" if close else ""))
+def _compose_known(search_path: str, overrides: Sequence[Override], problems: list[str]) -> DictConfig:
+    """Overrides of keys that do not exist are left out, and added to `problems`."""
+
+    def composed(chosen: Sequence[Override]) -> DictConfig:
+        return hydra.compose("main", [search_path, *(str(override.input_line) for override in chosen)])
+
+    try:
+        return composed(overrides)
+    except HydraException:
+        known = known_keys(OmegaConf.to_container(composed([o for o in overrides if o.key_or_group in GROUPS])))
+    unknown = [o for o in overrides if not (o.is_add() or o.is_force_add() or o.key_or_group in known)]
+    problems += [unknown_key(override.key_or_group, known) for override in unknown]
+    return composed([override for override in overrides if override not in unknown])
 
 
-def _keys(tree: Any, prefix: str = "") -> Iterator[str]:
-    for key, value in tree.items():
-        yield f"{prefix}{key}"
-        if isinstance(value, dict):
-            yield from _keys(value, f"{prefix}{key}.")
+def _describe(error: HydraException) -> str:
+    if isinstance(error, MissingConfigException):
+        options = f" The choices: {', '.join(error.options)}." if error.options else ""
+        return f"There is no config {error.missing_cfg_file}.{options}"
+    return " ".join(str(error).splitlines()[:2])

@@ -7,7 +7,7 @@ from typing import Any
 
 from contextpilot.errors import UserError
 from contextpilot.tasks.layout import parse_rows
-from contextpilot.tasks.rows import read_rows
+from contextpilot.tasks.rows import Unreadable, read_rows
 from contextpilot.tasks.squad import squad_rows
 from contextpilot.tasks.writer import task_row, write_rows
 
@@ -36,11 +36,15 @@ def convert(source: Path, out: Path) -> int:
 def _in_verl_layout(rows: Iterator[Any], source: Path) -> Iterable[Any]:
     first = next(rows)
     fields = first if isinstance(first, dict) else {}
-    if fields.keys() & {"prompt", "reward_model", "document_content", "document_path"}:
+    if isinstance(first, Unreadable) or fields.keys() & {"prompt", "reward_model", "document_content", "document_path"}:
         return chain([first], rows)
     if _is_squad(fields):
-        return (row for content in chain([first], rows) for row in squad_rows(content, source))
+        return (row for content in chain([first], rows) for row in _from_squad(content, source))
     raise UserError(f"{source} is in no known layout. The known ones are {' and '.join(_KNOWN_LAYOUTS)}.")
+
+
+def _from_squad(content: Any, source: Path) -> Iterable[Any]:
+    return [content] if isinstance(content, Unreadable) else squad_rows(content, source)
 
 
 def _is_squad(fields: dict[str, Any]) -> bool:

@@ -11,10 +11,14 @@ _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 
 
 def jsonl_rows(path: Path) -> Iterator[Any]:
+    """A bad line spoils no other, so its error is yielded in its place."""
     with path.open("rb") as file:
         for line in file:
-            if (text := line.decode("utf-8-sig")).strip():
-                yield json.loads(text)
+            try:
+                if (text := line.decode("utf-8-sig")).strip():
+                    yield json.loads(text)
+            except (ValueError, RecursionError) as error:
+                yield error
 
 
 def json_rows(path: Path) -> Iterator[Any]:

@@ -2,14 +2,17 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from contextpilot.errors import UserError
+from contextpilot.errors import Problems, UserError
 from contextpilot.files import read_text
+from contextpilot.tasks.faults import RowFaults
+from contextpilot.tasks.rows import Unreadable
 
 _RECENT_DOCUMENTS = 2
 _ID_CHARS = 16
@@ -34,23 +37,37 @@ class Row:
 
 
 def parse_rows(rows: Iterable[Any], path: Path) -> Iterator[Row]:
-    """Check the rows of the file `path`. The first fault is a UserError that names its row."""
+    """Yield the good rows of the file `path`. If there were bad ones, end with a UserError that names them."""
     # Neighbouring rows often share a document, which is then read and hashed once.
     load = lru_cache(maxsize=_RECENT_DOCUMENTS)(_load)
     seen: dict[str, tuple[int, str]] = {}
-    for number, fields in enumerate(rows, start=1):
-        try:
-            row = _parse(fields, number, path, load)
-        except UserError as error:
-            raise UserError(f"{path}, row {number}: {error}") from error
-        fingerprint = _fingerprint(row.question, row.answer, row.document)
-        first, expected = seen.setdefault(row.id, (number, fingerprint))
-        if fingerprint != expected:
-            raise UserError(f"{path}, row {number}: the id {row.id!r} belongs to a different task in row {first}.")
-        yield row
+    faults, file_fault = RowFaults(), []
+    try:
+        for number, fields in enumerate(rows, start=1):
+            try:
+                row = _parse(fields, number, path, load)
+                _check_id(row, seen)
+            except UserError as error:
+                # Causes that differ only in an id, a path or a number begin alike.
+                faults.add(f"{path}, row {number}: {error}", cause=re.split(r"['/\d]", str(error))[0])
+            else:
+                yield row
+    except UserError as error:
+        file_fault.append(str(error))
+    if problems := faults.problems(f"Bad rows in {path}") + file_fault:
+        raise Problems(problems)
+
+
+def _check_id(row: Row, seen: dict[str, tuple[int, str]]) -> None:
+    fingerprint = _fingerprint(row.question, row.answer, row.document)
+    first, expected = seen.setdefault(row.id, (row.number, fingerprint))
+    if fingerprint != expected:
+        raise UserError(f"the id {row.id!r} belongs to a different task in row {first}.")
 
 
 def _parse(fields: Any, number: int, path: Path, load: Callable[[str | Path], Content]) -> Row:
+    if isinstance(fields, Unreadable):
+        raise UserError(f"{fields.cause}.")
     if not isinstance(fields, dict):
         raise UserError(f"a row must be an object, not {type(fields).__name__}.")
     if "prompt" not in fields:

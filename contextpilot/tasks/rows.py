@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,13 @@ _FORMATS: dict[str, Callable[[Path], Iterator[Any]]] = {
 }
 
 
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for a row that cannot be read, in a file that can be read on."""
+
+    cause: str
+
+
 def read_rows(path: Path) -> Iterator[Any]:
     """Stream the file's rows. A file with none, or one that can't be read, is a UserError."""
     _check_file(path)
@@ -25,9 +33,9 @@ def read_rows(path: Path) -> Iterator[Any]:
     try:
         for row in _FORMATS[path.suffix.lower()](path):
             count += 1
-            yield row
+            yield Unreadable(_cause(row, path)) if isinstance(row, Exception) else row
     except (ValueError, OSError, RecursionError, pa.ArrowException) as error:
-        raise UserError(f"{path}, row {count + 1}: {_cause(error, path)}.") from error
+        raise UserError(f"{path}, row {count + 1}: {_cause(error, path)}. Reading stops there.") from error
     if count == 0:
         raise UserError(f"The task file {path} has no rows.")
 
