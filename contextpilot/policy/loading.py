@@ -23,7 +23,7 @@ _MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
 _HINT = "Set MODEL_PATH to a model folder or a Hugging Face id; `contextpilot sft` makes a model to start RL from."
 
 
-def locate_model(name: str) -> Path:
+def locate_model(name: str, *, needs_weights: bool = True) -> Path:
     """The folder of a local model, or of a Hub model once it is downloaded."""
     path = Path(name).expanduser()
     if not path.exists():
@@ -36,16 +36,34 @@ def locate_model(name: str) -> Path:
             raise UserError(f"The model {name} is no folder, and downloading it failed ({cause}). {_HINT}") from error
     if not (path / "config.json").is_file():
         raise UserError(f"{name} is not a model folder: it has no config.json. {_HINT}")
-    if not any(path.glob("*.safetensors")) and not any(path.glob("pytorch_model*.bin")):
-        raise UserError(f"The model folder {name} has no weights (*.safetensors). {_HINT}")
+    if needs_weights:
+        require_weights(path)
     return path.absolute()
 
 
+def require_weights(model: Path) -> None:
+    if not any(model.glob("*.safetensors")) and not any(model.glob("pytorch_model*.bin")):
+        raise UserError(f"The model folder {model} has no weights (*.safetensors). {_HINT}")
+
+
 def load_renderer(model: Path, tool_schemas: Sequence[dict[str, Any]], settings: TemplateSettings) -> Renderer:
+    return make_renderer(load_tokenizer(model), tool_schemas, settings)
+
+
+def load_tokenizer(model: Path) -> Any:
     try:
         tokenizer = AutoTokenizer.from_pretrained(model)
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot load a tokenizer from {model}: {str(error).strip().splitlines()[0]}") from error
+    except Exception as error:  # The tokenizers library has no narrower type for a damaged file.
+        cause = str(error).strip().partition("\n")[0].strip()
+        raise UserError(f"Cannot load a tokenizer from {model}: {type(error).__name__}: {cause}") from error
+    # With no tokenizer files, transformers may make up an empty one from config.json.
+    if not tokenizer.encode("A word.", add_special_tokens=False) or len(tokenizer) <= len(tokenizer.get_added_vocab()):
+        raise UserError(f"Cannot load a tokenizer from {model}: it has no vocabulary (tokenizer.json).")
+    return tokenizer
+
+
+def make_renderer(tokenizer: Any, tool_schemas: Sequence[dict[str, Any]], settings: TemplateSettings) -> Renderer:
+    model = tokenizer.name_or_path
     if settings.file:
         tokenizer.chat_template = read_text(settings.file, "the chat template")
     elif "tool" not in str(tokenizer.chat_template) and tokenizer.get_added_vocab().keys() >= _CHATML_TOKENS:

@@ -1,88 +1,107 @@
-"""Loads and checks what RL and SFT both need: tasks, a model that fits the limits, and a device."""
+"""Loads and checks the tasks that RL and SFT train on."""
 
-import functools
 import logging
 import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from omegaconf import DictConfig, OmegaConf
-from transformers import AutoConfig
-
 from contextpilot.agent.agent import Agent
-from contextpilot.config.compose import as_literal
 from contextpilot.errors import UserError
-from contextpilot.files import make_folder
 from contextpilot.policy.renderer import Renderer
 from contextpilot.settings import Limits
-from contextpilot.tasks.reader import read_tasks
+from contextpilot.tasks.faults import RowFaults
+from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.task import Task
+from contextpilot.training.checklist import Checklist, refuse_any
 
 logger = logging.getLogger(__name__)
 
+Files = str | Sequence[str]
 
-def settle_paths(config: DictConfig) -> None:
-    """Make the run's folders, and make every path that a worker opens absolute."""
-    folders = {
-        "trainer.default_local_dir": "the checkpoint folder (SAVE_DIR)",
-        "paths.monitor_dir": "the monitor folder (MONITOR_DIR)",
-        "trainer.validation_data_dir": "the validation folder",
-        "data.document_dir": "the document folder",
-    }
-    files = [f"contextpilot.agent.{name}_file" for name in ("system_prompt", "tool_descriptions", "stubs")]
-    for key in (*folders, *files, "contextpilot.template.file"):
-        if value := OmegaConf.select(config, key):
-            path = Path(str(value)).expanduser().absolute()
-            OmegaConf.update(config, key, as_literal(str(path)))
-            if key in folders:
-                make_folder(path, folders[key])
+_JOIN_TOKENS = 64
+# The checks and verl's dataset both ask, and a file may hold gigabytes.
+_read: dict[tuple[Path, str], list[Task]] = {}
 
 
-def load_tasks(files: str | Sequence[str], document_dir: str, at_most: int = -1) -> list[Task]:
+def load_tasks(files: Files, document_dir: str, at_most: int = -1) -> list[Task]:
     """The tasks of all files, or a fixed random sample of them."""
-    paths = [files] if isinstance(files, str) or not isinstance(files, Sequence) else files
-    tasks = [task for path in paths for task in _read_once(Path(str(path)).expanduser().absolute(), Path(document_dir))]
+    tasks: list[Task] = []
+    for path in _paths(files):
+        if (path, document_dir) not in _read:
+            _read_into([], path, document_dir, store=True)
+        tasks += _read[path, document_dir]
+    return _sample(tasks, at_most)
+
+
+class TaskFiles:
+    """Checks every row of each file, once, and keeps the good rows for the checks that follow."""
+
+    def __init__(self, checks: Checklist, document_dir: str, *, store: bool) -> None:
+        self._checks = checks
+        self._document_dir = document_dir
+        self._store = store
+        self._good: dict[Path, list[Task]] = {}
+
+    def check(self, files: Files | None, key: str, at_most: object) -> list[Task]:
+        """If any row of `files` is bad, their `key` fails, and all the others are returned."""
+        if not files:
+            self._checks.refuse(key, f"{key} names no task file.")
+            return []
+        paths = _paths(files)
+        for path in paths:
+            if path not in self._good:
+                self._good[path] = []
+                self._checks.run(f"every row of {path}", self._check_file, path)
+        tasks = [task for path in paths for task in self._good[path]]
+        if not self._checks.sound(*(f"every row of {path}" for path in paths)):
+            self._checks.refuse(key)
+            return tasks
+        return _sample(tasks, at_most) if isinstance(at_most, int) else tasks
+
+    def _check_file(self, path: Path) -> None:
+        _read_into(self._good[path], path, self._document_dir, store=self._store)
+
+
+def check_questions_fit(
+    tasks: Sequence[Task], agent: Agent, renderer: Renderer, limits: Limits, most: int, quick: bool
+) -> None:
+    """`most` is a further bound on the first prompt. `quick` renders only the questions that come near it."""
+
+    def prompt_size(question: str) -> int:
+        return len(renderer.render(agent.messages(agent.start(question))))
+
+    most, frame = min(most, limits.stop_tokens, limits.context_tokens - 1), prompt_size("")
+    if frame >= most:
+        raise UserError(
+            f"{tasks[0].origin} and every other row: the system prompt and the tool schemas take {frame} tokens "
+            f"before any question, and a prompt may have {most}. Raise the limits or offer fewer tools."
+        )
+    faults = RowFaults()
+    for task in tasks:
+        alone = renderer.codec.count(task.question)
+        # Rendering costs the whole frame each time. A template may repeat or escape the question.
+        if not (quick and frame + 2 * alone + _JOIN_TOKENS <= most) and (size := prompt_size(task.question)) > most:
+            faults.add(
+                f"{task.origin}: the question takes {size} tokens with the system prompt and the tool schemas "
+                f"({alone} alone), and a prompt may have {most}. Raise the limits or offer fewer tools.",
+                cause="size",
+            )
+    refuse_any(faults.problems("Questions that are too long"))
+
+
+def _paths(files: Files) -> list[Path]:
+    names = [files] if isinstance(files, str) or not isinstance(files, Sequence) else files
+    return [Path(str(name)).expanduser().absolute() for name in names]
+
+
+def _sample(tasks: list[Task], at_most: int) -> list[Task]:
     return random.Random(0).sample(tasks, at_most) if 0 < at_most < len(tasks) else tasks
 
 
-@functools.cache
-def _read_once(path: Path, document_dir: Path) -> list[Task]:
-    """The checks and verl's dataset both ask, and a file may hold gigabytes."""
-    tasks = read_tasks(path, document_dir)
+def _read_into(tasks: list[Task], path: Path, document_dir: str, *, store: bool) -> None:
+    """`tasks` has the good rows even when bad ones raise."""
+    _read.pop((path, document_dir), None)
+    for task in stream_tasks(path, Path(document_dir), store=store):
+        tasks.append(task)
+    _read[path, document_dir] = tasks
     logger.info("Read %d tasks from %s", len(tasks), path)
-    return tasks
-
-
-def check_questions_fit(tasks: Sequence[Task], agent: Agent, renderer: Renderer, limits: Limits, most: int) -> None:
-    """`most` is a further bound on the first prompt."""
-    for task in {task.question: task for task in reversed(tasks)}.values():
-        size = len(renderer.render(agent.messages(agent.start(task.question))))
-        if size > most or not limits.fits(size):
-            raise UserError(
-                f"{task.origin}: the question takes {size} tokens with the system prompt and the tool schemas "
-                f"({renderer.codec.count(task.question)} alone), and a prompt may have "
-                f"{min(most, limits.stop_tokens, limits.context_tokens - 1)}. Raise the limits or offer fewer tools."
-            )
-
-
-def check_window(model: Path, limits: Limits) -> None:
-    try:
-        config = AutoConfig.from_pretrained(model).get_text_config()
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot read the model {model}: {str(error).splitlines()[0]}") from error
-    window = getattr(config, "max_position_embeddings", limits.context_tokens)
-    if limits.context_tokens > window:
-        raise UserError(
-            f"contextpilot.limits.context_tokens (ROLLOUT_MAX_MODEL_LEN) is {limits.context_tokens}, "
-            f"but the window of {model} is {window} tokens."
-        )
-
-
-def check_gpus(wanted: int) -> None:
-    import torch
-
-    if (found := torch.cuda.device_count()) < wanted:
-        raise UserError(
-            f"The run needs {wanted} GPUs on this node (GPUS_PER_NODE) and finds {found}. "
-            "To train without a GPU, add device=cpu."
-        )

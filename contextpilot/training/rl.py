@@ -1,39 +1,32 @@
 """`contextpilot train`: check everything, then hand over to verl."""
 
-import logging
-import os
 from pathlib import Path
 
 from omegaconf import DictConfig
 
-from contextpilot.config.compose import read_settings
 from contextpilot.config.environment import FLAG, read_variable
-from contextpilot.training.preflight import preflight
-from contextpilot.training.process import check_plugin_loaded, prepare_process
-
-logger = logging.getLogger(__name__)
+from contextpilot.training.checklist import Checklist
+from contextpilot.training.folders import make_folders
+from contextpilot.training.preflight import preflight, preflight_in_verl
+from contextpilot.training.process import prepare_process
+from contextpilot.training.topology import runs_locally
 
 
 def train(config: DictConfig) -> None:
-    device, only_check = config.trainer.device, read_variable("PREFLIGHT_ONLY", FLAG)
-    local = device == "cpu" or (config.trainer.nnodes == 1 and os.environ.get("RAY_ADDRESS", "") in ("", "local"))
-    renderer = preflight(config, read_settings(config), local=local)
-    prepare_process(device, Path(config.paths.monitor_dir), local=local)
-    check_plugin_loaded(device)
-
-    # These import verl and Ray, which read the environment as they load.
-    from contextpilot.training.export import export_model
-    from contextpilot.training.fit import check_with_verl, fit
-
-    check_with_verl(config)
+    checks, only_check = Checklist(), bool(read_variable("PREFLIGHT_ONLY", FLAG))
+    checked = preflight(checks, config, only_check=only_check)
+    if not only_check:
+        checks.stop_on_problems()  # Before the wait for verl to load.
+    local = runs_locally(config)
+    prepare_process(config.trainer.device, Path(str(config.paths.monitor_dir)), local=local)
+    preflight_in_verl(checks, config, checked, only_check=only_check)
     if only_check:
-        logger.info("The checks pass. PREFLIGHT_ONLY is set, so nothing is launched.")
+        checks.report()
         return
-    logger.info("Starting Ray and verl")
-    trainer = fit(config, local=local)
-    if not config.trainer.val_only:
-        final = Path(config.trainer.default_local_dir) / "final"
-        export_model(trainer.final_checkpoint() / "actor", renderer.tokenizer, final, device)
-        logger.info("The trained model is in %s", final)
-    for line in trainer.monitor.first_and_last_validation():
-        logger.info(line)
+    checks.stop_on_problems()
+    make_folders(config)
+
+    # It imports verl and Ray, which read the environment as they load.
+    from contextpilot.training.launch import launch
+
+    launch(config, checked.renderer, local=local, judge=checked.judge)

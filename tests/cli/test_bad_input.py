@@ -1,51 +1,16 @@
 """Each mistake gives one line that names its cause, before Ray starts."""
 
-import json
 import os
 import shutil
 
 import pytest
 import torch
-from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from contextpilot.cli.main import main
-from contextpilot.tasks.writer import task_row
-from contextpilot.training import rl, sft
+from tests.cli.workable import Launched, write_tasks
 
 ROLLOUT = "actor_rollout_ref.rollout"
-
-
-class Launched(Exception):
-    pass
-
-
-@pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    tokenizer = AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
-    tokenizer.save_pretrained(folder)
-    shape = {"hidden_size": 4, "intermediate_size": 4, "num_hidden_layers": 1, "num_attention_heads": 1}
-    config = LlamaConfig(vocab_size=len(tokenizer), max_position_embeddings=40960, **shape)
-    LlamaForCausalLM(config).save_pretrained(folder)
-    return folder
-
-
-def write_tasks(**second_row):
-    rows = [task_row(task_id=str(n), question="Which?", answer="B", source="test", document="Text.") for n in range(2)]
-    with open("tasks.jsonl", "w") as file:
-        file.writelines(json.dumps(row) + "\n" for row in (rows[0], rows[1] | second_row))
-
-
-@pytest.fixture(autouse=True)
-def workable_run(model, tmp_path, monkeypatch, private_environment):
-    def launch(*_, **__):
-        raise Launched
-
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(rl, "prepare_process", launch)
-    monkeypatch.setattr(sft, "prepare_process", launch)
-    write_tasks()
-    os.environ.update(MODEL_PATH=str(model), TRAIN_FILE="tasks.jsonl", VAL_FILE="tasks.jsonl", TRAIN_BATCH_SIZE="2")
+pytestmark = pytest.mark.usefixtures("workable_run")
 
 
 @pytest.fixture
@@ -88,7 +53,21 @@ def test_the_run_that_the_other_tests_spoil_would_launch():
         ("actor_rollout_ref.actor.optim.lr=fast", "optim.lr"),
         (f"{ROLLOUT}.name=vllm", "contradicts device=cpu"),
         (f"{ROLLOUT}.val_kwargs.top_p=2", "val_kwargs.top_p"),
-        ("trainer.resume_mode=resume_path", "resume_from_path"),
+        ("trainer.resume_mode=resume_path", "not a global_step_N checkpoint"),
+        ("trainer.del_local_ckpt_after_load=true", "trainer.del_local_ckpt_after_load cannot be True"),
+        ("trainer.default_hdfs_dir=elsewhere", "trainer.default_hdfs_dir cannot be"),
+        ("actor_rollout_ref.actor.checkpoint.async_save=true", "async_save cannot be True"),
+        ("actor_rollout_ref.actor.checkpoint.save_contents=7", "both need model"),
+        ("trainer.max_actor_ckpt_to_keep=0", "from 1 up, or null"),
+        ("contextpilot.training.agent_nodes=cpu", "contradicts a run on this machine alone"),
+        ("+contextpilot.limit.turns=3", "Did you mean contextpilot.limits?"),
+        ("+contextpilot.template.arguments.x=[1]", "contextpilot.template.arguments.x"),
+        ("contextpilot.synth.kinds=[riddle]", "'lookup'"),
+        ("data.train_max_samples=few", "data.train_max_samples must be a whole number"),
+        ("data.max_prompt_length=long", "data.max_prompt_length must be"),
+        ("data.train_files=null", "names no task file"),
+        ("trainer.test_freq=often", "TEST_FREQ"),
+        ("paths.save_dir=null", "(SAVE_DIR), must be set"),
     ],
 )
 def test_a_bad_override(refusal, override, words):
@@ -119,7 +98,10 @@ def test_a_bad_override(refusal, override, words):
         ("CONTEXTPILOT_AUTO_DELETE_TOKEN_LIMIT", "30000", "CONTEXTPILOT_BUDGET_TOKEN_LIMIT"),
         ("CONTEXTPILOT_SNAPSHOT_BUDGET", "4", "8 rollouts"),
         ("CHECKPOINT_LOAD_CONTENTS", "[model,optimizer]", "only what is saved can be loaded"),
-        ("NNODES", "2", "NNODES"),
+        ("NNODES", "0", "NNODES"),
+        ("TENSOR_MODEL_PARALLEL_SIZE", "2", "With device=cpu"),
+        ("GPU_MEMORY_UTILIZATION", "60", "at most 1"),
+        ("OPENAI_API_KEY", "two\nlines", "OPENAI_API_KEY holds a line break"),
         ("WANDB_MODE", "ofline", "WANDB_MODE"),
     ],
 )
@@ -164,11 +146,21 @@ def test_a_broken_env_file_names_the_line_and_not_its_text(refusal, tmp_path):
     assert refusal() == "contextpilot: Line 3 of keys.env is not NAME=value."
 
 
-def test_too_few_gpus(refusal, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert "needs 8 GPUs" in refusal("device=cuda")
-    os.environ["TENSOR_MODEL_PARALLEL_SIZE"] = "3"
-    assert "replicas of 3" in refusal("device=cuda")
+@pytest.mark.parametrize(
+    ("gpus", "parallel", "words"),
+    [(1, 1, "needs 8 GPUs"), (8, 3, "replicas of 3"), (8, 8, "12 attention heads and 6"), (8, 4, "among 4 GPUs")],
+)
+def test_gpus_that_do_not_fit_the_topology_or_the_model(refusal, monkeypatch, gpus, parallel, words):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr("contextpilot.training.preflight.check_vllm", lambda: None)
+    os.environ["TENSOR_MODEL_PARALLEL_SIZE"] = str(parallel)
+    assert words in refusal("device=cuda", "contextpilot.search.backend=embedded")
+
+
+@pytest.mark.parametrize("override", ["trainer.max_actor_ckpt_to_keep=null", "trainer.nnodes=2"])
+def test_settings_that_are_no_mistake(override):
+    with pytest.raises(Launched):
+        main(["train", "device=cpu", override])
 
 
 def test_a_model_without_weights(refusal, model):
