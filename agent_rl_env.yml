@@ -31,6 +31,7 @@ dependencies:
       - psutil==7.2.2
       - pyzmq==27.3.0
       - ray[default]==2.61.0
+      - safetensors==0.8.0
       - tensordict==0.10.0
       - TransferQueue==0.1.11
       - uvicorn==0.58.0

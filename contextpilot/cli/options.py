@@ -5,7 +5,7 @@ import argparse
 import yaml
 from omegaconf import DictConfig, OmegaConf
 
-from contextpilot.config.compose import resolved
+from contextpilot.config.compose import read_settings, resolved
 from contextpilot.config.secrets import redact
 
 
@@ -16,5 +16,6 @@ def add_settings_options(parser: argparse.ArgumentParser) -> None:
 
 
 def print_settings(config: DictConfig, arguments: argparse.Namespace) -> None:
+    read_settings(config)  # Invalid settings are refused, not printed.
     values = resolved(config) if arguments.resolve else OmegaConf.to_container(config)
     print(yaml.safe_dump(redact(values), sort_keys=False, allow_unicode=True), end="")

@@ -8,7 +8,7 @@ from omegaconf import DictConfig, OmegaConf
 from pydantic import ValidationError
 
 from contextpilot.config import environment
-from contextpilot.config.compose import compose, parse_overrides, read_settings
+from contextpilot.config.compose import compose, parse_overrides
 from contextpilot.errors import UserError
 from contextpilot.settings import Sampling
 
@@ -35,14 +35,11 @@ def compose_train(overrides: Sequence[str]) -> DictConfig:
             if ours in given and value != (other := OmegaConf.select(config, ours)):
                 raise UserError(f"{theirs}={value} contradicts {ours}={other}: they are one setting.")
             OmegaConf.update(config, ours, value)
-    read_settings(config)
     return config
 
 
 def compose_sft(overrides: Sequence[str]) -> DictConfig:
-    config = _compose("sft", overrides, environment.SFT)
-    read_settings(config)
-    return config
+    return _compose("sft", overrides, environment.SFT)
 
 
 def validation_sampling(config: DictConfig) -> Sampling:

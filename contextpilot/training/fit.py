@@ -11,10 +11,10 @@ from verl.workers.rollout.replica import RolloutReplicaRegistry
 from contextpilot.config.compose import read_settings, resolved
 from contextpilot.config.secrets import redact
 from contextpilot.errors import Problems, UserError
+from contextpilot.stopping import StopSignals
 from contextpilot.training.checkpoints import Resume
 from contextpilot.training.cluster import ray_session
 from contextpilot.training.placement import problems_on_nodes
-from contextpilot.training.stopping import StopSignals
 from contextpilot.training.trainer import Trainer
 
 # Much in verl depends on the name "vllm", so ours takes that name, in this process only.

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
+from contextpilot.checklist import Checklist
 from contextpilot.config.compose import as_literal
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder
-from contextpilot.training.checklist import Checklist
 
 SAVE_DIR, MONITOR_DIR, DOCUMENT_DIR = "trainer.default_local_dir", "paths.monitor_dir", "data.document_dir"
 _VALIDATION_DIR = "trainer.validation_data_dir"

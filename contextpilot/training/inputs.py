@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from contextpilot.agent.agent import Agent
+from contextpilot.checklist import Checklist, refuse_any
 from contextpilot.errors import UserError
 from contextpilot.policy.renderer import Renderer
 from contextpilot.settings import Limits
 from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.task import Task
-from contextpilot.training.checklist import Checklist, refuse_any
 
 logger = logging.getLogger(__name__)
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from contextpilot.policy.renderer import Renderer
+from contextpilot.stopping import owning_processes
 from contextpilot.training.checkpoint_store import hold
 from contextpilot.training.checkpoints import check_resumable
 from contextpilot.training.export import export_model, save_template_with
 from contextpilot.training.fit import fit
-from contextpilot.training.stopping import owning_processes
 
 logger = logging.getLogger(__name__)
 

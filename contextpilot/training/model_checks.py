@@ -11,11 +11,11 @@ from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
 from contextpilot.agent.agent import Agent
 from contextpilot.agent.toolbox import tools_on_offer
 from contextpilot.agent.wording import load_stubs, load_system_prompt
+from contextpilot.checklist import FAILED, Checklist
 from contextpilot.errors import UserError
 from contextpilot.policy.loading import load_tokenizer, locate_model, make_renderer
 from contextpilot.policy.renderer import Renderer
 from contextpilot.settings import Limits, Settings
-from contextpilot.training.checklist import FAILED, Checklist
 from contextpilot.training.weights import check_shapes, read_shapes
 
 _MODEL_PARTS = "the model's weights, window, tokenizer and chat template"

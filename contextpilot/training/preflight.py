@@ -5,13 +5,13 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from contextpilot.checklist import FAILED, Checklist, refuse_any
 from contextpilot.config.compose import as_literal
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable, needs_judge
 from contextpilot.policy.renderer import Renderer
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
-from contextpilot.training.checklist import FAILED, Checklist, refuse_any
 from contextpilot.training.checkpoint_store import checkpoints_in
 from contextpilot.training.checkpoints import check_resumable
 from contextpilot.training.folders import DOCUMENT_DIR, MONITOR_DIR, SAVE_DIR, check_folders, make_folders

@@ -5,6 +5,8 @@ import sys
 import warnings
 from pathlib import Path
 
+import psutil
+
 from contextpilot.config.secrets import redact_argument
 from contextpilot.errors import UserError
 
@@ -35,8 +37,6 @@ def before_torch() -> None:
 
 def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
     """With `local`, every socket stays on loopback."""
-    import psutil  # Not part of the base install, which imports this module.
-
     sys.argv[1:] = map(redact_argument, sys.argv[1:])
     os.environ["WANDB_MODE"] = os.environ.get("WANDB_MODE") or "offline"
     for name, value in {

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from contextpilot.checklist import Checklist
 from contextpilot.config.environment import FLAG, read_variable
-from contextpilot.training.checklist import Checklist
 from contextpilot.training.folders import make_folders
 from contextpilot.training.preflight import preflight, preflight_in_verl
 from contextpilot.training.process import prepare_process

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
+from contextpilot.checklist import Checklist, refuse_any
 from contextpilot.errors import UserError
 from contextpilot.settings import Settings
-from contextpilot.training.checklist import Checklist, refuse_any
 from contextpilot.training.config import validation_sampling
 from contextpilot.training.ranges import bad_sft_values, bad_train_values, named
 from contextpilot.training.topology import GPUS, check_topology

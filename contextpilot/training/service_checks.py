@@ -2,10 +2,10 @@
 
 import asyncio
 
+from contextpilot.checklist import Checklist, refuse_any
 from contextpilot.remote.keys import Keys
 from contextpilot.rollout.services import service_problems
 from contextpilot.settings import Settings
-from contextpilot.training.checklist import Checklist, refuse_any
 
 
 def check_services(checks: Checklist, settings: Settings, *, judge: bool, from_here: bool) -> None:

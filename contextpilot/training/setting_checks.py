@@ -2,11 +2,11 @@
 
 from omegaconf import DictConfig, OmegaConf
 
+from contextpilot.checklist import Checklist
 from contextpilot.config.compose import THE_REST, freeze, read_settings, resolved
 from contextpilot.config.mistakes import invalid_settings
 from contextpilot.errors import UserError
 from contextpilot.settings import Settings
-from contextpilot.training.checklist import Checklist
 from contextpilot.training.folders import settle_paths
 
 

@@ -10,16 +10,16 @@ from typing import Any
 import torch
 from omegaconf import DictConfig
 
+from contextpilot.checklist import Checklist
 from contextpilot.config.compose import as_literal
 from contextpilot.config.environment import FLAG, read_variable
 from contextpilot.errors import UserError
 from contextpilot.files import write_text
-from contextpilot.training.checklist import Checklist
+from contextpilot.stopping import owning_processes
 from contextpilot.training.checkpoint_store import LATEST, hold, publish, staged
 from contextpilot.training.export import export_model, save_template_with
 from contextpilot.training.process import check_plugin_loaded, prepare_process
 from contextpilot.training.sft_preflight import WarmStart, sft_preflight, sft_preflight_in_verl
-from contextpilot.training.stopping import owning_processes
 from contextpilot.warmstart.demonstrations import write_demonstrations
 
 logger = logging.getLogger(__name__)

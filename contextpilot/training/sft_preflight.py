@@ -9,11 +9,11 @@ from hydra.errors import InstantiationException
 from omegaconf import DictConfig
 
 from contextpilot.agent.agent import Agent
+from contextpilot.checklist import FAILED, Checklist
 from contextpilot.errors import UserError
 from contextpilot.policy.renderer import Renderer
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
-from contextpilot.training.checklist import FAILED, Checklist
 from contextpilot.training.folders import DOCUMENT_DIR, check_folders, make_folders
 from contextpilot.training.inputs import TaskFiles, check_questions_fit
 from contextpilot.training.model_checks import check_agent, check_model, find_model

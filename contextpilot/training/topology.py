@@ -6,9 +6,9 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from contextpilot.checklist import Checklist
 from contextpilot.errors import UserError
 from contextpilot.settings import Settings
-from contextpilot.training.checklist import Checklist
 
 _ROLLOUT = "actor_rollout_ref.rollout"
 NODES, GPUS, TENSOR_PARALLEL = "trainer.nnodes", "trainer.n_gpus_per_node", f"{_ROLLOUT}.tensor_model_parallel_size"

@@ -11,10 +11,10 @@ import torch
 from safetensors import SafetensorError, safe_open
 from transformers import AutoModelForCausalLM
 
+from contextpilot.checklist import refuse_any
 from contextpilot.errors import UserError
 from contextpilot.files import read_text
 from contextpilot.policy.loading import require_weights
-from contextpilot.training.checklist import refuse_any
 
 Shapes = dict[str, tuple[int, ...]]
 

@@ -11,9 +11,9 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, Qwen3MoeConfig
 
 from contextpilot.agent.agent import Agent
+from contextpilot.checklist import Checklist
 from contextpilot.errors import Problems, UserError
 from contextpilot.settings import Settings
-from contextpilot.training.checklist import Checklist
 from contextpilot.training.model_checks import check_model
 from contextpilot.training.weights import check_shapes, read_shapes
 

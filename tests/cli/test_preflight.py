@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from omegaconf import OmegaConf
 
+from contextpilot.checklist import Checklist
 from contextpilot.cli.main import main
 from contextpilot.errors import Problems
 from contextpilot.training import rl
-from contextpilot.training.checklist import Checklist
 from contextpilot.training.config import compose_train
 from contextpilot.training.preflight import preflight
 from tests.cli.workable import row, write_rows, write_tasks

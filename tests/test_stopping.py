@@ -10,7 +10,7 @@ import pytest
 PROGRAM = """
 import subprocess, sys, time
 from contextlib import ExitStack
-from contextpilot.training import stopping
+from contextpilot import stopping
 
 stopping._GRACE_SECONDS = 0.2
 bystander = subprocess.Popen(["sleep", "60"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)

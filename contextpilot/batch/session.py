@@ -1,0 +1,33 @@
+"""The agent, a policy and the services, open for episodes outside training."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing, asynccontextmanager
+from dataclasses import dataclass
+
+from contextpilot.agent.agent import Agent
+from contextpilot.policy.policy import Policy
+from contextpilot.policy.renderer import Renderer
+from contextpilot.remote.keys import Keys
+from contextpilot.rollout.query import QueryRunner
+from contextpilot.rollout.services import Services
+from contextpilot.serving import open_policy
+from contextpilot.settings import Settings
+
+
+@dataclass(frozen=True)
+class Session:
+    settings: Settings
+    renderer: Renderer
+    policy: Policy
+    services: Services
+    runner: QueryRunner
+
+
+@asynccontextmanager
+async def open_session(settings: Settings, keys: Keys, agent: Agent, renderer: Renderer) -> AsyncIterator[Session]:
+    """Serves the model for as long as it is open, if the settings name no server."""
+    async with (
+        aclosing(Services(settings, keys)) as services,
+        open_policy(settings, keys, renderer, services.usage) as policy,
+    ):
+        yield Session(settings, renderer, policy, services, QueryRunner(settings, agent, renderer, services))
