@@ -1,12 +1,12 @@
-"""The `contextpilot` command."""
+"""The `contextpilot` command. Its modules import their work only once it is asked for, so that `--help` is quick."""
 
 import argparse
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
 from contextpilot.cli import data, training
-from contextpilot.config.environment import load_env_file
 from contextpilot.errors import UserError
 
 
@@ -23,16 +23,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.overrides += rest
 
     _show_progress()
+    # Among its advice is that torch is missing, which only a model in this process needs.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     try:
+        from contextpilot.config.environment import load_env_file
+
         load_env_file()
-        arguments.run(arguments)
+        return arguments.run(arguments) or 0
     except UserError as error:
         print(f"contextpilot: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("contextpilot: interrupted", file=sys.stderr)
         return 130
-    return 0
 
 
 def _show_progress() -> None:

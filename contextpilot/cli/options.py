@@ -1,12 +1,10 @@
 """The options of every command that takes settings."""
 
 import argparse
+from typing import TYPE_CHECKING
 
-import yaml
-from omegaconf import DictConfig, OmegaConf
-
-from contextpilot.config.compose import read_settings, resolved
-from contextpilot.config.secrets import redact
+if TYPE_CHECKING:
+    from omegaconf import DictConfig
 
 
 def add_settings_options(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +13,13 @@ def add_settings_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--resolve", action="store_true", help="with --cfg: show values in place of interpolations")
 
 
-def print_settings(config: DictConfig, arguments: argparse.Namespace) -> None:
+def print_settings(config: "DictConfig", arguments: argparse.Namespace) -> None:
+    import yaml
+    from omegaconf import OmegaConf
+
+    from contextpilot.config.compose import read_settings, resolved
+    from contextpilot.config.secrets import redact
+
     read_settings(config)  # Invalid settings are refused, not printed.
     values = resolved(config) if arguments.resolve else OmegaConf.to_container(config)
     print(yaml.safe_dump(redact(values), sort_keys=False, allow_unicode=True), end="")

@@ -1,20 +1,17 @@
 """`contextpilot train`, `sft` and `export`. Torch is imported only once there is work for it."""
 
 import argparse
-import importlib.util
 from pathlib import Path
 from typing import Any
 
+from contextpilot.cli.extras import require_training_extra
 from contextpilot.cli.options import add_settings_options, print_settings
-from contextpilot.errors import UserError
-from contextpilot.training.config import compose_sft, compose_train
-from contextpilot.training.process import before_torch
 
 
 def add_commands(commands: Any) -> None:
     for name, run, summary in (
         ("train", _train, "train with GRPO and branching rollouts"),
-        ("sft", _sft, "warm-start a model on the scripted teacher's demonstrations"),
+        ("sft", _sft, "warm-start a model on generated tasks, or on another model's solved trials"),
     ):
         parser = commands.add_parser(name, help=summary, description=summary)
         add_settings_options(parser)
@@ -30,10 +27,15 @@ def add_commands(commands: Any) -> None:
 
 
 def _train(arguments: argparse.Namespace) -> None:
+    require_training_extra("Training", "verl")
+    from contextpilot.training.config import compose_train
+    from contextpilot.training.process import before_torch
+
     config = compose_train(arguments.overrides)
     if arguments.cfg or arguments.resolve:
         print_settings(config, arguments)
         return
+    require_training_extra("Training", "torch", "ray")
     before_torch()
     from contextpilot.training.rl import train
 
@@ -41,10 +43,15 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _sft(arguments: argparse.Namespace) -> None:
+    require_training_extra("Training", "verl")
+    from contextpilot.training.config import compose_sft
+    from contextpilot.training.process import before_torch
+
     config = compose_sft(arguments.overrides)
     if arguments.cfg or arguments.resolve:
         print_settings(config, arguments)
         return
+    require_training_extra("Training", "torch", "ray")
     before_torch()
     from contextpilot.training.sft import sft
 
@@ -52,8 +59,7 @@ def _sft(arguments: argparse.Namespace) -> None:
 
 
 def _export(arguments: argparse.Namespace) -> None:
-    if importlib.util.find_spec("torch") is None:
-        raise UserError("Exporting needs torch. In the project's folder, run: pip install -e '.[train]'")
+    require_training_extra("Exporting", "torch")
     from contextpilot.training.export import export_checkpoint
 
     checkpoint, out = (path.expanduser().resolve() for path in (arguments.checkpoint, arguments.out))
