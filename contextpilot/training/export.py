@@ -12,17 +12,14 @@ import torch
 from torch.distributed.tensor import DTensor
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 
-from contextpilot.config.compose import as_literal
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder
-from contextpilot.policy.renderer import Renderer
 from contextpilot.training.checkpoint_store import check_files, checkpoints_in, shard_files
 
 
-def save_template_with(model_config: Any, renderer: Renderer) -> None:
-    """Have verl put the run's chat template, not the model's own, in each checkpoint."""
-    if isinstance(template := renderer.tokenizer.chat_template, str):
-        model_config.custom_chat_template = as_literal(template)
+def save_tokenizer(checkpoint: Path, tokenizer: Any) -> None:
+    """verl saves the model's own, which may lack the chat template that the run uses."""
+    tokenizer.save_pretrained(_shards_of(checkpoint) / "huggingface")
 
 
 def export_checkpoint(path: Path, out: Path, dtype: str | None) -> Path:

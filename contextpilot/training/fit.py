@@ -1,5 +1,7 @@
 """Runs verl's trainer in this process, so that its progress, its errors and Ctrl-C need no relay."""
 
+from typing import Any
+
 import transfer_queue as tq
 from hydra.errors import InstantiationException
 from omegaconf import DictConfig
@@ -32,7 +34,9 @@ def check_with_verl(config: DictConfig) -> None:
         raise UserError(f"verl refuses these settings: {' '.join(str(error).split())}") from error
 
 
-def fit(config: DictConfig, resume: Resume | None, signals: StopSignals, *, local: bool, judge: bool) -> Trainer:
+def fit(
+    config: DictConfig, resume: Resume | None, tokenizer: Any, signals: StopSignals, *, local: bool, judge: bool
+) -> Trainer:
     rollout = config.actor_rollout_ref.rollout
     RolloutReplicaRegistry.register(rollout.name, lambda: load_class_from_fqn(REPLICAS[rollout.name]))
     config.transfer_queue.enable = True
@@ -42,7 +46,7 @@ def fit(config: DictConfig, resume: Resume | None, signals: StopSignals, *, loca
             raise Problems(problems)
         # The trainer sends its settings to the tracker, and Ray's are the ones that can hold a key.
         config.ray_kwargs = redact(resolved(config.ray_kwargs))
-        trainer, exit_code = Trainer(config, resume), 1
+        trainer, exit_code = Trainer(config, resume, tokenizer), 1
         tq.init(config.transfer_queue)
         try:
             trainer.init()

@@ -9,7 +9,7 @@ from contextpilot.policy.renderer import Renderer
 from contextpilot.stopping import owning_processes
 from contextpilot.training.checkpoint_store import hold
 from contextpilot.training.checkpoints import check_resumable
-from contextpilot.training.export import export_model, save_template_with
+from contextpilot.training.export import export_model
 from contextpilot.training.fit import fit
 
 logger = logging.getLogger(__name__)
@@ -21,9 +21,8 @@ def launch(config: DictConfig, renderer: Renderer, *, local: bool, judge: bool) 
         if resume := check_resumable(config):
             resume.announce()
             config.actor_rollout_ref.actor.checkpoint.load_contents = resume.contents
-        save_template_with(config.actor_rollout_ref.model, renderer)
         logger.info("Starting Ray and verl" if local else "Joining the Ray cluster")
-        trainer = fit(config, resume, signals, local=local, judge=judge)
+        trainer = fit(config, resume, renderer.tokenizer, signals, local=local, judge=judge)
         if not config.trainer.val_only and trainer.last_checkpoint:
             export_model(trainer.last_checkpoint, folder / "final")
             logger.info("The trained model is in %s", folder / "final")

@@ -7,13 +7,15 @@ from verl.trainer.ppo.v1 import PPOTrainerSync
 
 from contextpilot.training.checkpoint_store import publish, staged
 from contextpilot.training.checkpoints import Resume
+from contextpilot.training.export import save_tokenizer
 from contextpilot.training.run_identity import run_identity
 
 
 class ResumingTrainer(PPOTrainerSync):
-    def __init__(self, config: Any, resume: Resume | None) -> None:
+    def __init__(self, config: Any, resume: Resume | None, tokenizer: Any) -> None:
         super().__init__(config)
         self._resume = resume
+        self._agents_tokenizer = tokenizer
         self._identity = run_identity(config)
         self.last_checkpoint = resume.checkpoint if resume else None
 
@@ -30,6 +32,7 @@ class ResumingTrainer(PPOTrainerSync):
         trainer, step = self.config.trainer, self.global_steps
         folder = Path(trainer.default_local_dir)
         self.actor_rollout_wg.save_checkpoint(str(staged(folder, step) / "actor"), None, step, max_ckpt_to_keep=None)
+        save_tokenizer(staged(folder, step), self._agents_tokenizer)
         self.last_checkpoint = publish(folder, step, trainer.max_actor_ckpt_to_keep, self._identity)
         self.checkpoint_callback.on_save(
             trainer=self, global_step=step, checkpoint_dir=str(self.last_checkpoint), async_save=False

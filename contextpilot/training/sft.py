@@ -17,7 +17,7 @@ from contextpilot.errors import UserError
 from contextpilot.files import write_text
 from contextpilot.stopping import owning_processes
 from contextpilot.training.checkpoint_store import LATEST, hold, publish, staged
-from contextpilot.training.export import export_model, save_template_with
+from contextpilot.training.export import export_model, save_tokenizer
 from contextpilot.training.process import check_plugin_loaded, prepare_process
 from contextpilot.training.sft_preflight import WarmStart, sft_preflight, sft_preflight_in_verl
 from contextpilot.warmstart.demonstrations import write_demonstrations
@@ -50,15 +50,16 @@ def _train(config: DictConfig, start: WarmStart) -> None:
     trainer.total_training_steps = min(in_epochs, trainer.total_training_steps or in_epochs)
     trainer.save_freq = trainer.save_freq or -1
     config.model.path, data.train_files = as_literal(str(model)), as_literal(str(demonstrations))
-    save_template_with(config.model, renderer)
 
     prepare_process(trainer.device, Path(config.paths.monitor_dir), local=True)
     with tempfile.TemporaryDirectory(prefix="contextpilot-") as scratch:
         rendezvous = (Path(scratch) / "rendezvous").as_uri()
         if trainer.n_gpus_per_node == 1:
-            _run_rank(0, config, rendezvous)
+            _run_rank(0, config, rendezvous, renderer.tokenizer)
         else:
-            torch.multiprocessing.spawn(_run_rank, (config, rendezvous), nprocs=trainer.n_gpus_per_node)
+            torch.multiprocessing.spawn(
+                _run_rank, (config, rendezvous, renderer.tokenizer), nprocs=trainer.n_gpus_per_node
+            )
     step = (folder / LATEST).read_text().strip()
     export_model(folder / f"global_step_{step}", folder / "final")
     logger.info("The warm-started model is in %s", folder / "final")
@@ -77,7 +78,7 @@ def _check_same_inputs(folder: Path, model: Path, demonstrations: Path, *, resum
     write_text(record, inputs)
 
 
-def _run_rank(rank: int, config: DictConfig, rendezvous: str) -> None:
+def _run_rank(rank: int, config: DictConfig, rendezvous: str, tokenizer: Any) -> None:
     ranks = str(config.trainer.n_gpus_per_node)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=ranks, DIST_INIT_METHOD=rendezvous)
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # verl's worker reads them; the file is what is used.
@@ -93,14 +94,14 @@ def _run_rank(rank: int, config: DictConfig, rendezvous: str) -> None:
         initialize_global_process_group()
     trainer = SFTTrainer(config)
     if trainer.resume_global_step < trainer.total_training_steps:
-        _save_whole_checkpoints(trainer.ckpt_handler)
+        _save_whole_checkpoints(trainer.ckpt_handler, tokenizer)
         trainer.fit()
     else:
         logger.info("%s already holds this warm start; remove it to train anew.", config.trainer.default_local_dir)
     destroy_global_process_group()
 
 
-def _save_whole_checkpoints(handler: Any) -> None:
+def _save_whole_checkpoints(handler: Any, tokenizer: Any) -> None:
     """verl's handler deletes the previous checkpoint before it has named the new one."""
     folder, keep, save = Path(handler.default_local_dir), handler.max_ckpt_to_keep, handler.save_checkpoint
     handler.default_local_dir, handler.max_ckpt_to_keep = str(staged(folder, 0).parent), None
@@ -108,6 +109,7 @@ def _save_whole_checkpoints(handler: Any) -> None:
     def save_and_publish(step: int) -> None:
         save(step)
         if handler.rank == 0:
+            save_tokenizer(staged(folder, step), tokenizer)
             publish(folder, step, keep, {})
         torch.distributed.barrier()
 

@@ -24,8 +24,8 @@ from contextpilot.training.worker import PARTITION
 
 
 class Trainer(ResumingTrainer):
-    def __init__(self, config: Any, resume: Resume | None) -> None:
-        super().__init__(config, resume)
+    def __init__(self, config: Any, resume: Resume | None, tokenizer: Any) -> None:
+        super().__init__(config, resume, tokenizer)
         self._settings = read_settings(config)
         self._tool_names = Agent(self._settings.agent).tool_names
         self.monitor = Monitor(Path(config.paths.monitor_dir), config.trainer.experiment_name, self._tool_names)

@@ -1,4 +1,3 @@
-import json
 import os
 import re
 import sys
@@ -11,9 +10,10 @@ from contextpilot.cli.main import main
 from contextpilot.config import environment
 from contextpilot.config.compose import freeze, read_settings
 from contextpilot.files import CONFIG_DIR
-from contextpilot.settings import Settings
+from contextpilot.remote.keys import KEY_VARIABLES
 from contextpilot.training import rules
 from contextpilot.training.config import TWIN_KEYS, compose_sft, compose_train
+from docs.update_settings import PAGE, updated_page
 from tests.support.commands import ROOT, recipe, run
 
 ACTOR, ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
@@ -101,7 +101,9 @@ def test_every_variable_sets_its_key():
 
 
 def test_every_variable_is_in_the_example_file():
-    assert set(environment.TRAIN) <= set(re.findall(r"^# ?(\w+)=", (ROOT / ".env.example").read_text(), re.M))
+    assert {*environment.TRAIN, *KEY_VARIABLES} <= set(
+        re.findall(r"^# ?(\w+)=", (ROOT / ".env.example").read_text(), re.M)
+    )
 
 
 def test_train_index_stands_in_for_an_unset_train_file(shown):
@@ -151,8 +153,6 @@ def test_the_entry_script_prints_settings_without_loading_torch(tmp_path):
 
 
 def test_the_manual_lists_every_setting_with_its_default():
-    listed = dict(re.findall(r"^\| `([\w.]+)` \| `([^`]+)` \|", (ROOT / "docs" / "settings.md").read_text(), re.M))
-    defaults = {}
-    for name, value in Settings().model_dump().items():
-        defaults |= {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
-    assert listed == {key: json.dumps(value) for key, value in defaults.items()}
+    assert PAGE.read_text() == updated_page(), "Run: python docs/update_settings.py"
+    assert "| `limits.turns` | `100` | `MAX_ASSISTANT_TURNS` | Sampled turns in an episode. |" in PAGE.read_text()
+    assert "| None |" not in PAGE.read_text()
