@@ -24,6 +24,11 @@ class Task:
     question: str
     document: DocumentRef
     answer: str
+    """A task with "" is never graded."""
     source: str
     origin: str
     """The file and row, for messages: `train.parquet, row 3`."""
+    category: str = ""
+    """What an evaluation groups it under."""
+    rubric: str = ""
+    """How it is graded, where the answer alone does not say: see `grading.rubric`."""
