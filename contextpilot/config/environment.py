@@ -91,6 +91,21 @@ SERVICES: Variables = {
     "ES_CA_CERT": ("contextpilot.search.ca_cert", TEXT),
 }
 
+POLICY: Variables = {
+    "POLICY_BASE_URL": ("contextpilot.policy.base_url", TEXT),
+    "POLICY_MODEL": ("contextpilot.policy.model", TEXT),
+    "POLICY_API": ("contextpilot.policy.api", TEXT),
+    "TOKENIZER_PATH": ("contextpilot.policy.tokenizer", TEXT),
+    "MODEL_PATH": ("contextpilot.serve.model", TEXT),
+    "MODEL_PRESET": ("contextpilot.serve.preset", TEXT),
+    "GEN_TP": ("contextpilot.serve.tensor_parallel", WHOLE),
+    "GEN_DP": ("contextpilot.serve.data_parallel", WHOLE),
+    "VLLM_NNODES": ("contextpilot.serve.nodes", WHOLE),
+    "VLLM_HEAD_HOST": ("contextpilot.serve.head_host", TEXT),
+    "VLLM_NODE_RANK": ("contextpilot.serve.node_rank", WHOLE),
+    "VLLM_MAX_MODEL_LEN": ("contextpilot.serve.max_model_len", WHOLE),
+}
+
 _RUN: Variables = {
     **METHOD,
     # Of two variables for one key, the later wins.

@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from contextpilot.messages import Message
+from contextpilot.policy.calls import ParsedTurn
+
+PROBE_QUESTION = "Say OK."
+"""What a preflight asks of a server."""
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,10 @@ class Request:
     seed: int
     session: str
     """Requests of one session share prefixes, so they are best served by one replica."""
+    tools: Sequence[dict[str, Any]] | None = None
+    """The tools that `token_ids` was rendered with: None is the renderer's own, and `()` is none."""
+    require_call: bool = False
+    """The turn is to be a tool call. The policies of `open_policy` heed it, and training's do not."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,8 @@ class Completion:
     """As sampled, with the stop token if there was one."""
     logprobs: Sequence[float]
     entropy: float
+    parsed: ParsedTurn | None = None
+    """From a policy that writes messages. Its `token_ids` then only serve to count, and it has no log-probs."""
 
 
 class Policy(Protocol):

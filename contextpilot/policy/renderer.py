@@ -23,6 +23,7 @@ class Renderer:
         """`tokenizer` is a transformers tokenizer with a chat template, and `arguments` are the template's."""
         self.tokenizer = tokenizer
         self.codec = Codec(tokenizer.backend_tokenizer)
+        self.tool_schemas = tool_schemas
         self._tools = self.codec.guard(tool_schemas)
         self._arguments = dict(arguments or {})
         self._opening = self._text(_OPENING)
@@ -33,9 +34,9 @@ class Renderer:
         self._turn_prefix = "<think>" if self._opening.rstrip().endswith("<think>") else ""
         self._check_template([schema["function"]["name"] for schema in tool_schemas])
 
-    def render(self, messages: Sequence[Message]) -> list[int]:
-        """The whole prompt, up to where the model writes."""
-        return self.codec.encode(self._text(messages))
+    def render(self, messages: Sequence[Message], tools: Sequence[dict[str, Any]] | None = None) -> list[int]:
+        """The whole prompt, up to where the model writes. `tools` are shown in place of the renderer's own."""
+        return self.codec.encode(self._text(messages, tools=tools))
 
     def join(self, sampled: Sequence[int], results: Sequence[Message]) -> list[int]:
         """What the template puts between a sampled turn and the next: the turn's end, its results, the next header."""
@@ -55,10 +56,10 @@ class Renderer:
         body = sampled[:-1] if sampled and sampled[-1] in self.stop_ids else sampled
         return parse_turn(self._turn_prefix + self.codec.decode(body))
 
-    def _text(self, messages: Sequence[Message], *, prompt: bool = True) -> str:
+    def _text(self, messages: Sequence[Message], *, prompt: bool = True, tools: Any = None) -> str:
         return self.tokenizer.apply_chat_template(
             [self.codec.guard(_as_dict(message)) for message in messages],
-            tools=self._tools,
+            tools=(self._tools if tools is None else self.codec.guard(list(tools))) or None,
             add_generation_prompt=prompt,
             tokenize=False,
             **self._arguments,

@@ -12,6 +12,7 @@ class Keys:
     """Each field is the variable of that name in capitals. A key goes to its own service alone."""
 
     openai_api_key: str | None = None
+    policy_api_key: str | None = None
     es_user: str | None = None
     es_pass: str | None = None
     es_api_key: str | None = None

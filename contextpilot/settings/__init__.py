@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from contextpilot.settings.policy import PolicySettings, ServeSettings
 from contextpilot.settings.section import Section
 from contextpilot.settings.services import (
     CompressionSettings,
@@ -18,6 +19,9 @@ from contextpilot.settings.services import (
 class AgentSettings(Section):
     tools: tuple[str, ...] | None = Field(default=None, description="Names of the tools on offer; null offers all.")
     extra_tools: tuple[str, ...] = Field(default=(), description="Your own tools, each as `module:attribute`.")
+    gating: bool = Field(
+        default=False, description="Offer only the tools that may come next, and require a call. `eval` turns it on."
+    )
     system_prompt_file: str | None = Field(default=None, description="Replaces configs/contextpilot_system_prompt.txt.")
     tool_descriptions_file: str | None = Field(default=None, description="OpenAI tools JSON, or verl's tool YAML.")
     stubs_file: str | None = Field(
@@ -150,6 +154,8 @@ class Settings(Section):
     grader: Literal["auto", "exact"] = Field(
         default="auto", description="Answers other than a letter go to the judge, or with `exact` to exact match."
     )
+    policy: PolicySettings = PolicySettings()
+    serve: ServeSettings = ServeSettings()
     judge: JudgeSettings = JudgeSettings()
     search: SearchSettings = SearchSettings()
     compression: CompressionSettings = CompressionSettings()
