@@ -41,9 +41,11 @@ dependencies:
       - huggingface-hub==1.33.0
       - hydra-core==1.3.8
       - jinja2==3.1.6
+      - lxml==6.1.3
       - openai==3.76.1
       - pyarrow==27.0.0
       - pydantic==2.14.4
+      - pypdfium2==5.15.2
       - python-dotenv==1.2.4
       - pyyaml==6.0.5
       - rich==15.0.0

@@ -1,5 +1,6 @@
 """Where the shipped configs lie, and reads and writes that fail clearly."""
 
+import codecs
 import os
 import uuid
 from collections.abc import Iterator
@@ -11,16 +12,45 @@ from contextpilot.errors import UserError
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the configs inside the package; a checkout keeps them beside it.
 CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+NOT_TEXT = "it is not UTF-8 text, nor UTF-16 with a byte-order mark"
+
+
+def encoding_of(start: bytes) -> str:
+    """What the byte-order mark says, or else UTF-8. Nothing is guessed."""
+    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return "utf-32"
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
+def decode(content: bytes, named: str, encoding: str | None = None) -> str:
+    try:
+        return content.decode(encoding or encoding_of(content))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        cause = f"it is not the {encoding} that it declares" if encoding else NOT_TEXT
+        # The error holds the file's content, which may have keys in it.
+        raise UserError(f"Cannot read {named}: {cause} (line {line}). Save it as UTF-8.") from None
 
 
 def read_text(path: str | Path, what: str) -> str:
-    """Read a user's UTF-8 file, with its line ends as they are. `what` names it in the error."""
+    """Read a user's text file, with its line ends as they are. `what` names it in the error."""
     try:
-        return Path(path).expanduser().read_bytes().decode("utf-8-sig")
+        return decode(Path(path).expanduser().read_bytes(), f"{what} {path}")
     except OSError as error:
         raise UserError(f"Cannot read {what} {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise UserError(f"Cannot read {what} {path}: it is not UTF-8 text (byte {error.start}).") from error
+
+
+def read_lines(path: str | Path, what: str) -> list[str]:
+    """The lines of a small file that people edit, without their ends."""
+    text = read_text(path, what)
+    if "\0" in text:
+        raise UserError(f"Cannot read {what} {path}: {NOT_TEXT} (it has null bytes). Save it as UTF-8.")
+    # Files that were joined keep the mark of each.
+    return [line.lstrip("\ufeff") for line in unix_line_ends(text).split("\n")]
+
+
+def unix_line_ends(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def make_folder(path: Path, what: str) -> None:
