@@ -19,6 +19,7 @@ _SCHEMA = (
     .build()
 )
 _SMALLEST_WRITER_BYTES = 15_000_000
+_BM25_K1 = 1.2
 
 
 class EmbeddedIndex:
@@ -54,4 +55,17 @@ class EmbeddedIndex:
 def _query(phrase: Phrase) -> tantivy.Query:
     if len(phrase.terms) == 1:
         return tantivy.Query.term_query(_SCHEMA, "terms", spell(phrase.terms))
-    return tantivy.Query.phrase_query(_SCHEMA, "terms", [spell([term]) for term in phrase.terms], phrase.slop)
+    words: list[str | tuple[int, str]] = [spell([term]) for term in phrase.terms]
+    tiers = [
+        tantivy.Query.boost_query(tantivy.Query.phrase_query(_SCHEMA, "terms", words, slop), _worth(slop))
+        for slop in range(phrase.slop + 1)
+    ]
+    return tantivy.Query.disjunction_max_query(tiers)
+
+
+def _worth(slop: int) -> float:
+    """tantivy counts a loose match as a whole occurrence, and a server as 1 / (1 + slop) of one.
+
+    This is the ratio of their scores for one match in a chunk of average length.
+    """
+    return (1 + _BM25_K1) / (1 + _BM25_K1 * (1 + slop))

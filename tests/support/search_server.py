@@ -15,9 +15,15 @@ from pathlib import Path
 
 import pytest
 
+from contextpilot.documents.chunks import Chunk
+
 ROOT = Path(__file__).parents[2]
 SCRIPT = ROOT / "sh/start_elasticsearch.sh"
 OPENSEARCH_HOME = ROOT / ".runtime/opensearch/libexec/opensearch"
+
+
+def chunks_of(texts):
+    return [Chunk(number, text, 0, 0, "") for number, text in enumerate(texts)]
 
 
 def free_port():
