@@ -1,5 +1,6 @@
 # Sourced by start_elasticsearch.sh: finds the server and its Java, writes its configuration, and picks its user.
 # `prepare` reads $state, $scratch and $port, and leaves the command that runs the server in $launch.
+# shellcheck shell=bash disable=SC2034,SC2154
 
 # Neither server runs as root.
 as_server=()

@@ -44,8 +44,9 @@ stop() {
     local signal deadline
     for signal in TERM KILL; do
         running || break
-        # The server leads a process group, since Elasticsearch 8 is a launcher and its child.
-        kill -"$signal" -- "-$pid" || ! running || fail "Cannot stop the search server (pid $pid)."
+        # Its whole group, once it has one: Elasticsearch 8 is a launcher and its child.
+        kill -"$signal" -- "-$pid" 2>/dev/null || kill -"$signal" "$pid" || ! running ||
+            fail "Cannot stop the search server (pid $pid)."
         deadline=$((SECONDS + 60))
         while running && ((SECONDS < deadline)); do sleep 0.1; done
     done

@@ -62,7 +62,7 @@ class Builder:
                 # The error's type differs between servers, but these words do not.
                 if "shards open" not in str(refusal) or not await self._catalogue.give_way():
                     raise
-        if not (created.acknowledged and created.shards_acknowledged):
+        if not created.shards_acknowledged:
             raise TryAgain(f"{self._connection.address} found no place for a new index. Is its disk full?")
 
     async def _fill(self, draft: str, texts: Sequence[str]) -> None:

@@ -8,7 +8,6 @@ import re
 import secrets
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from contextpilot.documents.server import messages
@@ -35,6 +34,7 @@ class Catalogue:
         self._connection = connection
         self._limit = settings.live_indexes
         self._usage = usage
+        self._leaving: set[str] = set()
         self._stem = f"{settings.index_prefix}-chunks-"
         self._ours = re.compile(rf"({re.escape(self._stem)}[0-9a-f]{{32}})-[0-9a-f]{{12}}")
 
@@ -73,11 +73,21 @@ class Catalogue:
             if entry.name == name and entry.published:
                 await self.delete(entry.index)
 
-    async def delete(self, index: str) -> None:
-        with suppress(Missing):  # Another worker came first.
+    async def delete(self, index: str) -> bool:
+        """False if another worker came first."""
+        try:
             await self._connection.send(messages.delete_index(index), messages.ACKNOWLEDGED)
+        except Missing:
+            return False
+        return True
 
     async def _evict(self, entries: Sequence[Entry]) -> None:
-        for entry in entries:
-            await self.delete(entry.index)
-            self._usage["search/evictions"] += 1
+        # Builds that start together pick the same indexes.
+        claimed = [entry.index for entry in entries if entry.index not in self._leaving]
+        self._leaving.update(claimed)
+        try:
+            for index in claimed:
+                if await self.delete(index):
+                    self._usage["search/evictions"] += 1
+        finally:
+            self._leaving.difference_update(claimed)

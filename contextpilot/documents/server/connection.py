@@ -99,7 +99,8 @@ class Connection:
         except SerializationError:
             raise TryAgain(f"{self.address} did not answer in JSON, as a search server does") from None
         except TransportError as error:
-            raise self._no_connection(error.errors[0] if error.errors else error) from None
+            # The transport empties `error.errors`, where the cause is meant to be.
+            raise self._no_connection(error.__context__ or error) from None
         return meta.status, retry_after(meta.headers.get("retry-after")), body
 
     def _open(self) -> "AsyncElasticsearch":
@@ -110,7 +111,7 @@ class Connection:
         tls: dict[str, Any] = {"ssl_context": trust(self._settings.ca_cert)} if self.address.startswith("https") else {}
         return AsyncElasticsearch(self.address, connections_per_node=_CONNECTIONS, **tls)
 
-    def _no_connection(self, cause: Exception) -> Exception:
+    def _no_connection(self, cause: BaseException) -> Exception:
         detail = self.quote(str(cause))
         if isinstance(cause, ssl.SSLCertVerificationError):
             return UserError(f"Cannot verify the search server at {self.address}. Check ES_CA_CERT. {detail}")

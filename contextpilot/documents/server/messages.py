@@ -87,7 +87,7 @@ class Acknowledged(BaseModel):
     acknowledged: bool
 
 
-class Created(Acknowledged):
+class Created(BaseModel):
     shards_acknowledged: bool
 
 
