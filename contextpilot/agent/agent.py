@@ -6,6 +6,7 @@ from typing import Any
 
 from contextpilot.agent.arguments import parse_arguments
 from contextpilot.agent.context import Context
+from contextpilot.agent.gating import on_offer, progress_after
 from contextpilot.agent.mistake import Mistake, choices, clip
 from contextpilot.agent.overlay import shown_message
 from contextpilot.agent.results import result_message
@@ -38,6 +39,7 @@ class Agent:
         self._stubs = load_stubs(settings.stubs_file)
         self.tool_names: tuple[str, ...] = tuple(self._tools)
         self.tool_schemas: list[dict[str, Any]] = schemas
+        self.gated = settings.gating
 
     def start(self, question: str) -> Context:
         return Context((Message("system", self._system_prompt), Message("user", question)))
@@ -45,6 +47,17 @@ class Agent:
     def messages(self, context: Context) -> tuple[Message, ...]:
         """What the model is shown. A message's position is its `msg_id`."""
         return tuple(shown_message(context, msg_id, self._stubs) for msg_id in range(len(context.history)))
+
+    def offer(self, context: Context) -> tuple[str, ...]:
+        """The tools that the next turn may call."""
+        return on_offer(context, self._tools) if self.gated else self.tool_names
+
+    def gated_schemas(self, context: Context) -> list[dict[str, Any]] | None:
+        """The schemas of the offer. Without gating None, which stands for all of them."""
+        if not self.gated:
+            return None
+        offer = self.offer(context)
+        return [schema for name, schema in zip(self.tool_names, self.tool_schemas, strict=True) if name in offer]
 
     async def act(self, context: Context, turn: Message, workspace: Workspace) -> Step:
         """Append the turn, run its first call, and answer every call."""
@@ -75,8 +88,11 @@ class Agent:
         return _answer_calls(turn, delete_message(context.with_messages(turn), msg_id), Effect.EDIT)
 
     async def _run(self, context: Context, call: ToolCall, workspace: Workspace) -> tuple[Outcome, Effect]:
+        offer = self.offer(context)
         if call.name not in self._tools:
-            raise Mistake(f"There is no tool '{clip(call.name)}'. {choices(call.name, self._tools)}")
+            raise Mistake(f"There is no tool '{clip(call.name)}'. {choices(call.name, offer)}")
+        if call.name not in offer:
+            raise Mistake(f"{call.name} is not on offer in this turn. Choose from: {', '.join(offer)}.")
         tool = self._tools[call.name]
         outcome = await tool.run(context, parse_arguments(tool.name, tool.arguments, call.arguments), workspace)
         if "error" in outcome.result:
@@ -89,6 +105,8 @@ class Agent:
             after = replace(after, read_ids=(*after.read_ids, result_id))
         if effect is Effect.READ or tool.disposable:
             after = replace(after, disposable_ids=(*after.disposable_ids, result_id))
+        if self.gated:
+            after = replace(after, progress=progress_after(context, self._tools, tool, outcome))
         return replace(outcome, context=after), effect
 
 

@@ -1,6 +1,7 @@
 """All that an episode has said and stored. It never changes, so a branch just keeps a reference."""
 
 from dataclasses import dataclass, field, replace
+from enum import IntEnum, auto
 from typing import Any, Literal
 
 from contextpilot.agent.frozen_map import FrozenMap
@@ -44,6 +45,31 @@ class Memory:
     msg_ids: tuple[int, ...] = ()
 
 
+class Stage(IntEnum):
+    """The order that gating holds the agent to."""
+
+    ANALYZE = auto()
+    FIRST_PLAN = auto()
+    INDEX = auto()
+    SEARCH = auto()
+    PLAN = auto()
+    READ = auto()
+    WRITE = auto()
+    CLEAN = auto()
+    RECALL = auto()
+    CHOOSE = auto()
+
+
+@dataclass(frozen=True)
+class Progress:
+    stage: Stage = Stage.ANALYZE
+    to_clean: tuple[int, ...] = ()
+    """This cycle's search and read results, and its writing turn."""
+    edits: int = 0
+    """The agent's own, since it began to clean up."""
+    empty_searches: int = 0
+
+
 @dataclass(frozen=True)
 class Context:
     history: tuple[Message, ...]
@@ -62,6 +88,8 @@ class Context:
     last_tool: str = ""
     streak: int = 0
     """Calls in a row to `last_tool`."""
+    progress: Progress = Progress()
+    """Moves only under gating."""
     extras: FrozenMap[str, Any] = field(default_factory=FrozenMap)
     """State of users' own tools. Branches share the values, so they must be immutable."""
 

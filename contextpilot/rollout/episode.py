@@ -1,10 +1,12 @@
 """One episode: sample a turn, run its call, clean up, and again until something ends it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from contextpilot.agent.tool import Effect, Workspace
 from contextpilot.documents.document import Document
 from contextpilot.errors import ServiceError
+from contextpilot.grading.grader import Grader
 from contextpilot.policy.policy import Policy, Request
 from contextpilot.rollout.cleanup import clean_up
 from contextpilot.rollout.reward import episode_reward
@@ -13,6 +15,8 @@ from contextpilot.rollout.services import Services
 from contextpilot.rollout.state import Prompter, State
 from contextpilot.rollout.tree import Failure, StopReason, Turn
 from contextpilot.tasks.task import Task
+
+OnTurn = Callable[[Turn], object]
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,8 @@ class EpisodeRunner:
     policy: Policy
     services: Services
     train_on_cleanup: bool
+    on_turn: OnTurn | None = None
+    """Called as each turn ends, so before the last one is graded."""
 
     async def run(self, state: State, seed: int) -> Rollout:
         turns: list[Turn] = []
@@ -39,16 +45,22 @@ class EpisodeRunner:
         while not (stop_reason := self._limit_reached(state)):
             states[len(turns)] = state
             turn, state = await self._take_turn(state, seed)
-            turns.append(turn)
+            self._add(turns, turn)
             if stop_reason := turn.stop_reason:
                 break
             if state.turns < self.prompter.limits.turns:
                 state, inserted = clean_up(self.prompter, state, train=self.train_on_cleanup)
-                turns += inserted
+                self._add(turns, *inserted)
         if not turns:
             raise ValueError(f"The question of {self.task.origin} does not fit the limits")
-        turns[-1] = await self._scored(turns[-1], stop_reason, state)
+        turns[-1] = await scored(turns[-1], stop_reason, self.task, self.services.grader, tool_error=state.tool_error)
         return Rollout(turns, states)
+
+    def _add(self, turns: list[Turn], *ended: Turn) -> None:
+        for turn in ended:
+            turns.append(turn)
+            if self.on_turn:
+                self.on_turn(turn)
 
     def _limit_reached(self, state: State) -> StopReason | None:
         limits = self.prompter.limits
@@ -62,7 +74,7 @@ class EpisodeRunner:
             turn = await self._sample(state, seed)
             return await self._act(turn, state)
         except ServiceError as error:
-            return _unscored(turn, "service_failure", error), state
+            return unscored(turn, "service_failure", error), state
 
     async def _sample(self, state: State, seed: int) -> Turn:
         agent, renderer, limits = self.prompter.agent, self.prompter.renderer, self.prompter.limits
@@ -74,13 +86,16 @@ class EpisodeRunner:
                 stop_token_ids=renderer.stop_ids,
                 seed=derive_seed(seed, state.turns),
                 session=str(seed),
+                tools=agent.gated_schemas(state.context),
+                require_call=agent.gated,
             )
         )
-        parsed = renderer.parse(completion.token_ids)
+        parsed = completion.parsed or renderer.parse(completion.token_ids)
         return state.record(completion.token_ids).model_copy(
             update={
                 "logprobs": tuple(completion.logprobs),
                 "entropy": completion.entropy,
+                "offer": agent.offer(state.context) if agent.gated else (),
                 "message": parsed.message,
                 "malformed_calls": parsed.malformed_calls,
             }
@@ -105,17 +120,21 @@ class EpisodeRunner:
         state = self.prompter.advance(state, turn.output, step)
         return turn.model_copy(update=update | {"tokens_after": len(state.prompt)}), state
 
-    async def _scored(self, last: Turn, stop_reason: StopReason, state: State) -> Turn:
-        if last.failure:
-            return last
-        try:
-            correct = last.answer is not None and await self.services.grader.is_correct(self.task, last.answer)
-        except ServiceError as error:
-            return _unscored(last, stop_reason, error)
-        reward = episode_reward(correct=correct, stop_reason=stop_reason, tool_error=state.tool_error)
-        return last.model_copy(update={"stop_reason": stop_reason, "correct": correct, "reward": reward})
+
+async def scored(last: Turn, stop_reason: StopReason, task: Task, grader: Grader, *, tool_error: bool = False) -> Turn:
+    """An episode's last turn, with its outcome."""
+    if last.failure:
+        return last
+    if not task.answer:
+        return last.model_copy(update={"stop_reason": stop_reason})
+    try:
+        correct = last.answer is not None and await grader.is_correct(task, last.answer)
+    except ServiceError as error:
+        return unscored(last, stop_reason, error)
+    reward = episode_reward(correct=correct, stop_reason=stop_reason, tool_error=tool_error)
+    return last.model_copy(update={"stop_reason": stop_reason, "correct": correct, "reward": reward})
 
 
-def _unscored(last: Turn, stop_reason: StopReason, error: ServiceError) -> Turn:
+def unscored(last: Turn, stop_reason: StopReason, error: ServiceError) -> Turn:
     failure = Failure(service=error.service, problem=error.problem)
     return last.model_copy(update={"stop_reason": stop_reason, "failure": failure})

@@ -10,7 +10,7 @@ from contextpilot.policy.policy import Policy
 from contextpilot.policy.renderer import Renderer
 from contextpilot.rollout.branching import choose_branches
 from contextpilot.rollout.credit import assign_credit
-from contextpilot.rollout.episode import EpisodeRunner, Rollout
+from contextpilot.rollout.episode import EpisodeRunner, OnTurn, Rollout
 from contextpilot.rollout.seeds import derive_seed
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.state import Prompter, State
@@ -32,7 +32,7 @@ class QueryRunner:
         settings = self._settings
         seed = derive_seed(settings.seed, step, task.id)
         episodes = await self._episodes(task, policy)
-        tree, states = await self._initial_rollouts(episodes, settings.initial, seed, step)
+        tree, states = await self._initial_rollouts(episodes, range(settings.initial), seed, step)
 
         slots = asyncio.Semaphore(settings.concurrent_branches)
 
@@ -46,24 +46,39 @@ class QueryRunner:
             tree = tree.with_episode(rollout.turns, candidate.node, candidate.sensitivity)
         return tree.model_copy(update={"segments": assign_credit(tree, settings)})
 
-    async def evaluate(self, task: Task, policy: Policy, episodes: int = 1, step: int = 0) -> Tree:
-        """No branches and no rows. The seeds leave out the step, so two validations differ by the weights alone."""
+    async def evaluate(
+        self,
+        task: Task,
+        policy: Policy,
+        episodes: int = 1,
+        step: int = 0,
+        *,
+        first: int = 0,
+        on_turn: OnTurn | None = None,
+    ) -> Tree:
+        """No branches and no rows. `first` numbers the first episode, for its seed.
+
+        The seeds leave out the step, so two validations differ by the weights alone.
+        """
         seed = derive_seed(self._settings.seed, "evaluate", task.id)
-        tree, _ = await self._initial_rollouts(await self._episodes(task, policy), episodes, seed, step)
+        runner = await self._episodes(task, policy, on_turn)
+        tree, _ = await self._initial_rollouts(runner, range(first, first + episodes), seed, step)
         return tree
 
-    async def _episodes(self, task: Task, policy: Policy) -> EpisodeRunner:
+    async def _episodes(self, task: Task, policy: Policy, on_turn: OnTurn | None = None) -> EpisodeRunner:
         document = await self._library.open(task.document)
-        return EpisodeRunner(task, document, self._prompter, policy, self._services, self._settings.train_on_cleanup)
+        return EpisodeRunner(
+            task, document, self._prompter, policy, self._services, self._settings.train_on_cleanup, on_turn
+        )
 
     async def _initial_rollouts(
-        self, episodes: EpisodeRunner, count: int, seed: int, step: int
+        self, episodes: EpisodeRunner, numbers: range, seed: int, step: int
     ) -> tuple[Tree, dict[int, State]]:
         task = episodes.task
         start = self._prompter.start(task.question)
         tree = Tree(task_id=task.id, question=task.question, truth=task.answer, step=step)
         states: dict[int, State] = {}
-        for rollout in await gather(episodes.run(start, derive_seed(seed, number)) for number in range(count)):
+        for rollout in await gather(episodes.run(start, derive_seed(seed, number)) for number in numbers):
             states |= {len(tree.nodes) + place: state for place, state in rollout.states.items()}
             tree = tree.with_episode(rollout.turns)
         return tree, states

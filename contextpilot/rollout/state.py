@@ -49,14 +49,14 @@ class Prompter:
 
     def rendered(self, state: State, context: Context) -> State:
         """Begin a segment: the prompt is the history with its overlay, through the chat template."""
-        prompt = tuple(self.renderer.render(self.agent.messages(context)))
+        prompt = tuple(self.renderer.render(self.agent.messages(context), self.agent.gated_schemas(context)))
         return replace(state, context=context, prompt=prompt, segment_start=len(prompt))
 
     def advance(self, state: State, output: Sequence[int], step: Step) -> State:
-        """Append the sampled ids as they came, unless the step or the row's size ends the segment."""
+        """Append the sampled ids as they came, unless the step, a new offer or the row's size ends the segment."""
         earlier = (*state.prompt, *output)
         state = replace(state, earlier=earlier, turns=state.turns + 1, tool_error=state.tool_error or step.error)
-        if step.effect not in _ENDS_SEGMENT:
+        if step.effect not in _ENDS_SEGMENT and self.agent.offer(step.context) == self.agent.offer(state.context):
             prompt = (*earlier, *self.renderer.join(output, step.results))
             longest_row = min(state.segment_start + self.limits.segment_tokens, self.limits.context_tokens)
             if len(prompt) + self.limits.turn_tokens <= longest_row:

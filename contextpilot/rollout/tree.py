@@ -40,12 +40,15 @@ class Turn(Record):
     tokens_before: int = 0
     tokens_after: int = 0
     """The size of the next prompt, before any forced cleanup."""
+    offer: tuple[str, ...] = ()
+    """Under gating, the tools that the prompt listed."""
     message: Message = Message("assistant")
     results: tuple[str, ...] = ()
     tool_error: bool = False
     malformed_calls: int = 0
 
-    # On the last turn of an episode only. An unscored episode has a failure in place of a reward.
+    # On the last turn of an episode only. An unscored episode has a failure in place of a reward,
+    # and that of a task with no answer has neither.
     stop_reason: StopReason | None = None
     answer: str | None = None
     correct: bool | None = None

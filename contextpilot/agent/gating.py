@@ -1,0 +1,81 @@
+"""Gating: the tools that may come next, as a pure function of the context."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from contextpilot.agent.context import Context, Progress, Stage
+from contextpilot.agent.tool import Effect, Outcome, Tool
+from contextpilot.agent.tools import BUILT_IN
+
+_EMPTY_SEARCHES = 6
+_SEARCH = "searchEngine"
+_READS = ("readChunk", "readMultiChunks")
+_TOOLS = {
+    Stage.ANALYZE: ("analyzeText",),
+    Stage.FIRST_PLAN: ("plan",),
+    Stage.INDEX: ("buildIndex",),
+    Stage.SEARCH: (_SEARCH,),
+    Stage.PLAN: ("plan",),
+    Stage.READ: _READS,
+    Stage.WRITE: ("note", "updateNote", "memorize", "updateMemory"),
+    Stage.CLEAN: ("deleteContext", "truncateContext", "summarizeContext", "compressContext"),
+    Stage.RECALL: ("readNote", "loadMemory"),
+    Stage.CHOOSE: (_SEARCH, *_READS, "finish"),
+}
+_BUILT_IN = {tool.name for tool in BUILT_IN}
+
+
+def on_offer(context: Context, tools: Mapping[str, Tool]) -> tuple[str, ...]:
+    """Users' own tools have no place in the order, so they are always on offer; one that finishes, with `finish`."""
+    stage = _current_stage(context, tools)
+    usable = _usable(stage, context, tools)
+    return tuple(
+        name
+        for name, tool in tools.items()
+        if name in usable or (name not in _BUILT_IN and (tool.effect is not Effect.FINISH or stage is Stage.CHOOSE))
+    )
+
+
+def progress_after(context: Context, tools: Mapping[str, Tool], tool: Tool, outcome: Outcome) -> Progress:
+    """Where a call that succeeded leaves the order. `context` is the one that ends with the calling turn."""
+    stage = _current_stage(context, tools)
+    progress = Progress(empty_searches=context.progress.empty_searches) if stage is Stage.CHOOSE else context.progress
+    turn_id, result_id = len(context.history) - 1, len(context.history)
+    effect = Effect.NONE if outcome.idle else tool.effect
+    if tool.name == _SEARCH and not outcome.result["retrieved_chunks"]:
+        empty = progress.empty_searches + 1
+        return replace(progress, stage=Stage.SEARCH if empty < _EMPTY_SEARCHES else Stage.CHOOSE, empty_searches=empty)
+    if tool.name == _SEARCH:
+        return Progress(Stage.PLAN, (*progress.to_clean, result_id))
+    if effect is Effect.READ and stage in (Stage.READ, Stage.CHOOSE):
+        return Progress(Stage.WRITE, (*progress.to_clean, result_id))
+    if effect is Effect.MEMORY and stage is Stage.WRITE:
+        return Progress(Stage.CLEAN, (*progress.to_clean, turn_id))
+    if effect is Effect.EDIT and stage is Stage.CLEAN:
+        return replace(progress, stage=stage, edits=progress.edits + 1)
+    if tool.name in _TOOLS[stage] and not outcome.idle and stage is not Stage.CHOOSE:
+        return replace(progress, stage=Stage(stage + 1))
+    return replace(progress, stage=stage)
+
+
+def _current_stage(context: Context, tools: Mapping[str, Tool]) -> Stage:
+    """A stage with nothing to do is passed over. The last has `finish`, which every agent has."""
+    return next(stage for stage in Stage if stage >= context.progress.stage and _usable(stage, context, tools))
+
+
+def _usable(stage: Stage, context: Context, tools: Mapping[str, Tool]) -> set[str]:
+    """The stage's tools that the agent has, less those that no arguments could make succeed."""
+    names = tools.keys() & _TOOLS[stage]
+    if stage is Stage.CLEAN and _is_clean(context):
+        return set()
+    if not context.notes:
+        names -= {"readNote", "updateNote"}
+    if not context.memories:
+        names -= {"loadMemory", "updateMemory"}
+    return names
+
+
+def _is_clean(context: Context) -> bool:
+    """Forced cleanups count. An agent that edits other messages instead is let go after as many edits."""
+    progress = context.progress
+    return progress.edits >= len(progress.to_clean) or all(msg_id in context.edits for msg_id in progress.to_clean)
