@@ -4,14 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from contextpilot.errors import UserError
+from contextpilot.errors import Problems, UserError
 from contextpilot.grading.exact import matches_exactly
 from contextpilot.grading.judge import Judge
-from contextpilot.grading.letter import is_letter, matches_letter
+from contextpilot.grading.letter import matches_letter
+from contextpilot.grading.rubric import ABSTENTION, last_option, rubric_problem
 from contextpilot.remote.keys import Keys
 from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
+from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.task import Task
+
+_ABSTENTIONS = ("unanswerable", "unknown", "not mentioned", "I don't know", "I do not know")
 
 
 class Grader(Protocol):
@@ -24,8 +28,10 @@ class RuleGrader:
 
     async def is_correct(self, task: Task, answer: str) -> bool:
         check_gradable([task], self.settings)
-        matches = matches_letter if is_letter(task.answer) else matches_exactly
-        return matches(task.answer, answer)
+        if last := last_option(task):
+            return matches_letter(task.answer, answer, last)
+        truths = (task.answer, *(_ABSTENTIONS if task.rubric == ABSTENTION else ()))
+        return any(matches_exactly(truth, answer) for truth in truths)
 
 
 @dataclass(frozen=True)
@@ -35,9 +41,9 @@ class JudgeGrader:
     judge: Judge
 
     async def is_correct(self, task: Task, answer: str) -> bool:
-        if is_letter(task.answer):
-            return matches_letter(task.answer, answer)
-        return await self.judge.accepts(task.question, task.answer, answer)
+        if last := last_option(task):
+            return matches_letter(task.answer, answer, last)
+        return await self.judge.accepts(task.question, task.answer, answer, task.rubric)
 
     async def check(self) -> None:
         await self.judge.check()
@@ -53,13 +59,14 @@ def make_grader(settings: Settings, keys: Keys, usage: Usage) -> Grader:
 
 
 def needs_judge(tasks: Sequence[Task], settings: Settings) -> bool:
-    return settings.grader != "exact" and not all(is_letter(task.answer) for task in tasks)
+    return settings.grader != "exact" and any(map(_is_open, tasks))
 
 
 def check_gradable(tasks: Sequence[Task], settings: Settings) -> None:
     """Exact match marks a right paraphrase wrong, so it never stands in for a judge unless the user chose it."""
+    _check_rubrics(tasks)
     if needs_judge(tasks, settings) and (unset := _unset_variables(settings)):
-        open_tasks = [task for task in tasks if not is_letter(task.answer)]
+        open_tasks = [task for task in tasks if _is_open(task)]
         others = f" (and {len(open_tasks) - 1} more)" if len(open_tasks) > 1 else ""
         half_set = f" ({unset[0]} is not set)" if len(unset) == 1 else ""
         raise UserError(
@@ -67,6 +74,19 @@ def check_gradable(tasks: Sequence[Task], settings: Settings) -> None:
             f"open answers{half_set}. Set OPENAI_BASE_URL and OPENAI_MODEL, with OPENAI_API_KEY if the server wants "
             "a key, or set CONTEXTPILOT_GRADER=exact to grade them by exact match."
         )
+
+
+def _is_open(task: Task) -> bool:
+    return bool(task.answer) and not last_option(task)
+
+
+def _check_rubrics(tasks: Sequence[Task]) -> None:
+    faults = RowFaults()
+    for task in tasks:
+        if problem := rubric_problem(task):
+            faults.add(f"{task.origin}: {problem}", cause=task.rubric)
+    if problems := faults.problems("Rows with a bad rubric"):
+        raise Problems(problems)
 
 
 def _unset_variables(settings: Settings) -> list[str]:

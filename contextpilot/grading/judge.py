@@ -1,4 +1,4 @@
-"""Open answers: a model's verdict, asked for once for each question, truth and answer."""
+"""Open answers: a model's verdict, asked for once for each question, truth, answer and guidance."""
 
 import asyncio
 import hashlib
@@ -29,10 +29,10 @@ class Judge:
         self._verdicts: OrderedDict[bytes, bool] = OrderedDict()
         self._calls: dict[bytes, _Call] = {}
 
-    async def accepts(self, question: str, truth: str, answer: str) -> bool:
+    async def accepts(self, question: str, truth: str, answer: str, rubric: str = "") -> bool:
         if not answer.strip():
             return False
-        prompt = self._prompt.fill(question, truth, answer)
+        prompt = self._prompt.fill(question, truth, answer, rubric)
         case = hashlib.sha256(prompt.encode(errors="surrogatepass")).digest()
         if case in self._verdicts:
             self._usage[f"{SERVICE}/cache_hits"] += 1

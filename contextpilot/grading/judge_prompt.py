@@ -5,9 +5,11 @@ import re
 
 from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR, read_text
+from contextpilot.grading.rubric import GUIDED
 from contextpilot.remote.retry import TryAgain
 
 _FIELDS = ("question", "truth", "answer")
+_GUIDED = "{}\n\nA rule for this question, which overrides the others: {} Give your verdict in the form asked for."
 # A word in braces, unless it is the argument of a LaTeX command.
 _PLACEHOLDER = re.compile(r"\\[A-Za-z]+\{|\{([a-z_]+)\}")
 _BOXED = re.compile(r"boxed(?=\s*\{)", re.IGNORECASE)
@@ -28,11 +30,14 @@ class JudgePrompt:
             problems.append(r"does not ask for \boxed{True} or \boxed{False}")
         if problems:
             raise UserError(f"The judge prompt {source} {' and '.join(problems)}.")
+        folder = CONFIG_DIR / "judge_guidance"
+        self._guidance = {name: read_text(folder / f"{name}.txt", "the judge's guidance").strip() for name in GUIDED}
 
-    def fill(self, question: str, truth: str, answer: str) -> str:
-        """In one pass, so that a placeholder within a text stays text."""
+    def fill(self, question: str, truth: str, answer: str, rubric: str = "") -> str:
+        """In one pass, so that a placeholder within a text stays text. Guidance follows any prompt, a user's too."""
         texts = dict(zip(_FIELDS, (question, truth, answer), strict=True))
-        return _PLACEHOLDER.sub(lambda match: _quote(texts[match[1]]) if match[1] else match[0], self._template)
+        prompt = _PLACEHOLDER.sub(lambda match: _quote(texts[match[1]]) if match[1] else match[0], self._template)
+        return _GUIDED.format(prompt, self._guidance[rubric]) if rubric in self._guidance else prompt
 
 
 def read_verdict(reply: str) -> bool:
