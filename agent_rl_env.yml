@@ -37,7 +37,7 @@ dependencies:
       - uvicorn==0.58.0
       - wandb==0.32.0
       # The agent.
-      - elasticsearch==9.6.2
+      - elasticsearch[async]==9.6.2
       - huggingface-hub==1.33.0
       - hydra-core==1.3.8
       - jinja2==3.1.6
