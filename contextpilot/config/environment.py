@@ -106,6 +106,29 @@ POLICY: Variables = {
     "VLLM_MAX_MODEL_LEN": ("contextpilot.serve.max_model_len", WHOLE),
 }
 
+_TRAINING_ONLY = ("N_ROLLOUT", "MAX_SAMPLES_PER_TRAJECTORY", "ROLLOUT_TEMPERATURE")
+_BRANCHING = ("SNAPSHOT_BUDGET", "CONCURRENT_BRANCHES", "_WEIGHT")
+
+BATCH: Variables = {
+    **{name: key for name, key in METHOD.items() if name not in _TRAINING_ONLY and not name.endswith(_BRANCHING)},
+    **SERVICES,
+    **POLICY,
+    "TEMPERATURE": ("contextpilot.sampling.temperature", NUMBER),
+    "PROJECT_NAME": ("contextpilot.batch.project", TEXT),
+    "RESULTS_DIR": ("contextpilot.batch.results_dir", TEXT),
+    "INSTANCES_FILE": ("contextpilot.batch.instances_file", TEXT),
+    "N_TRIALS": ("contextpilot.batch.trials", WHOLE),
+    "N_CONCURRENT": ("contextpilot.batch.concurrency", WHOLE),
+}
+
+FILTER: Variables = {
+    **BATCH,
+    "TRAIN_INDEX": ("contextpilot.filter.train_index", TEXT),
+    "OUTPUT_INDEX": ("contextpilot.filter.output_index", TEXT),
+    "MIN_SOLVED": ("contextpilot.filter.min_solved", WHOLE),
+    "MAX_SOLVED": ("contextpilot.filter.max_solved", WHOLE),
+}
+
 _RUN: Variables = {
     **METHOD,
     # Of two variables for one key, the later wins.

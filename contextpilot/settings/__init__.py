@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from contextpilot.settings.batch import BatchSettings, FilterSettings
 from contextpilot.settings.policy import PolicySettings, ServeSettings
 from contextpilot.settings.section import Section
 from contextpilot.settings.services import (
@@ -84,6 +85,7 @@ class DocumentSettings(Section):
     highlights: NonNegativeInt = Field(default=2, description="Highlights for each hit.")
     highlight_chars: PositiveInt = Field(default=512, description="The rough length of a highlight.")
     cached_documents: PositiveInt = Field(default=32, description="Chunked and indexed documents that a worker keeps.")
+    cached_megabytes: PositiveInt = Field(default=32, description="The most text that those hold, the newest aside.")
 
 
 class RolloutSettings(Section):
@@ -156,6 +158,8 @@ class Settings(Section):
     )
     policy: PolicySettings = PolicySettings()
     serve: ServeSettings = ServeSettings()
+    batch: BatchSettings = BatchSettings()
+    filter: FilterSettings = FilterSettings()
     judge: JudgeSettings = JudgeSettings()
     search: SearchSettings = SearchSettings()
     compression: CompressionSettings = CompressionSettings()

@@ -1,6 +1,5 @@
 """The checkpoints of a folder. Each is written aside and renamed, so a `global_step_N` is whole or absent."""
 
-import fcntl
 import json
 import logging
 import os
@@ -14,6 +13,7 @@ from typing import Any
 
 from contextpilot.errors import UserError
 from contextpilot.files import read_text, write_text
+from contextpilot.locking import locked
 
 logger = logging.getLogger(__name__)
 
@@ -94,13 +94,7 @@ def shard_files(shards: Path, kind: str) -> list[Path]:
 @contextmanager
 def hold(folder: Path) -> Iterator[None]:
     """Keep other runs out of the folder, and clear what a killed one left. The lock ends with the process."""
-    with (folder / ".lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError as error:
-            raise UserError(f"Another run is using {folder}. Stop it, or set another SAVE_DIR.") from error
-        except OSError as error:
-            logger.warning("%s cannot be locked (%s): keep other runs out of it yourself.", folder, error.strerror)
+    with locked(folder, "SAVE_DIR"):
         if (folder / _STAGING).exists():
             logger.info("Removing what an interrupted save left in %s", folder / _STAGING)
             shutil.rmtree(folder / _STAGING)

@@ -7,8 +7,9 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from contextpilot.errors import UserError
+from contextpilot.settings.identity import differences
 from contextpilot.training.checkpoint_store import check_files, checkpoints_in, read_manifest, shard_files, step_of
-from contextpilot.training.run_identity import differences, run_identity
+from contextpilot.training.run_identity import run_identity
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,113 @@
+"""A results folder: the record of its run and its tasks, and each task's trials."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ValidationError
+
+from contextpilot.batch.names import is_name_of, name_folders
+from contextpilot.batch.trial import Trial
+from contextpilot.errors import UserError
+from contextpilot.files import read_text, replacing, write_text
+from contextpilot.rollout.tree import Record
+from contextpilot.tasks.task import Task
+
+FORMAT = "contextpilot.results/1"
+RUN, TASKS, SUMMARY = "run.json", "tasks.jsonl", "summary.csv"
+_TRIAL_FILE = re.compile(r"trial_(0|[1-9][0-9]*)\.json")
+
+
+class Run(Record):
+    format: str = FORMAT
+    kind: str
+    """The section of the settings that sums the trials up: `filter` or `evaluation`."""
+    identity: dict[str, Any]
+    """What all trials of the folder have in common."""
+    settings: dict[str, Any]
+    """What the latest run summed them up with, by key. `score` starts from these."""
+
+
+class _Entry(Record):
+    folder: str
+    task: Task
+
+
+@dataclass
+class Results:
+    """Reads trials as they are asked for, and keeps none."""
+
+    folder: Path
+    run: Run
+    tasks: dict[str, Task] = field(default_factory=dict)
+    """By id: all that any run has brought here."""
+    _names: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        if not (folder / RUN).is_file():
+            raise UserError(f"{folder} is not a results folder: it has no {RUN}.")
+        name = RUN
+        try:
+            results = cls(folder, Run.model_validate_json(read_text(folder / RUN, "the run's record")))
+            if results.run.format != FORMAT:
+                raise UserError(f"{folder} has the format {results.run.format}; this version reads {FORMAT}.")
+            name = TASKS
+            for line in filter(str.strip, read_text(folder / TASKS, "the record of the tasks").split("\n")):
+                entry = _Entry.model_validate_json(line)
+                if not is_name_of(entry.folder, entry.task.id):
+                    raise UserError(f"{folder / TASKS} is damaged: {entry.folder!r} is not that task's folder.")
+                results.tasks[entry.task.id], results._names[entry.task.id] = entry.task, entry.folder
+        except ValidationError as error:
+            raise UserError(f"{folder / name} is damaged: {error.errors()[0]['msg']}.") from error
+        return results
+
+    @classmethod
+    def open_or_start(cls, folder: Path, run: Run) -> Self:
+        """Writes nothing."""
+        if (folder / RUN).exists():
+            return cls.open(folder)
+        if trial := next(folder.glob("*/trial_*.json"), None):
+            raise UserError(f"{folder} has trials, such as {trial}, but no {RUN} to say which run made them.")
+        return cls(folder, run)
+
+    def record(self, run: Run, tasks: Iterable[Task]) -> None:
+        """Comes before any trial of these tasks is saved. A task keeps the folder that it has."""
+        self.run = run
+        self.tasks |= {task.id: task for task in tasks}
+        self._names |= name_folders(self.tasks.keys() - self._names.keys(), self._names.values())
+        try:
+            with replacing(self.folder / TASKS) as scratch, scratch.open("w", encoding="utf-8") as file:
+                for task in self.tasks.values():
+                    print(_Entry(folder=self._names[task.id], task=task).model_dump_json(), file=file)
+            write_text(self.folder / RUN, json.dumps(run.model_dump(), indent=2) + "\n")
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.folder}: {error.strerror}.") from error
+
+    def path(self, task_id: str, trial_idx: int) -> Path:
+        return self.folder / self._names[task_id] / f"trial_{trial_idx}.json"
+
+    def trial(self, task_id: str, trial_idx: int) -> Trial | None:
+        trial = Trial.load(self.path(task_id, trial_idx)) if task_id in self._names else None
+        return trial if trial and (trial.instance_id, trial.trial_idx) == (task_id, trial_idx) else None
+
+    def trials(self, task_id: str, count: int | None = None) -> Iterator[Trial]:
+        """The task's whole trials in order, errors included; with a `count`, those among its first that many."""
+        for trial_idx in self.numbers(task_id) if count is None else range(count):
+            if trial := self.trial(task_id, trial_idx):
+                yield trial
+
+    def numbers(self, task_id: str) -> list[int]:
+        """Of the task's trial files, whole or not."""
+        paths = (self.folder / self._names[task_id]).glob("trial_*.json") if task_id in self._names else ()
+        return sorted(int(found[1]) for path in paths if (found := _TRIAL_FILE.fullmatch(path.name)))
+
+
+def read_trials(folder: Path) -> Iterator[Trial]:
+    """Every whole trial of a results folder, errors included, task by task."""
+    results = Results.open(folder)
+    for task_id in results.tasks:
+        yield from results.trials(task_id)
