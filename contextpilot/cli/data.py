@@ -1,21 +1,22 @@
-"""`contextpilot data convert` and `contextpilot data synth`."""
+"""`contextpilot data check`, `data convert` and `data synth`."""
 
 import argparse
 from pathlib import Path
 from typing import Any
 
 from contextpilot.cli.options import add_settings_options, print_settings
-from contextpilot.config import environment
-from contextpilot.config.compose import compose, read_settings
-from contextpilot.tasks.convert import convert
-from contextpilot.tasks.synth import write_synthetic_tasks
 
 
 def add_commands(commands: Any) -> None:
-    actions = commands.add_parser("data", help="convert or generate tasks").add_subparsers(
+    actions = commands.add_parser("data", help="check, convert or generate tasks").add_subparsers(
         required=True, metavar="ACTION"
     )
-    parser = actions.add_parser("convert", help="turn a SQuAD file or task rows into training parquet")
+    parser = actions.add_parser("check", help="list the problems of a task file or a document; writes nothing")
+    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("--all", action="store_true", help="name every bad row, also past the first 100")
+    parser.set_defaults(run=_check)
+
+    parser = actions.add_parser("convert", help="turn tasks in any known format and layout into training parquet")
     parser.add_argument("source", type=Path, metavar="IN")
     parser.add_argument("out", type=Path, metavar="OUT")
     parser.set_defaults(run=_convert)
@@ -26,11 +27,23 @@ def add_commands(commands: Any) -> None:
     parser.set_defaults(run=_synth)
 
 
+def _check(arguments: argparse.Namespace) -> None:
+    from contextpilot.cli.data_check import check_file
+
+    check_file(arguments.file.expanduser(), every_row=arguments.all)
+
+
 def _convert(arguments: argparse.Namespace) -> None:
+    from contextpilot.tasks.convert import convert
+
     print(f"Wrote {convert(arguments.source, arguments.out)} tasks to {arguments.out}")
 
 
 def _synth(arguments: argparse.Namespace) -> None:
+    from contextpilot.config import environment
+    from contextpilot.config.compose import compose, read_settings
+    from contextpilot.tasks.synth import write_synthetic_tasks
+
     config = compose("data", arguments.overrides, environment.METHOD)
     settings = read_settings(config)
     if arguments.cfg or arguments.resolve:

@@ -1,6 +1,5 @@
 """The environment variables that stand for settings, and the `.env` file."""
 
-import io
 import math
 import os
 from collections.abc import Callable, Mapping
@@ -8,11 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dotenv import load_dotenv
-from dotenv.parser import parse_stream
-
+from contextpilot.config.env_file import read_env_file
 from contextpilot.errors import UserError
-from contextpilot.files import read_text
 
 
 def load_env_file() -> None:
@@ -20,14 +16,8 @@ def load_env_file() -> None:
     path = os.environ.get("ENV_FILE")
     if not path and not Path(".env").is_file():
         return
-    text = read_text(path or ".env", "the environment file")
-    for binding in parse_stream(io.StringIO(text)):
-        if binding.error or (binding.key and binding.value is None):
-            # The line itself may hold a key, so only its number is shown.
-            lines = binding.original.string
-            line = binding.original.line + lines[: len(lines) - len(lines.lstrip())].count("\n")
-            raise UserError(f"Line {line} of {path or '.env'} is not NAME=value.")
-    load_dotenv(stream=io.StringIO(text))
+    for name, value in read_env_file(path or ".env").items():
+        os.environ.setdefault(name, value)
 
 
 @dataclass(frozen=True)

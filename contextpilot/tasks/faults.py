@@ -2,20 +2,20 @@
 
 from collections.abc import Hashable
 
-_FIRST_ROWS = 10
-_MOST_ROWS = 20
+_RARE_ROWS = 10
 
 
 class RowFaults:
     """Past the first rows only a new cause is listed, so that one common fault does not hide a rare one."""
 
-    def __init__(self) -> None:
+    def __init__(self, first_rows: float = 10) -> None:
+        self._first_rows = first_rows
         self._listed: list[str] = []
         self._causes: set[Hashable] = set()
         self._unlisted = 0
 
     def add(self, problem: str, cause: Hashable) -> None:
-        if len(self._listed) < (_FIRST_ROWS if cause in self._causes else _MOST_ROWS):
+        if len(self._listed) < self._first_rows + (0 if cause in self._causes else _RARE_ROWS):
             self._listed.append(problem)
             self._causes.add(cause)
         else:

@@ -6,34 +6,50 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
+from contextpilot.tasks import limits
+from contextpilot.tasks.json_values import Decoder
+from contextpilot.tasks.text_file import BadText, Located, check_decoded, lines_of, open_text
+
 _READ_CHARS = 1 << 20
-_NOT_SPACE = re.compile(r"[^ \t\r\n]")
+# Files that were joined keep the byte-order mark of each.
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
+_SPANS_LINES = re.compile(r"[\s\ufeff]*(\[|\{[ \t]*\n)")
+# No token but a string is longer, so an earlier fault is not one of the buffer's end.
+_TOKEN_CHARS = 16
 
 
-def jsonl_rows(path: Path) -> Iterator[Any]:
+def jsonl_rows(path: Path) -> Iterator[Located]:
     """A bad line spoils no other, so its error is yielded in its place."""
-    with path.open("rb") as file:
-        for line in file:
-            try:
-                if (text := line.decode("utf-8-sig")).strip():
-                    yield json.loads(text)
-            except (ValueError, RecursionError) as error:
-                yield error
+    with open_text(path) as file:
+        if _SPANS_LINES.match(file.read(4096)):
+            yield from json_rows(path)
+            return
+    decoder = Decoder()
+    with open_text(path) as file:
+        for number, line in enumerate(lines_of(file), start=1):
+            if start := _NOT_SPACE.search(line):
+                try:
+                    check_decoded(line)
+                    row, end = decoder.value_at(line, start.start())
+                    if _NOT_SPACE.search(line, end):
+                        raise json.JSONDecodeError("Extra data after the row", "", 0)
+                except (ValueError, RecursionError) as error:
+                    row = error
+                yield number, row
 
 
-def json_rows(path: Path) -> Iterator[Any]:
+def json_rows(path: Path) -> Iterator[Located]:
     """An array's items; or, as verl also accepts in a `.json` file, one value after another."""
-    # Bad bytes are let through here and refused with their row, which the read-ahead would otherwise hide.
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+    with open_text(path) as file:
         stream = _Stream(file)
         if not stream.skip("["):
             while stream.peek():
-                yield stream.value()
+                yield None, stream.value()
             return
         if not stream.skip("]"):
-            yield stream.value()
+            yield None, stream.value()
             while stream.skip(","):
-                yield stream.value()
+                yield None, stream.value()
             if not stream.skip("]"):
                 raise json.JSONDecodeError("Expecting ',' or ']'", "", 0)
         if stream.peek():
@@ -43,12 +59,14 @@ def json_rows(path: Path) -> Iterator[Any]:
 class _Stream:
     def __init__(self, file: TextIO) -> None:
         self._file = file
+        self._decoder = Decoder()
         self._text = ""
         self._at = 0
 
     def peek(self) -> str:
         """The next character other than white space; "" at the end of the file."""
         while not (found := _NOT_SPACE.search(self._text, self._at)):
+            self._at = len(self._text)
             if not self._read_more():
                 return ""
         self._at = found.start()
@@ -63,18 +81,24 @@ class _Stream:
         self.peek()
         while True:
             try:
-                value, end = json.JSONDecoder().raw_decode(self._text, self._at)
-            except json.JSONDecodeError:
-                if not self._read_more():
+                value, end = self._decoder.value_at(self._text, self._at)
+            except json.JSONDecodeError as error:
+                cut_off = error.msg.startswith("Unterminated string") or error.pos + _TOKEN_CHARS > len(self._text)
+                if not (cut_off and self._read_more()):
                     raise
             else:
-                self._text[self._at : end].encode()  # Raises on the bad bytes.
-                self._at = end
+                start, self._at = self._at, end
+                try:
+                    check_decoded(self._text[start:end])
+                except UnicodeError as error:
+                    return error
                 return value
 
     def _read_more(self) -> bool:
         rest = self._text[self._at :]
+        if len(rest) >= limits.ROW_CHARS:
+            raise BadText(limits.too_long())
         # Doubling keeps the repeated attempts at one long row linear in its length.
-        more = self._file.read(max(_READ_CHARS, len(rest)))
+        more = self._file.read(min(max(_READ_CHARS, len(rest)), limits.ROW_CHARS - len(rest)))
         self._text, self._at = rest + more, 0
         return bool(more)

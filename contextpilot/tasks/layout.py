@@ -1,154 +1,120 @@
-"""verl's row layout: what a task needs from a row, checked."""
+"""What a task needs from a row, checked. The row is in verl's layout, a flat one, or a benchmark's."""
 
-import hashlib
-import json
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
-from contextpilot.errors import Problems, UserError
-from contextpilot.files import read_text
-from contextpilot.tasks.faults import RowFaults
-from contextpilot.tasks.rows import Unreadable
+from contextpilot.errors import UserError
+from contextpilot.tasks import benchmarks
+from contextpilot.tasks.names import ANSWERS, DOCUMENTS, EXTRAS, IDS, by_plain_name, is_unset
+from contextpilot.tasks.values import as_answer, as_label, as_object, as_text, from_json, kind_of, spelt
 
-_RECENT_DOCUMENTS = 2
-_ID_CHARS = 16
-
-
-@dataclass(frozen=True)
-class Content:
-    text: str
-    digest: str
-    path: Path | None
-    """Set when the row only names the document's file."""
+_MESSAGES = re.compile(r"""\s*(\[\s*\]\s*$|\[?\s*\{\s*(["'])\s*(role|content)\s*\2\s*:)""", re.IGNORECASE)
+_FILE_NAME = re.compile(r"\s*[^\n]{1,255}\.(txt|md|markdown|x?html?|pdf|docx?)\s*", re.IGNORECASE)
+_PATH_CHARS = 4096
+_SHOWN_KEYS = 12
 
 
-@dataclass(frozen=True)
-class Row:
-    number: int
-    id: str
-    question: str
-    answer: str
-    source: str
-    document: Content
+class Layout:
+    """Each method raises a UserError of its own, so that all of a row's faults can be named."""
+
+    def __init__(self, row: Any) -> None:
+        if not isinstance(row, dict):
+            raise UserError(f"a row must be an object, not {kind_of(row)}.")
+        fields = by_plain_name(row)
+        self._fields = fields = _from_benchmark(fields) or fields
+        if not fields.keys() & {"prompt", "question", "reward_model", "document_content", "document_path"}:
+            raise UserError(
+                "it is in no known layout. Those are verl's (`prompt`, `reward_model`, `document_content`), a flat one "
+                f"(`question`, `answer`, `document`), SQuAD's, and those of {', '.join(benchmarks.NAMES)}. "
+                f"Its keys are {[key[:40] for key in row][:_SHOWN_KEYS]}."
+            )
+        self._flat = is_unset(fields.get("reward_model"))
+
+    def question(self) -> str:
+        name, prompt = self._first("prompt", "question")
+        if self._flat and not is_unset(self._fields.get("choices")):
+            raise UserError(
+                "the options in `choices` would not be shown. Name them `options`, or put them in the text."
+            )
+        if isinstance(prompt, str) and name == "prompt" and _MESSAGES.match(prompt):
+            prompt = from_json(prompt, "`prompt`")
+        if name == "prompt" and isinstance(prompt, dict | list):
+            return _user_message([prompt] if isinstance(prompt, dict) else prompt)
+        question = as_text(prompt, f"the question (`{name}`)").strip()
+        if self._flat and isinstance(other := self._fields.get("question"), str) and other.strip() not in question:
+            raise UserError("`prompt` and `question` differ, and either may be the question. Keep one.")
+        return question
+
+    def answer(self) -> str:
+        if self._flat:
+            name, truth = self._first(*ANSWERS)
+            name = name if name in self._fields or "prompt" not in self._fields else ANSWERS[-1]
+        else:
+            model = by_plain_name(as_object(self._fields["reward_model"], "`reward_model`"), ["ground_truth"])
+            name, truth = ANSWERS[-1], model.get("ground_truth")
+        return as_answer(truth, f"the answer (`{name}`)")
+
+    def document(self) -> tuple[str, str]:
+        """The text and the name of its column; or "" and the path of its file."""
+        # Beside a path, `context` or `document` is more likely a remark or a title than the text.
+        path = as_label(self._fields.get("document_path"), "`document_path`")
+        name, text = self._first(*(DOCUMENTS[:1] if path else DOCUMENTS))
+        if path and is_unset(text):
+            if "\0" in path or "\n" in path or len(path) > _PATH_CHARS:
+                raise UserError("`document_path` is no path: it is too long, or has a line break or a null character.")
+            return "", path
+        if not isinstance(text, str) and is_unset(text):
+            raise UserError("the document is missing: give `document_content` or `document_path`.")
+        if not isinstance(text, str) or not text:
+            as_text(text, f"the document (`{name}`)")
+        if name == "document" and _FILE_NAME.fullmatch(text):
+            raise UserError(f"`document` holds {text.strip()!r}, a file's name. Name that column `document_path`.")
+        return text, name
+
+    def task_id(self) -> str:
+        extras = self._extras()
+        given = [(f"extra_info.{name}", extras.get(name)) for name in IDS]
+        given += [(name, self._fields.get(name)) for name in (*IDS, "id") if self._flat]
+        return next(filter(None, (as_label(value, f"`{name}`") for name, value in given)), "")
+
+    def source(self) -> str:
+        return as_label(self._fields.get("data_source"), "`data_source`")
+
+    def hint(self, name: str) -> str:
+        """A list or an object under that name is some other program's field."""
+        value = self._extras().get(name)
+        value = self._fields.get(name) if self._flat and is_unset(value) else value
+        return as_label(value, f"`{name}`") if isinstance(spelt(value), str) else ""
+
+    def _extras(self) -> dict[str, Any]:
+        dotted = {name: value for name in EXTRAS if (value := self._fields.get(f"extra_info.{name}")) is not None}
+        return dotted | by_plain_name(as_object(self._fields.get("extra_info"), "`extra_info`"), EXTRAS)
+
+    def _first(self, *names: str) -> tuple[str, Any]:
+        """The first field that is set; else the first that is there, to be named as empty."""
+        present = [name for name in names if name in self._fields] or names
+        name = next((name for name in present if not is_unset(self._fields.get(name))), present[0])
+        return name, self._fields.get(name)
 
 
-def parse_rows(rows: Iterable[Any], path: Path) -> Iterator[Row]:
-    """Yield the good rows of the file `path`. If there were bad ones, end with a UserError that names them."""
-    # Neighbouring rows often share a document, which is then read and hashed once.
-    load = lru_cache(maxsize=_RECENT_DOCUMENTS)(_load)
-    seen: dict[str, tuple[int, str]] = {}
-    faults, file_fault = RowFaults(), []
-    try:
-        for number, fields in enumerate(rows, start=1):
-            try:
-                row = _parse(fields, number, path, load)
-                _check_id(row, seen)
-            except UserError as error:
-                # Causes that differ only in an id, a path or a number begin alike.
-                faults.add(f"{path}, row {number}: {error}", cause=re.split(r"['/\d]", str(error))[0])
-            else:
-                yield row
-    except UserError as error:
-        file_fault.append(str(error))
-    if problems := faults.problems(f"Bad rows in {path}") + file_fault:
-        raise Problems(problems)
+def _from_benchmark(fields: dict[str, Any]) -> dict[str, Any] | None:
+    if isinstance(fields.get("answer"), float) and not is_unset(fields["answer"]) and "reward_model" not in fields:
+        fields = fields | {"answer": as_answer(fields["answer"], "the answer (`answer`)")}
+    return benchmarks.to_task_row(fields)
 
 
-def _check_id(row: Row, seen: dict[str, tuple[int, str]]) -> None:
-    fingerprint = _fingerprint(row.question, row.answer, row.document)
-    first, expected = seen.setdefault(row.id, (row.number, fingerprint))
-    if fingerprint != expected:
-        raise UserError(f"the id {row.id!r} belongs to a different task in row {first}.")
-
-
-def _parse(fields: Any, number: int, path: Path, load: Callable[[str | Path], Content]) -> Row:
-    if isinstance(fields, Unreadable):
-        raise UserError(f"{fields.cause}.")
-    if not isinstance(fields, dict):
-        raise UserError(f"a row must be an object, not {type(fields).__name__}.")
-    if "prompt" not in fields:
-        raise UserError("the question (`prompt`) is missing. For other layouts, see `contextpilot data convert`.")
-    question = _question(fields["prompt"])
-    truth = _object(fields, "reward_model").get("ground_truth")
-    answer = _text(_spelt(truth), "the answer (`reward_model.ground_truth`)")
-    document = load(_document(fields, path))
-    source = _optional(fields.get("data_source"), "`data_source`") or path.stem
-    extra = _object(fields, "extra_info")
-    task_id = (
-        _optional(extra.get("instance_id"), "`extra_info.instance_id`")
-        or _optional(extra.get("example_id"), "`extra_info.example_id`")
-        or _fingerprint(question, answer, document)[:_ID_CHARS]
-    )
-    return Row(number, task_id, question, answer, source, document)
-
-
-def _question(prompt: Any) -> str:
-    if not isinstance(prompt, list) or not all(isinstance(message, dict) for message in prompt):
-        raise UserError("the question (`prompt`) must be a list of messages, each with `role` and `content`.")
-    messages = [message for message in prompt if message.get("role") != "system"]
-    if (roles := [message.get("role") for message in messages]) != ["user"]:
+def _user_message(prompt: list[Any]) -> str:
+    if not all(isinstance(message, dict) for message in prompt):
+        raise UserError("the question (`prompt`) must be text, or a list of messages with `role` and `content`.")
+    messages = [by_plain_name(message, ("role", "content")) for message in prompt]
+    spoken = [(role, each) for each in messages if (role := str(each.get("role")).strip().lower()) != "system"]
+    if (roles := [role for role, _ in spoken]) != ["user"]:
         raise UserError(f"`prompt` must hold the question as its one user message; besides `system` it has {roles}.")
-    return _text(messages[0].get("content"), "the question (the user message in `prompt`)")
+    content = spoken[0][1].get("content")
+    if isinstance(content, list) and content and all(map(_is_text_part, content)):
+        content = "\n".join(part["text"] for part in content)
+    return as_text(content, "the question (the user message in `prompt`)").strip()
 
 
-def _document(fields: dict[str, Any], path: Path) -> str | Path:
-    """The text itself, or the file that holds it."""
-    content = fields.get("document_content")
-    if content in (None, "") and (relative := _optional(fields.get("document_path"), "`document_path`")):
-        if "\0" in relative:
-            raise UserError("`document_path` contains a null character.")
-        return path.absolute().parent / relative
-    if content is None:
-        raise UserError("the document is missing: give `document_content` or `document_path`.")
-    if not isinstance(content, str):
-        raise UserError(f"the document (`document_content`) must be text, not {type(content).__name__}.")
-    return content
-
-
-def _load(document: str | Path) -> Content:
-    if isinstance(document, Path):
-        path, text = document, _text(read_text(document, "the document"), f"the document {document}")
-    else:
-        path, text = None, _text(document, "the document (`document_content`)")
-    return Content(text, hashlib.sha256(text.encode()).hexdigest(), path)
-
-
-def _object(fields: dict[str, Any], name: str) -> dict[str, Any]:
-    value = fields.get(name)
-    if value is not None and not isinstance(value, dict):
-        raise UserError(f"`{name}` must be an object, not {type(value).__name__}.")
-    return value or {}
-
-
-def _spelt(value: Any) -> Any:
-    """Ids and answers are often stored as numbers. NaN is how a data frame says that one is missing."""
-    if type(value) in (int, float):
-        return str(value) if value == value else None
-    return value
-
-
-def _optional(value: Any, what: str) -> str | None:
-    value = _spelt(value)
-    return None if value is None or (isinstance(value, str) and not value.strip()) else _text(value, what)
-
-
-def _text(value: Any, what: str) -> str:
-    if value is None:
-        raise UserError(f"{what} is missing.")
-    if not isinstance(value, str):
-        raise UserError(f"{what} must be text, not {type(value).__name__}.")
-    if not value.lstrip("\ufeff").strip():
-        raise UserError(f"{what} is empty.")
-    try:
-        value.encode()
-    except UnicodeEncodeError as error:
-        raise UserError(f"{what} has a lone surrogate at character {error.start}, which is not valid text.") from error
-    return value
-
-
-def _fingerprint(question: str, answer: str, document: Content) -> str:
-    return hashlib.sha256(json.dumps([question, answer, document.digest]).encode()).hexdigest()
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "text" and isinstance(part.get("text"), str)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder, write_text
-from contextpilot.tasks.layout import Content, parse_rows
-from contextpilot.tasks.rows import read_rows
+from contextpilot.tasks.contents import Content
+from contextpilot.tasks.parsing import Row, parse_rows
 from contextpilot.tasks.task import DocumentRef, Task
 
 # The agent sees this name, so it must not depend on the file or the row.
@@ -15,30 +15,40 @@ _BOM = "\ufeff"
 
 
 def read_tasks(path: str | Path, document_dir: Path) -> list[Task]:
-    """One task for each row, in order. Inline documents are stored under `document_dir`, each once."""
+    """One task for each row, in order. Documents with no plain file are stored under `document_dir`, each once."""
     return list(stream_tasks(path, document_dir))
 
 
 def stream_tasks(path: str | Path, document_dir: Path, *, store: bool = True) -> Iterator[Task]:
     """The tasks of the good rows, then a UserError if any are bad. Without `store`, nothing is written."""
     path, folder = Path(path).expanduser(), document_dir.expanduser().resolve()
-    inline: dict[str, DocumentRef] = {}
-    for row in parse_rows(read_rows(path), path):
+    refs: dict[tuple[Path | None, str], DocumentRef] = {}
+    for row in parse_rows(path):
         content = row.document
-        if content.path is not None:
-            ref = DocumentRef(content.path.name, content.path.resolve(), content.digest)
-        elif content.digest in inline:
-            ref = inline[content.digest]
-        else:
-            ref = inline[content.digest] = DocumentRef(_INLINE_NAME, folder / f"{content.digest}.txt", content.digest)
-            if store:
-                _store(content, ref.path)
-        yield Task(row.id, row.question, ref, row.answer, row.source, f"{path.name}, row {row.number}")
+        if (key := (content.path, content.digest)) not in refs:
+            refs[key] = _reference(content, folder, store)
+        yield as_task(row, path, refs[key])
 
 
-def _store(content: Content, path: Path) -> None:
+def as_task(row: Row, path: Path, document: DocumentRef) -> Task:
+    origin = f"{path.name}, row {row.number}"
+    return Task(row.id, row.question, document, row.answer, row.source, origin, row.category, row.rubric)
+
+
+def _reference(content: Content, folder: Path, store: bool) -> DocumentRef:
+    name = content.path.name if content.path else _INLINE_NAME
+    if content.path and content.verbatim:
+        return DocumentRef(name, content.path.resolve(), content.digest)
+    # The text of a PDF or a page is stored too, so that no worker extracts it again.
+    ref = DocumentRef(name, folder / f"{content.digest}.txt", content.digest)
+    if store:
+        _store(content.text(), ref.path)
+    return ref
+
+
+def _store(text: str, path: Path) -> None:
     # Reading drops one leading BOM, so a text that starts with one needs a second.
-    text = _BOM + content.text if content.text.startswith(_BOM) else content.text
+    text = _BOM + text if text.startswith(_BOM) else text
     try:
         if not path.is_file() or path.read_bytes() != text.encode():
             make_folder(path.parent, "the document folder")

@@ -1,22 +1,30 @@
-"""The rows of a parquet, JSONL or JSON file, as they stand."""
+"""The rows of a parquet, JSONL, JSON or CSV file, as they stand."""
 
+import csv
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from contextpilot.errors import UserError
+from contextpilot.files import NOT_TEXT
+from contextpilot.tasks import limits
+from contextpilot.tasks.csv_rows import csv_rows
 from contextpilot.tasks.json_rows import json_rows, jsonl_rows
 from contextpilot.tasks.parquet_rows import parquet_rows
+from contextpilot.tasks.text_file import BadText, Located
 
-_FORMATS: dict[str, Callable[[Path], Iterator[Any]]] = {
-    ".parquet": parquet_rows,
+_FORMATS: dict[str, Callable[[Path], Iterator[Located]]] = {
+    ".parquet": lambda path: ((None, row) for row in parquet_rows(path)),
     ".jsonl": jsonl_rows,
+    ".ndjson": jsonl_rows,
     ".json": json_rows,
+    ".csv": csv_rows,
+    ".tsv": csv_rows,
 }
+_CSV_CAUSES = {"unexpected end of data": "a double quote is never closed"}
 
 
 @dataclass(frozen=True)
@@ -26,15 +34,15 @@ class Unreadable:
     cause: str
 
 
-def read_rows(path: Path) -> Iterator[Any]:
+def read_rows(path: Path) -> Iterator[Located]:
     """Stream the file's rows. A file with none, or one that can't be read, is a UserError."""
     _check_file(path)
     count = 0
     try:
-        for row in _FORMATS[path.suffix.lower()](path):
+        for line, row in _FORMATS[path.suffix.lower()](path):
             count += 1
-            yield Unreadable(_cause(row, path)) if isinstance(row, Exception) else row
-    except (ValueError, OSError, RecursionError, pa.ArrowException) as error:
+            yield line, Unreadable(_cause(row, path)) if isinstance(row, Exception) else row
+    except (ValueError, OSError, RecursionError, csv.Error, pa.ArrowException) as error:
         raise UserError(f"{path}, row {count + 1}: {_cause(error, path)}. Reading stops there.") from error
     if count == 0:
         raise UserError(f"The task file {path} has no rows.")
@@ -53,9 +61,13 @@ def _check_file(path: Path) -> None:
 
 
 def _cause(error: Exception, path: Path) -> str:
+    if isinstance(error, BadText):
+        return str(error)
     if isinstance(error, UnicodeError):
-        return "it is not UTF-8 text"
-    detail = (
-        error.msg.removesuffix(" at").removesuffix(" starting") if isinstance(error, json.JSONDecodeError) else error
-    )
-    return f"cannot be read as {path.suffix[1:]} ({' '.join(str(detail).split()).rstrip('.')})"
+        return f"{NOT_TEXT}. Save it as UTF-8"
+    if isinstance(error, RecursionError):
+        return limits.too_deep()
+    detail = _CSV_CAUSES.get(str(error), str(error))
+    if isinstance(error, json.JSONDecodeError):
+        detail = error.msg.removesuffix(" at").removesuffix(" starting")
+    return f"cannot be read as {path.suffix[1:]} ({' '.join(detail.split()).rstrip('.')})"

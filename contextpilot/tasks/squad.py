@@ -41,6 +41,11 @@ class _Squad(BaseModel):
     data: list[_Article]
 
 
+def is_squad(row: Any) -> bool:
+    articles = row.get("data") if isinstance(row, dict) else None
+    return isinstance(articles, list) and any(isinstance(each, dict) and "paragraphs" in each for each in articles)
+
+
 def squad_rows(content: dict[str, Any], path: Path) -> Iterator[dict[str, Any]]:
     articles = _validate(content, path).data
     paragraphs = [paragraph for article in articles for paragraph in article.paragraphs]

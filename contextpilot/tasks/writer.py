@@ -1,6 +1,8 @@
 """Write tasks as parquet, in verl's layout."""
 
+import base64
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -43,20 +45,23 @@ def task_row(
     }
 
 
-def write_rows(rows: Iterable[dict[str, Any]], path: Path) -> int:
-    """Write all the rows or leave `path` as it was. The first row group sets the columns and their types."""
+def write_rows(rows: Iterable[dict[str, Any]], path: Path, schema: pa.Schema | None = None) -> int:
+    """Write all the rows or leave `path` as it was. Without a `schema`, the first row group sets the columns."""
     if path.is_dir():
         raise UserError(f"Cannot write {path}: it is a folder.")
-    tables = map(_table, _groups(rows))
+    tables = map(partial(_table, schema=schema), _groups(rows))
     first = next(tables, None)
     if first is None:
-        first = _table([task_row(task_id="", question="", answer="", source="", document="")]).slice(0, 0)
-    schema, count = first.schema, 0
+        blank = {} if schema else task_row(task_id="", question="", answer="", source="", document="")
+        first = _table([blank], schema).slice(0, 0)
+    stored, count = first.schema, 0
     try:
-        with replacing(path) as scratch, _open_writer(scratch, schema) as writer:
+        with replacing(path) as scratch, _open_writer(scratch, stored) as writer:
             for table in chain([first], tables):
-                writer.write_table(_conform(table, schema, count))
+                writer.write_table(table if schema else _conform(table, stored, count))
                 count += len(table)
+            if schema:  # Readers then restore the types that parquet lacks, and the metadata.
+                writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
     return count
@@ -79,7 +84,7 @@ def _groups(rows: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
     documents: dict[str | None, str | None] = {}
     document_bytes = other_bytes = 0
     for row in rows:
-        document = row.get(DOCUMENT_COLUMN)
+        document = text if isinstance(text := row.get(DOCUMENT_COLUMN), str) else None
         # Documents have a bound of their own, so that the questions on a huge one still share a group.
         too_large = document not in documents and document_bytes + _size(document) > _GROUP_BYTES
         if group and (too_large or other_bytes > _GROUP_BYTES or len(group) == _GROUP_ROWS):
@@ -101,18 +106,22 @@ def _size(value: Any) -> int:
     if isinstance(value, list | tuple):
         return sum(map(_size, value))
     if isinstance(value, str):
-        return len(value.encode())
+        return len(value) if value.isascii() else len(value.encode())
     return len(value) if isinstance(value, bytes) else 8
 
 
-def _table(rows: list[dict[str, Any]]) -> pa.Table:
-    names = dict.fromkeys(name for row in rows for name in row)
-    return pa.table({name: _column(name, [row.get(name) for row in rows]) for name in names})
+def _table(rows: list[dict[str, Any]], schema: pa.Schema | None) -> pa.Table:
+    if schema is None:
+        names = dict.fromkeys(name for row in rows for name in row)
+        kinds = {name: pa.string() if name == "document_path" else None for name in names}
+    else:
+        kinds = {field.name: field.type for field in schema}
+    return pa.table({name: _column(name, [row.get(name) for row in rows], kind) for name, kind in kinds.items()})
 
 
-def _column(name: str, values: list[Any]) -> pa.Array:
-    if name != DOCUMENT_COLUMN:
-        return pa.array(values, pa.string() if name == "document_path" else None)
+def _column(name: str, values: list[Any], kind: pa.DataType | None) -> pa.Array:
+    if name != DOCUMENT_COLUMN or kind not in (None, pa.string(), pa.large_string()):
+        return pa.array(values, kind)
     places = {text: place for place, text in enumerate(dict.fromkeys(text for text in values if text is not None))}
     indices = pa.array([places.get(text) for text in values], pa.int32())
     return pa.DictionaryArray.from_arrays(indices, pa.array(list(places), pa.string()))

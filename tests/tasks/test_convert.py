@@ -73,7 +73,7 @@ def test_thin_rows_in_verls_layout_take_their_documents_along(converted, tmp_pat
     [
         ([{"text": "x"}], "no known layout.*verl.*SQuAD"),
         ({"data": [1]}, "no known layout"),
-        (3, "no known layout"),
+        (3, "must be an object"),
         ([], "no rows"),
         ({"data": [article("T", "Text.")]}, "no questions"),
         ({"data": [article("T", " ", qa(1, "x"))]}, "document is empty"),

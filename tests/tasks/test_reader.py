@@ -120,7 +120,7 @@ def test_a_damaged_stored_document_is_written_again(read):
         (row(" "), "question.* is empty"),
         (row(None), "question.* is missing"),
         (row("\udfff"), "question.* lone surrogate"),
-        (row(prompt="Which?"), "list of messages"),
+        (row(prompt=["Which?"]), "list of messages"),
         (row(prompt=[{"role": "system", "content": "x"}]), "one user message"),
         (row(prompt=[{"role": "user", "content": "x"}] * 2), "one user message"),
         (row(reward_model=None), "answer.* is missing"),
@@ -129,7 +129,8 @@ def test_a_damaged_stored_document_is_written_again(read):
         (row(reward_model={"ground_truth": ["a", "b"]}), "answer.* must be text"),
         (row(reward_model="B"), "must be an object"),
         (row(extra_info={"instance_id": "\ud800"}), "instance_id.* lone surrogate"),
-        ({"question": "Which?"}, "data convert"),
+        ({"text": "Which?"}, r"no known layout.*\['text'\]"),
+        ({"question": "Which?"}, "answer.* is missing.*document is missing"),
         ([], "must be an object"),
     ],
 )
@@ -152,7 +153,7 @@ GOOD = json.dumps(row()).encode()
     ("name", "content", "cause"),
     [
         ("t.parquet", None, "No such file"),
-        ("t.csv", b"a,b", r"\.parquet, \.jsonl, \.json"),
+        ("t.xlsx", b"PK", r"\.parquet, \.jsonl, .*\.csv"),
         ("t.parquet", b"", "is empty"),
         ("t.parquet", b"PAR1 cut off", "cannot be read as parquet"),
         ("t.jsonl", b"\n\n", "no rows"),
@@ -163,7 +164,7 @@ GOOD = json.dumps(row()).encode()
         ("t.json", b"[" + GOOD + b",]", "row 2: cannot be read"),
         ("t.json", b"[" + GOOD + b"] x", "Extra data"),
         ("t.json", b"[" + GOOD + b',"\xff"]', "row 2: it is not UTF-8"),
-        pytest.param("t.json", b"[" * 100_000, "row 1: cannot be read", id="deep nesting"),
+        pytest.param("t.json", b"[" * 100_000, "row 1: it is nested deeper", id="deep nesting"),
     ],
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, name, content, cause):
