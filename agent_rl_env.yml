@@ -37,6 +37,7 @@ dependencies:
       - uvicorn==0.58.0
       - wandb==0.32.0
       # The agent.
+      - aiohttp==3.14.5
       - elasticsearch[async]==9.6.2
       - huggingface-hub==1.33.0
       - hydra-core==1.3.8

@@ -53,16 +53,18 @@ def _read_call(text: str, start: int) -> tuple[ToolCall | None, int]:
     if not closing:
         return None, end
     body = _json_object(unguard(text[start:end]))
-    if body is None:
-        return None, closing.end()
-    name, arguments = body.get("name"), body.get("arguments")
+    return None if body is None else make_call(body.get("name"), body.get("arguments")), closing.end()
+
+
+def make_call(name: object, arguments: object) -> ToolCall | None:
+    """None if it is malformed. `arguments` is an object, an object as JSON text, or absent."""
     if arguments is None:
         arguments = {}
     elif isinstance(arguments, str):
         arguments = _json_object(arguments)
     if isinstance(name, str) and name.strip() and isinstance(arguments, dict):
-        return ToolCall(name, arguments), closing.end()
-    return None, closing.end()
+        return ToolCall(name, arguments)
+    return None
 
 
 def _json_object(text: str) -> dict[str, Any] | None:

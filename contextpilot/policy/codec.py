@@ -8,6 +8,8 @@ from typing import Any
 
 from tokenizers import Tokenizer
 
+from contextpilot.policy.piece_cache import PieceCache
+
 # Unicode noncharacters. A guard inside a control string hides it from templates, the parser and `encode`.
 _GUARD, _LITERAL = "\ufdd0", "\ufdd1"
 _GUARDS = re.compile(f"{_GUARD}({_LITERAL})?")
@@ -19,8 +21,13 @@ def _any_of(strings: Sequence[str]) -> re.Pattern[str]:
     return re.compile("(" + "|".join(map(re.escape, sorted(strings, key=len, reverse=True))) + ")")
 
 
+def escape_guards(text: str) -> str:
+    """For text that `unguard` is to give back as it is."""
+    return text.replace(_GUARD, _GUARD + _LITERAL)
+
+
 def _guard(text: str, pattern: re.Pattern[str]) -> str:
-    return pattern.sub(lambda match: match[0][0] + _GUARD + match[0][1:], text.replace(_GUARD, _GUARD + _LITERAL))
+    return pattern.sub(lambda match: match[0][0] + _GUARD + match[0][1:], escape_guards(text))
 
 
 def unguard(text: str) -> str:
@@ -38,6 +45,7 @@ class Codec:
         self._control_texts = {token_id: text for text, token_id in self.control_ids.items()}
         self._controls = _any_of(list(self.control_ids))
         self._controls_and_markers = _any_of([*self.control_ids, *_TEMPLATE_MARKERS])
+        self._pieces = PieceCache()
 
     def guard(self, value: Any) -> Any:
         """Make every string in a JSON value safe to hand to a chat template."""
@@ -56,8 +64,11 @@ class Codec:
             if position % 2:
                 token_ids.append(self.control_ids[piece])
             elif piece:
-                token_ids += self.plain.encode(unguard(piece)).ids
+                token_ids += self._pieces.get(piece, self._encode_piece)
         return token_ids
+
+    def _encode_piece(self, piece: str) -> list[int]:
+        return self.plain.encode(unguard(piece)).ids
 
     def decode(self, token_ids: Sequence[int]) -> str:
         """The inverse of `encode`: a control string spelt out in ordinary tokens comes back guarded."""
@@ -70,4 +81,4 @@ class Codec:
         return "".join(pieces)
 
     def count(self, text: str) -> int:
-        return len(self.plain.encode(text))
+        return len(self._pieces.get(escape_guards(text), self._encode_piece))

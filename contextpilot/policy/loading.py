@@ -8,7 +8,6 @@ from typing import Any
 import jinja2
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
-from transformers import AutoTokenizer
 
 from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR, read_text
@@ -20,6 +19,17 @@ logger = logging.getLogger(__name__)
 CHATML_TEMPLATE_FILE = CONFIG_DIR / "chat_template.jinja"
 _CHATML_TOKENS = {"<|im_start|>", "<|im_end|>"}
 _MODEL_FILES = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]
+_TOKENIZER_FILES = [
+    "config.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.*",
+    "vocab.*",
+    "merges.txt",
+    "spiece.model",
+    "sentencepiece*.model",
+]
 _HINT = "Set MODEL_PATH to a model folder or a Hugging Face id; `contextpilot sft` makes a model to start RL from."
 
 
@@ -41,6 +51,28 @@ def locate_model(name: str, *, needs_weights: bool = True) -> Path:
     return path.absolute()
 
 
+def locate_tokenizer(name: str) -> Path:
+    """A folder with a tokenizer and its model's config.json, if it has one. No weights are downloaded."""
+    path = Path(name).expanduser()
+    if path.exists():
+        return path.absolute()
+    if not is_hub_id(name):
+        raise UserError(f"{name} does not exist.")
+    try:
+        return Path(snapshot_download(name, allow_patterns=_TOKENIZER_FILES))
+    except (HfHubHTTPError, HFValidationError, OSError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"{name} is no folder, and downloading it failed ({cause}).") from error
+
+
+def is_hub_id(name: str) -> bool:
+    """Whether a name is worth asking the Hub for, as opposed to a path, mistyped or not."""
+    path = Path(name)
+    if path.exists() or name.startswith(("/", ".", "~")):
+        return False
+    return len(path.parts) == 1 or (len(path.parts) == 2 and not path.parent.exists())
+
+
 def require_weights(model: Path) -> None:
     if not any(model.glob("*.safetensors")) and not any(model.glob("pytorch_model*.bin")):
         raise UserError(f"The model folder {model} has no weights (*.safetensors). {_HINT}")
@@ -51,6 +83,8 @@ def load_renderer(model: Path, tool_schemas: Sequence[dict[str, Any]], settings:
 
 
 def load_tokenizer(model: Path) -> Any:
+    from transformers import AutoTokenizer
+
     try:
         tokenizer = AutoTokenizer.from_pretrained(model)
     except Exception as error:  # The tokenizers library has no narrower type for a damaged file.

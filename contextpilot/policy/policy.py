@@ -1,12 +1,13 @@
 """The one type behind which vLLM, the embedded engine and the scripted teacher sit."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from contextpilot.messages import Message
 from contextpilot.policy.calls import ParsedTurn
 
+SERVICE = "policy"
 PROBE_QUESTION = "Say OK."
 """What a preflight asks of a server."""
 
@@ -39,3 +40,8 @@ class Completion:
 
 class Policy(Protocol):
     async def complete(self, request: Request) -> Completion: ...
+
+
+def with_options(body: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's fields over ours. One that is None is left out."""
+    return {name: value for name, value in {**body, **options}.items() if value is not None}

@@ -52,6 +52,11 @@ class Renderer:
         body, end, _ = text[len(self._opening) :].rpartition(self._end)
         return self.codec.encode(body + end)
 
+    def call_opening(self) -> list[int]:
+        """The tokens with which a turn goes straight into a call."""
+        turn = self.encode_turn(Message("assistant", calls=(_PROBE_CALL,)))
+        return next(turn[:end] for end in range(len(turn)) if "<tool_call>" in self.codec.decode(turn[:end]))
+
     def parse(self, sampled: Sequence[int]) -> ParsedTurn:
         body = sampled[:-1] if sampled and sampled[-1] in self.stop_ids else sampled
         return parse_turn(self._turn_prefix + self.codec.decode(body))

@@ -1,35 +1,38 @@
 """A client of an OpenAI-compatible server."""
 
 import asyncio
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from contextpilot.errors import ServiceError, UserError
 from contextpilot.remote.keys import Keys
+from contextpilot.remote.library_transport import LibraryTransport
 from contextpilot.remote.refusals import Refusal, setting_names
 from contextpilot.remote.replies import ChatReply, EmbeddingsReply, Reply
 from contextpilot.remote.retry import Retrier, TryAgain, retry_after
+from contextpilot.remote.transport import Transport, Unreachable, sendable
 from contextpilot.remote.usage import Usage
 from contextpilot.settings.services import EndpointSettings, RetrySettings
-
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Reply)
 
 _TEXTS_A_REQUEST = 32
-_SURROGATE = re.compile("[\ud800-\udfff]")
-_PLAIN_HEADERS = {"accept", "accept-encoding", "connection", "content-length", "content-type", "host", "user-agent"}
 
 
 class Endpoint:
     """Its calls raise `UserError` for a wrong setting, and `ServiceError` where a request fails for good."""
 
     def __init__(
-        self, service: str, settings: EndpointSettings, key: str | None, keys: Keys, retry: RetrySettings, usage: Usage
+        self,
+        service: str,
+        settings: EndpointSettings,
+        key: str | None,
+        keys: Keys,
+        retry: RetrySettings,
+        usage: Usage,
+        transport: Transport | None = None,
     ) -> None:
         if not (settings.base_url and settings.model):
             names = setting_names(settings)
@@ -41,8 +44,7 @@ class Endpoint:
         self._usage = usage
         self._retrier = Retrier(service, retry, usage)
         self._slots = asyncio.Semaphore(settings.concurrency)
-        self._opening = asyncio.Lock()
-        self._client: AsyncOpenAI | None = None
+        self._transport = transport or LibraryTransport(settings.base_url, key)
         self._has_worked = False
 
     async def chat(
@@ -60,30 +62,27 @@ class Endpoint:
                 raise ServiceError(self._service, "the server's content filter withheld the reply")
             return read(reply.text(accept_cut_off))
 
-        sendable = [{name: _sendable(text) for name, text in message.items()} for message in messages]
-        return await self._request("/chat/completions", {**options, "messages": sendable}, ChatReply, take)
+        cleaned = [{name: sendable(text) for name, text in message.items()} for message in messages]
+        return await self.request("/chat/completions", {**options, "messages": cleaned}, ChatReply, take)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         vectors = []
         for start in range(0, len(texts), _TEXTS_A_REQUEST):
-            batch = [_sendable(text) for text in texts[start : start + _TEXTS_A_REQUEST]]
+            batch = [sendable(text) for text in texts[start : start + _TEXTS_A_REQUEST]]
             take = partial(EmbeddingsReply.vectors, count=len(batch))
             body = {"input": batch, "encoding_format": "float"}
-            vectors += await self._request("/embeddings", body, EmbeddingsReply, take)
+            vectors += await self.request("/embeddings", body, EmbeddingsReply, take)
         return vectors
 
     async def aclose(self) -> None:
-        client, self._client = self._client, None
-        if client:
-            await client.close()
+        await self._transport.aclose()
 
-    async def _request(self, path: str, body: dict[str, Any], shape: type[R], take: Callable[[R], T]) -> T:
-        async with self._opening:
-            # Importing the library and loading the CA store would stall the loop for a second.
-            client = self._client = self._client or await asyncio.to_thread(self._open)
+    async def request(self, path: str, body: dict[str, Any], shape: type[R], take: Callable[[R], T]) -> T:
+        """`take` raises `TryAgain` for a useless reply."""
+        await self._transport.open()
 
         async def attempt() -> T:
-            reply = shape.parse(await self._post(client, path, {**body, "model": self._settings.model}))
+            reply = shape.parse(await self._post(path, {**body, "model": self._settings.model}))
             self._has_worked = True
             for name, count in reply.usage or ():
                 self._usage[f"{self._service}/{name}"] += count or 0
@@ -94,50 +93,20 @@ class Endpoint:
 
         return await self._retrier.run(attempt, self._slots)
 
-    async def _post(self, client: "AsyncOpenAI", path: str, body: dict[str, Any]) -> bytes:
-        import openai
-
-        fault: Exception
+    async def _post(self, path: str, body: dict[str, Any]) -> bytes:
         try:
-            # The library's own time-out starts afresh with every byte.
+            # A library's own time-out starts afresh with every byte.
             async with asyncio.timeout(self._settings.timeout):
-                return await client.post(path, body=body, cast_to=bytes)
+                answer = await self._transport.post(path, body)
         except TimeoutError:
-            fault = TryAgain(f"no reply from {self._settings.base_url} within {self._settings.timeout:g} s")
-        except openai.APIConnectionError as error:
-            fault = TryAgain(self._hide(f"no connection to {self._settings.base_url}: {error.__cause__!r}"))
-        except openai.APIStatusError as error:
-            wait = retry_after(error.response.headers.get("retry-after"))
-            refusal = Refusal.read(error.status_code, error.body, wait, self._hide)
-            fault = refusal.as_error(self._service, self._settings, set(body), self._has_worked)
-        # Raised out here, it has no link to the library's error, which holds the key.
-        raise fault
-
-    def _open(self) -> "AsyncOpenAI":
-        import openai
-
-        return openai.AsyncOpenAI(
-            base_url=self._settings.base_url,
-            api_key="set in _set_headers",
-            max_retries=0,
-            timeout=None,
-            http_client=openai.DefaultAsyncHttpxClient(
-                follow_redirects=False, event_hooks={"request": [self._set_headers]}
-            ),
-        )
-
-    async def _set_headers(self, request: Any) -> None:
-        """The library adds headers from OPENAI_ORG_ID, OPENAI_CUSTOM_HEADERS and more, whoever the server is."""
-        for name in set(request.headers) - _PLAIN_HEADERS:
-            del request.headers[name]
-        if self._key:
-            request.headers["authorization"] = f"Bearer {self._key}"
+            raise TryAgain(f"no reply from {self._settings.base_url} within {self._settings.timeout:g} s") from None
+        if isinstance(answer, bytes):
+            return answer
+        if isinstance(answer, Unreachable):
+            raise TryAgain(self._hide(f"no connection to {self._settings.base_url}: {answer.cause}"))
+        refusal = Refusal.read(answer.status, answer.error, retry_after(answer.retry_after), self._hide)
+        raise refusal.as_error(self._service, self._settings, set(body), self._has_worked)
 
     def _hide(self, text: str) -> str:
-        text = self._keys.hide_in(_sendable(text))
+        text = self._keys.hide_in(sendable(text))
         return text.replace(self._key, "***") if self._key else text
-
-
-def _sendable(text: str) -> str:
-    """A model's JSON can spell half a surrogate pair, which UTF-8 cannot carry."""
-    return _SURROGATE.sub("\ufffd", text)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 from contextpilot.errors import ServiceError, UserError
 from contextpilot.remote.retry import TryAgain
+from contextpilot.settings.policy import PolicySettings
 from contextpilot.settings.services import CompressionSettings, EmbeddingSettings, EndpointSettings, JudgeSettings
 
 _QUOTED_CHARS = 300
@@ -28,6 +29,8 @@ def setting_names(settings: EndpointSettings) -> SettingNames:
     """What the user types to set this endpoint."""
     if isinstance(settings, JudgeSettings):
         return SettingNames("OPENAI_BASE_URL", "OPENAI_MODEL", "OPENAI_API_KEY")
+    if isinstance(settings, PolicySettings):
+        return SettingNames("POLICY_BASE_URL", "POLICY_MODEL", "POLICY_API_KEY")
     for kind, name in ((CompressionSettings, "compression"), (EmbeddingSettings, "embeddings")):
         if isinstance(settings, kind):
             section = f"contextpilot.{name}"
@@ -76,6 +79,13 @@ class Refusal:
             )
         if not has_worked and status == 403:
             return UserError(f"{server} denies access ({said}). Check {names.key} and {names.model}.")
-        if not has_worked and self.param in sent - {"messages", "input"}:
-            return UserError(f"{server} refuses the request option `{self.param}` ({said}).")
+        if not has_worked and self.param in sent - {"messages", "input", "prompt"}:
+            advice = _advice(self.param) if isinstance(settings, PolicySettings) else ""
+            return UserError(f"{server} refuses the request option `{self.param}` ({said}).{advice}")
         return ServiceError(service, f"the request was refused ({said})")
+
+
+def _advice(option: str) -> str:
+    if option == "max_tokens":
+        return " Try contextpilot.policy.limit_field=max_completion_tokens."
+    return "" if option == "tools" else f" To leave it out, add +contextpilot.policy.options.{option}=null."

@@ -1,1 +1,9 @@
-"""Policies outside training: on a server that the user names, or one that the run starts for itself."""
+"""The policy of a run outside training: a server that is already there, or a model that the run serves itself."""
+
+from contextpilot.serving.checks import policy_problems
+from contextpilot.serving.identity import policy_identity
+from contextpilot.serving.nodes import is_worker_node, shares_engine
+from contextpilot.serving.opening import open_policy
+from contextpilot.serving.tokenizer import policy_renderer
+
+__all__ = ["is_worker_node", "open_policy", "policy_identity", "policy_problems", "policy_renderer", "shares_engine"]

@@ -1,0 +1,24 @@
+"""`require_call` for a policy that continues tokens: the call is opened for the model, which writes the rest."""
+
+from dataclasses import replace
+
+from contextpilot.policy.policy import Completion, Policy, Request
+from contextpilot.policy.renderer import Renderer
+
+
+class CallOpener:
+    def __init__(self, policy: Policy, renderer: Renderer) -> None:
+        self._policy = policy
+        self._opening = renderer.call_opening()
+
+    async def complete(self, request: Request) -> Completion:
+        opening = self._opening
+        has_tools = request.tools is None or len(request.tools) > 0
+        if not (request.require_call and has_tools and request.max_tokens > len(opening)):
+            return await self._policy.complete(request)
+        rest = await self._policy.complete(
+            replace(request, token_ids=(*request.token_ids, *opening), max_tokens=request.max_tokens - len(opening))
+        )
+        # The opening was certain.
+        logprobs = (*(0.0 for _ in opening), *rest.logprobs) if rest.logprobs else ()
+        return Completion((*opening, *rest.token_ids), logprobs, rest.entropy)

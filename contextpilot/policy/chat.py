@@ -1,0 +1,76 @@
+"""The policy for any OpenAI-compatible server with tool calls."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from contextpilot.errors import ServiceError
+from contextpilot.policy.chat_messages import RepliedMessage, chat_messages
+from contextpilot.policy.policy import SERVICE, Completion, Request, with_options
+from contextpilot.policy.renderer import Renderer
+from contextpilot.remote.endpoint import Endpoint
+from contextpilot.remote.replies import Reply
+from contextpilot.remote.retry import TryAgain
+from contextpilot.settings import Sampling
+from contextpilot.settings.policy import PolicySettings
+
+# Some servers read a seed as a signed 32-bit number.
+_SEEDS = 1 << 31
+
+
+class _Choice(BaseModel):
+    message: RepliedMessage
+    finish_reason: str | None = None
+
+
+class _ChatReply(Reply):
+    choices: list[_Choice]
+
+    def message(self) -> RepliedMessage:
+        """A turn that reached its token limit is the model's own doing, and stands as it is."""
+        if not self.choices:
+            raise TryAgain("the reply has no choices")
+        choice = self.choices[0]
+        if choice.finish_reason in ("abort", "error"):
+            raise TryAgain("the server broke off its reply")
+        if choice.finish_reason == "content_filter":
+            raise ServiceError(SERVICE, "the server's content filter withheld the reply")
+        if choice.finish_reason == "tool_calls" and not (choice.message.tool_calls or choice.message.content):
+            raise TryAgain("the reply announces a call and holds none")
+        return choice.message
+
+
+class ChatPolicy:
+    def __init__(self, endpoint: Endpoint, settings: PolicySettings, sampling: Sampling, renderer: Renderer) -> None:
+        self._endpoint = endpoint
+        self._settings = settings
+        self._sampling = sampling
+        self._renderer = renderer
+        self._reasoning_field: str | None = None
+
+    async def complete(self, request: Request) -> Completion:
+        message = await self._endpoint.request("/chat/completions", self.body(request), _ChatReply, _ChatReply.message)
+        parsed = message.as_turn()
+        if parsed.message.reasoning and self._settings.send_reasoning:
+            # Servers refuse each other's fields, so reasoning goes back the way it came.
+            self._reasoning_field = message.reasoning_field
+        return Completion(self._renderer.encode_turn(parsed.message), (), 0.0, parsed)
+
+    def body(self, request: Request) -> dict[str, Any]:
+        """Only fields of OpenAI's own API, which has no `top_k`."""
+        body: dict[str, Any] = {
+            "messages": chat_messages(request.messages, self._reasoning_field),
+            "temperature": self._sampling.temperature,
+            "top_p": self._sampling.top_p,
+            "seed": request.seed % _SEEDS,
+            self._settings.limit_field: request.max_tokens,
+        }
+        if tools := (self._renderer.tool_schemas if request.tools is None else request.tools):
+            body["tools"] = tools
+            if request.require_call:
+                body["tool_choice"] = "required"
+        body = with_options(body, self._settings.options)
+        if not tools:
+            # OpenAI refuses these in a request with no tools.
+            body = with_options(body, {"tool_choice": None, "parallel_tool_calls": None})
+        return body

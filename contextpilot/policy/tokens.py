@@ -1,0 +1,84 @@
+"""The policy for vLLM's completions API: token ids in, token ids out."""
+
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import BaseModel, NonNegativeInt
+
+from contextpilot.errors import UserError
+from contextpilot.policy.entropy import TOP_LOGPROBS, turn_entropy
+from contextpilot.policy.policy import Completion, Request, with_options
+from contextpilot.remote.endpoint import Endpoint
+from contextpilot.remote.replies import Reply
+from contextpilot.remote.retry import TryAgain
+from contextpilot.settings import Sampling
+from contextpilot.settings.policy import PolicySettings
+
+
+class _Logprobs(BaseModel):
+    token_logprobs: list[float]
+    top_logprobs: list[dict[str, float]]
+
+
+class _Choice(BaseModel):
+    token_ids: list[NonNegativeInt] | None = None
+    logprobs: _Logprobs | None = None
+    finish_reason: str | None = None
+
+
+class TokensReply(Reply):
+    choices: list[_Choice]
+
+
+class TokensPolicy:
+    def __init__(
+        self, replicas: Sequence[Endpoint], settings: PolicySettings, sampling: Sampling, vocabulary_size: int
+    ) -> None:
+        """A session keeps to one of `replicas`, which then has its prefix cached."""
+        self._replicas = replicas
+        self._settings = settings
+        self._sampling = sampling
+        self._vocabulary_size = vocabulary_size
+
+    async def complete(self, request: Request) -> Completion:
+        replica = self._replicas[zlib.crc32(request.session.encode()) % len(self._replicas)]
+        return await replica.request("/completions", self.body(request), TokensReply, self.read)
+
+    def body(self, request: Request) -> dict[str, Any]:
+        body = {
+            "prompt": request.token_ids,
+            **self._sampling.model_dump(),
+            # vLLM would otherwise take these from the model's generation_config.json.
+            "min_p": 0.0,
+            "repetition_penalty": 1.0,
+            "max_tokens": request.max_tokens,
+            "seed": request.seed,
+            "stop_token_ids": request.stop_token_ids,
+            "logprobs": TOP_LOGPROBS,
+            "return_token_ids": True,
+            # Alternatives are keyed by their text, which two tokens can share.
+            "return_tokens_as_token_ids": True,
+        }
+        return with_options(body, self._settings.options)
+
+    def read(self, reply: TokensReply) -> Completion:
+        if not reply.choices:
+            raise TryAgain("the reply has no choices")
+        choice = reply.choices[0]
+        if choice.finish_reason in ("abort", "error"):
+            raise TryAgain("the server broke off its reply")
+        if choice.token_ids is None:
+            raise UserError(
+                f"The policy at {self._settings.base_url} returns no token ids. POLICY_API=tokens needs vLLM; "
+                "for any other server set POLICY_API=chat."
+            )
+        if not choice.token_ids:
+            raise TryAgain("the reply has no tokens")
+        if choice.logprobs is None and self._settings.options.get("logprobs", TOP_LOGPROBS) is None:
+            return Completion(choice.token_ids, (), 0.0)
+        if choice.logprobs is None or len(choice.logprobs.token_logprobs) != len(choice.token_ids):
+            raise TryAgain("the reply does not have one log-prob for each token")
+        alternatives = (position.values() for position in choice.logprobs.top_logprobs)
+        entropy = turn_entropy(alternatives, self._vocabulary_size)
+        return Completion(choice.token_ids, choice.logprobs.token_logprobs, entropy)

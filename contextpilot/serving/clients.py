@@ -1,0 +1,58 @@
+"""The policy behind an address."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from pydantic import BaseModel, ValidationError
+
+from contextpilot.policy.call_opener import CallOpener
+from contextpilot.policy.chat import ChatPolicy
+from contextpilot.policy.policy import SERVICE, Policy
+from contextpilot.policy.renderer import Renderer
+from contextpilot.policy.tokens import TokensPolicy
+from contextpilot.remote.endpoint import Endpoint
+from contextpilot.remote.keys import Keys
+from contextpilot.remote.lean_transport import LeanTransport
+from contextpilot.remote.usage import Usage
+from contextpilot.settings import Settings
+
+_LISTING_SECONDS = 10
+
+
+class _Model(BaseModel):
+    id: str
+    max_model_len: int | None = None
+
+
+class _Listing(BaseModel):
+    data: list[_Model]
+
+
+@contextlib.asynccontextmanager
+async def connect(
+    settings: Settings, keys: Keys, renderer: Renderer, usage: Usage, *, own_replicas: int = 0
+) -> AsyncIterator[Policy]:
+    """`own_replicas` is the number of replicas of a vLLM that the run serves itself."""
+    policy, key = settings.policy, keys.policy_api_key
+    routes = [{"X-data-parallel-rank": str(rank)} for rank in range(own_replicas)] if own_replicas > 1 else [{}]
+    transports = [LeanTransport(policy.base_url or "", key, direct=own_replicas > 0, headers=each) for each in routes]
+    endpoints = [Endpoint(SERVICE, policy, key, keys, settings.retry, usage, transport) for transport in transports]
+    try:
+        if policy.api == "chat":
+            yield ChatPolicy(endpoints[0], policy, settings.sampling, renderer)
+        else:
+            yield CallOpener(TokensPolicy(endpoints, policy, settings.sampling, len(renderer.tokenizer)), renderer)
+    finally:
+        for endpoint in endpoints:
+            await endpoint.aclose()
+
+
+async def listed_models(url: str, key: str | None, *, direct: bool = False) -> dict[str, int | None]:
+    """Each model's window, where the server tells it. Empty if it gives no list, which it need not."""
+    async with contextlib.aclosing(LeanTransport(url, key, direct=direct)) as transport:
+        with contextlib.suppress(TimeoutError, ValidationError):
+            answer = await asyncio.wait_for(transport.get("/models"), _LISTING_SECONDS)
+            if isinstance(answer, bytes):
+                return {model.id: model.max_model_len for model in _Listing.model_validate_json(answer).data}
+    return {}

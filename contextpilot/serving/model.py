@@ -1,0 +1,47 @@
+"""What serving needs to know of a model, from its config.json alone."""
+
+from pathlib import Path
+
+from pydantic import BaseModel, PositiveInt, ValidationError
+
+from contextpilot.errors import UserError
+from contextpilot.policy.loading import is_hub_id, locate_model, locate_tokenizer
+from contextpilot.serving.plan import Plan
+from contextpilot.settings import Limits, Settings
+
+
+class Shape(BaseModel):
+    max_position_embeddings: PositiveInt | None = None
+    num_attention_heads: PositiveInt | None = None
+    num_key_value_heads: PositiveInt | None = None
+    vocab_size: PositiveInt | None = None
+    text_config: "Shape | None" = None
+
+
+def read_shape(model: str) -> Shape:
+    """Downloads no weights."""
+    folder: Path = locate_tokenizer(model) if "/" in model and is_hub_id(model) else locate_model(model)
+    try:
+        shape = Shape.model_validate_json((folder / "config.json").read_bytes())
+    except OSError as error:
+        raise UserError(f"Cannot read the config.json of {model}: {error.strerror}.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UserError(
+            f"The config.json of {model} is damaged: {' '.join([*map(str, first['loc']), first['msg']])}."
+        ) from error
+    return shape.text_config or shape
+
+
+def served_window(settings: Settings, plan: Plan, shape: Shape) -> int:
+    usable = settings.limits.context_tokens
+    return plan.window or min(usable, shape.max_position_embeddings or usable)
+
+
+def check_window(window: int, whose: str, limits: Limits) -> None:
+    if window < (longest := limits.longest_row(train_on_cleanup=False)):
+        raise UserError(
+            f"A prompt and its turn can reach {longest} tokens, but {whose} is {window}. Lower "
+            "contextpilot.limits.context_tokens and the thresholds under it, or pick limits with agent=small or "
+            "agent=tiny."
+        )

@@ -1,0 +1,43 @@
+"""This node's place among several."""
+
+import socket
+
+import psutil
+
+from contextpilot.errors import UserError
+from contextpilot.serving.plan import uses_vllm
+from contextpilot.settings import Settings
+from contextpilot.settings.policy import ServeSettings
+
+
+def shares_engine(settings: Settings) -> bool:
+    """Whether other nodes need this one to open its policy, even if it has no trial of its own left."""
+    return not settings.policy.base_url and settings.serve.nodes > 1 and uses_vllm(settings.serve)
+
+
+def is_worker_node(settings: Settings) -> bool:
+    return shares_engine(settings) and not is_head(settings.serve)
+
+
+def is_head(serve: ServeSettings) -> bool:
+    if serve.node_rank is not None:
+        return serve.node_rank == 0
+    return is_own_address(head_address(serve))
+
+
+def head_address(serve: ServeSettings) -> str:
+    if not serve.head_host:
+        raise UserError(f"VLLM_NNODES={serve.nodes} needs VLLM_HEAD_HOST, the address of the node with rank 0.")
+    try:
+        found = socket.getaddrinfo(serve.head_host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError) as error:
+        raise UserError(f"VLLM_HEAD_HOST={serve.head_host} is no address or known name ({error}).") from error
+    # The same choice on every node, in whatever order each resolver answers: IPv4 first.
+    return min((family != socket.AF_INET, str(address[0])) for family, *_, address in found)[1]
+
+
+def is_own_address(address: str) -> bool:
+    # An interface lists one loopback address and answers to them all.
+    return address.startswith("127.") or any(
+        entry.address == address for entries in psutil.net_if_addrs().values() for entry in entries
+    )

@@ -1,0 +1,58 @@
+"""Opens the policy that the settings name."""
+
+import asyncio
+import importlib.util
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from contextpilot.errors import UserError
+from contextpilot.policy.call_opener import CallOpener
+from contextpilot.policy.loading import locate_model
+from contextpilot.policy.policy import Policy
+from contextpilot.policy.renderer import Renderer
+from contextpilot.remote.keys import Keys
+from contextpilot.remote.usage import Usage
+from contextpilot.serving.clients import connect
+from contextpilot.serving.plan import make_plan, uses_vllm
+from contextpilot.serving.vllm_engine import open_vllm
+from contextpilot.settings import Sampling, Settings
+
+logger = logging.getLogger(__name__)
+
+
+@asynccontextmanager
+async def open_policy(settings: Settings, keys: Keys, renderer: Renderer, usage: Usage) -> AsyncIterator[Policy]:
+    """A model that it serves is ready on the way in, and stopped on the way out, once every node has finished."""
+    if settings.policy.base_url:
+        async with connect(settings, keys, renderer, usage) as policy:
+            yield policy
+    elif uses_vllm(settings.serve):
+        async with open_vllm(settings, make_plan(settings), keys, renderer, usage) as policy:
+            yield policy
+    else:
+        model = make_plan(settings).model
+        logger.info("Running %s on this node's CPUs, with the embedded engine.", model)
+        yield CallOpener(await asyncio.to_thread(_load_embedded, model, settings.sampling, renderer), renderer)
+
+
+def require_torch() -> None:
+    if importlib.util.find_spec("torch") is None:
+        raise UserError(
+            "Serving MODEL_PATH or MODEL_PRESET needs torch, which the base install leaves out. Install torch or "
+            "this package's `train` extra, or name a running server with POLICY_BASE_URL and POLICY_MODEL."
+        )
+
+
+def _load_embedded(model: str, sampling: Sampling, renderer: Renderer) -> Policy:
+    require_torch()
+    from safetensors import SafetensorError
+
+    from contextpilot.policy.embedded import EmbeddedEngine, EmbeddedPolicy
+
+    folder = locate_model(model)
+    try:
+        return EmbeddedPolicy(EmbeddedEngine(folder, len(renderer.tokenizer)), sampling)
+    except (OSError, ValueError, RuntimeError, SafetensorError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(f"Cannot load the model {model}: {cause}") from error
