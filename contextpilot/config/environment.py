@@ -119,6 +119,12 @@ FILTER: Variables = {
     "MAX_SOLVED": ("contextpilot.filter.max_solved", WHOLE),
 }
 
+EVAL: Variables = {
+    **BATCH,
+    "TRAIN_INDEX": ("contextpilot.evaluation.file", TEXT),
+    "EVAL_FILE": ("contextpilot.evaluation.file", TEXT),
+}
+
 _RUN: Variables = {
     **METHOD,
     # Of two variables for one key, the later wins.

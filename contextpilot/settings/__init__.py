@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from contextpilot.settings.batch import BatchSettings, FilterSettings
+from contextpilot.settings.evaluation import EvaluationSettings
 from contextpilot.settings.policy import PolicySettings, ServeSettings
 from contextpilot.settings.section import Section
 from contextpilot.settings.services import (
@@ -160,6 +161,7 @@ class Settings(Section):
     serve: ServeSettings = ServeSettings()
     batch: BatchSettings = BatchSettings()
     filter: FilterSettings = FilterSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
     judge: JudgeSettings = JudgeSettings()
     search: SearchSettings = SearchSettings()
     compression: CompressionSettings = CompressionSettings()

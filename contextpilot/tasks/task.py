@@ -1,8 +1,10 @@
 """A task, and the reference that stands for its document."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from contextpilot.errors import UserError
 from contextpilot.files import read_text
 
 
@@ -16,6 +18,13 @@ class DocumentRef:
 
     def read(self) -> str:
         return read_text(self.path, "the document")
+
+    def read_unchanged(self) -> str:
+        if hashlib.sha256((text := self.read()).encode()).hexdigest() != self.digest:
+            raise UserError(
+                f"The document {self.path} has changed since its task was read. Restore it, or start the run again."
+            )
+        return text
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,14 @@ from contextpilot.rollout.tree import Tree
 ROOT = Path(__file__).parents[2]
 RECIPE = ("bash", ROOT / "sh" / "run_qwen3-8b.sh")
 # What a developer's shell may hold for runs of their own.
-USERS_VARIABLES = (*environment.TRAIN, *environment.FILTER, *environment.POLICY, *KEY_VARIABLES, "PREFLIGHT_ONLY", "RAY_ADDRESS")
+USERS_VARIABLES = (
+    *environment.TRAIN,
+    *environment.FILTER,
+    *environment.EVAL,
+    *KEY_VARIABLES,
+    "PREFLIGHT_ONLY",
+    "RAY_ADDRESS",
+)
 
 
 class Running:

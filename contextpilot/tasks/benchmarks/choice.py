@@ -15,7 +15,7 @@ def longbench(fields: Fields) -> dict[str, Any]:
     answer = fields.text("answer")
     return benchmark_row(
         **_choice(fields.text("question"), options, _as_letter(answer, options) or _by_text(answer, options)),
-        task_id=fields.optional("_id"),
+        task_id=fields.optional("_id", "id"),
         source="longbench_v2",
         document=fields.text("context"),
         category=fields.optional("domain"),
