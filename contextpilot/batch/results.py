@@ -17,7 +17,8 @@ from contextpilot.rollout.tree import Record
 from contextpilot.tasks.task import Task
 
 FORMAT = "contextpilot.results/1"
-RUN, TASKS, SUMMARY = "run.json", "tasks.jsonl", "summary.csv"
+RUN, TASKS, SUMMARY = "run.json", "run.tasks.jsonl", "summary.csv"
+_SUBFOLDERS = {"evaluation": ["baseline"]}
 _TRIAL_FILE = re.compile(r"trial_(0|[1-9][0-9]*)\.json")
 
 
@@ -78,7 +79,8 @@ class Results:
         """Comes before any trial of these tasks is saved. A task keeps the folder that it has."""
         self.run = run
         self.tasks |= {task.id: task for task in tasks}
-        self._names |= name_folders(self.tasks.keys() - self._names.keys(), self._names.values())
+        taken = [*self._names.values(), *_SUBFOLDERS.get(run.kind, ())]
+        self._names |= name_folders(self.tasks.keys() - self._names.keys(), taken)
         try:
             with replacing(self.folder / TASKS) as scratch, scratch.open("w", encoding="utf-8") as file:
                 for task in self.tasks.values():

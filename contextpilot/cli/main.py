@@ -2,11 +2,10 @@
 
 import argparse
 import logging
-import os
 import sys
 from collections.abc import Sequence
 
-from contextpilot.cli import data, training
+from contextpilot.cli import ask, batch, data, evaluation, training
 from contextpilot.errors import UserError
 
 
@@ -14,6 +13,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="contextpilot", description="Train agents that manage their own context.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     training.add_commands(commands)
+    batch.add_commands(commands)
+    evaluation.add_commands(commands)
+    ask.add_commands(commands)
     data.add_commands(commands)
     # argparse fills a list of positionals only once, and overrides may also follow a flag.
     arguments, rest = parser.parse_known_args(argv)
@@ -23,11 +25,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.overrides += rest
 
     _show_progress()
-    # Among its advice is that torch is missing, which only a model in this process needs.
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     try:
         from contextpilot.config.environment import load_env_file
 
+        if "before_env" in arguments:  # A FILE.env that is named beats .env.
+            arguments.before_env(arguments)
         load_env_file()
         return arguments.run(arguments) or 0
     except UserError as error:

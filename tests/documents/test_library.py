@@ -1,10 +1,12 @@
 import asyncio
 import hashlib
 import threading
+import weakref
 from dataclasses import replace
 
 import pytest
 
+from contextpilot.documents.chunks import Chunk
 from contextpilot.documents.library import Library
 from contextpilot.errors import UserError
 from contextpilot.settings import DocumentSettings
@@ -38,11 +40,27 @@ async def test_concurrent_callers_share_one_build_off_the_loop(library, stored, 
 
 async def test_the_least_recently_used_document_is_dropped(library, stored):
     one, two, three = map(stored, ["one", "two", "three"])
-    first, second = await library.open(one), await library.open(two)
+    first, second = weakref.ref(await library.open(one)), weakref.ref(await library.open(two))
     await library.open(one)
     await library.open(three)
-    assert await library.open(one) is first
-    assert await library.open(two) is not second
+    assert await library.open(one) is first()
+    assert second() is None
+
+
+async def test_a_document_in_use_is_not_built_again_however_many_follow_it(library, stored):
+    in_use = await library.open(stored("one"))
+    for text in ("two", "three", "four"):
+        await library.open(stored(text))
+    assert await library.open(stored("one")) is in_use
+
+
+@pytest.mark.parametrize(("kilobytes", "kept"), [(300, 3), (400, 2), (1100, 1)])
+async def test_the_cache_is_bounded_by_size_but_keeps_the_newest(byte_tokenizer, stored, monkeypatch, kilobytes, kept):
+    chunks = (Chunk(0, "x" * (kilobytes << 10), 0, 1, ""),)
+    monkeypatch.setattr("contextpilot.documents.document.split_into_chunks", lambda *_: chunks)
+    library = Library(byte_tokenizer, DocumentSettings(cached_megabytes=1), lambda *_: None)
+    opened = [weakref.ref(await library.open(stored(text))) for text in "abcd"]
+    assert [document() is not None for document in opened] == [False] * (4 - kept) + [True] * kept
 
 
 async def test_one_text_under_two_names_is_built_once(library, stored):

@@ -1,0 +1,57 @@
+"""The settings of `filter` and `score`, and the FILE.env that they may come from."""
+
+import difflib
+import os
+import re
+from collections.abc import Sequence
+
+from omegaconf import DictConfig
+
+from contextpilot.checklist import Checklist
+from contextpilot.config import environment
+from contextpilot.config.compose import parse_overrides, resolved
+from contextpilot.config.env_file import read_env_file
+from contextpilot.config.environment import Variables
+from contextpilot.config.mistakes import invalid_settings
+from contextpilot.files import read_text
+from contextpilot.remote.keys import KEY_VARIABLES
+from contextpilot.settings import Settings
+
+# Read by the libraries that a run uses, or by the vLLM that it starts.
+_PASSED_ON = re.compile(
+    r"(HF|TRANSFORMERS|TOKENIZERS|CUDA|NCCL|GLOO|VLLM|TORCH|PYTORCH|TRITON|OMP|MKL|SSL|LD|XDG)_\w+"
+    r"|\w+_PROXY|PYTHON\w+|TMPDIR",
+)
+
+
+def load_run_file(path: str) -> list[str]:
+    """Adds a FILE.env to the environment, which wins. Returns a notice for each name in it that nothing here reads."""
+    values, known = read_env_file(path), [*environment.FILTER, *KEY_VARIABLES, "PREFLIGHT_ONLY", "ENV_FILE"]
+    for name, value in values.items():
+        os.environ.setdefault(name, value)
+    referred_to = [name.upper() for name in re.findall(r"\$\{(\w+)", read_text(path, "the environment file"))]
+    notices = []
+    for name in dict.fromkeys(map(str.upper, values)):
+        passed_on = _PASSED_ON.fullmatch(name) and not difflib.get_close_matches(name, known, n=1, cutoff=0.9)
+        if not (name in known or name in referred_to or passed_on):
+            hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, 1, 0.75))
+            notices.append(f"Notice: {name} in {path} means nothing to the filter, and is ignored.{hint}")
+    return notices
+
+
+def given_keys(overrides: Sequence[str], variables: Variables) -> set[str]:
+    """The keys that the user has set, on the command line or in the environment."""
+    set_variables = {key for name, (key, _) in variables.items() if os.environ.get(name, "").strip()}
+    return set_variables | {override.key_or_group for override in parse_overrides(overrides)}
+
+
+def check_settings(checks: Checklist, config: DictConfig, variables: Variables) -> Settings:
+    """An invalid section fails as `contextpilot.<section>`. Its defaults stand in, so that other checks can run."""
+    values, names = resolved(config.contextpilot), {key: name for name, (key, _) in variables.items()}
+    for key, problem in invalid_settings(values).items():
+        if key in names:
+            problem = re.sub(rf"^{re.escape(key)}( \([A-Z_, ]+\))?", f"{key} ({names[key]})", problem)
+        section = key.split(".")[1]
+        checks.refuse(f"contextpilot.{section}", problem)
+        values.pop(section, None)
+    return Settings.model_validate(values)

@@ -1,0 +1,75 @@
+"""Pass counts: the band that selects by them, summary.csv and the closing histogram."""
+
+import csv
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from contextpilot.batch.results import Results
+from contextpilot.errors import UserError
+from contextpilot.files import replacing
+from contextpilot.settings import Settings
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "'")
+_BAR_CHARS = 40
+_NAMED_IDS = 5
+
+
+@dataclass(frozen=True)
+class Tally:
+    task_id: str
+    passed: int
+    failed: int
+    unfinished: int
+    """Trials that met an error or have not run."""
+
+    @classmethod
+    def of(cls, results: Results, task_id: str, trials: int) -> Self:
+        verdicts = Counter(trial.solved for trial in results.trials(task_id, trials))
+        return cls(task_id, verdicts[True], verdicts[False], trials - verdicts[True] - verdicts[False])
+
+
+def band_of(settings: Settings) -> range:
+    """The pass counts that select a task."""
+    trials, least, most = settings.batch.trials, settings.filter.min_solved, settings.filter.max_solved
+    if band := range(least, min(trials, trials - 1 if most is None else most) + 1):
+        return band
+    top = f"{trials - 1} (N_TRIALS - 1)" if most is None else most
+    raise UserError(
+        f"No task could be selected: with N_TRIALS={trials}, no pass count lies from MIN_SOLVED={least} to "
+        f"MAX_SOLVED={top}. Raise N_TRIALS, or change the band."
+    )
+
+
+def write_summary(tallies: Sequence[Tally], path: Path) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(("instance_id", "n_completed", "n_pass", "n_fail", "pass_rate"))
+        for tally in tallies:
+            completed = tally.passed + tally.failed
+            rate = "" if tally.unfinished else round(tally.passed / completed, 6)
+            writer.writerow((as_text(tally.task_id), completed, tally.passed, tally.failed, rate))
+
+
+def as_text(cell: str) -> str:
+    """A spreadsheet would run `=1+1`. An apostrophe of the cell's own gets one too, so one can always be taken off."""
+    return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
+
+
+def histogram(tallies: Sequence[Tally], trials: int, band: range) -> list[str]:
+    counts = Counter(tally.passed for tally in tallies if not tally.unfinished)
+    rows = [(f"{passed}/{trials}", counts[passed], "selected" * (passed in band)) for passed in range(trials + 1)]
+    if undecided := len(tallies) - counts.total():
+        rows.append(("undecided", undecided, ""))
+    most = max(count for _, count, _ in rows)
+    lines = [f"{'solved':>9} {'tasks':>7}"]
+    for label, count, mark in rows:
+        lines.append(f"{label:>9} {count:>7}  {mark:8}  {'#' * -(-count * _BAR_CHARS // most)}".rstrip())
+    return lines
+
+
+def some_ids(ids: Sequence[str]) -> str:
+    more = f" and {len(ids) - _NAMED_IDS} more" if len(ids) > _NAMED_IDS else ""
+    return ", ".join(map(repr, ids[:_NAMED_IDS])) + more

@@ -1,0 +1,102 @@
+"""`contextpilot filter` and `contextpilot score`."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from contextpilot.cli.options import add_settings_options, print_settings
+from contextpilot.errors import UserError
+
+
+def add_commands(commands: Any) -> None:
+    summary = "try each task several times, and keep those that are solved only sometimes"
+    usage = "%(prog)s [FILE.env] [key=value ...] [--cfg job [--resolve]]"
+    parser = commands.add_parser("filter", help=summary, description=summary, usage=usage)
+    add_settings_options(parser)
+    parser.set_defaults(run=_filter, before_env=_load_filter_file)
+
+    summary = "merge results folders, change the band or grade anew, with no generation"
+    usage = "%(prog)s [FILE.env] [FOLDER ...] [--out FOLDER] [--regrade] [key=value ...] [--cfg job [--resolve]]"
+    parser = commands.add_parser("score", help=summary, description=summary, usage=usage)
+    parser.add_argument("--out", type=Path, metavar="FOLDER", help="where the merged or regraded results go")
+    parser.add_argument("--regrade", action="store_true", help="grade the answers with the grader that is set now")
+    add_settings_options(parser)
+    parser.set_defaults(run=_score, before_env=_load_score_file)
+
+
+def _load_filter_file(arguments: argparse.Namespace) -> None:
+    files = _take_paths(arguments)
+    if len(files) > 1:
+        raise UserError(f"Give one FILE.env at most, and settings as key=value; there are {', '.join(files)}.")
+    _load(files)
+
+
+def _load_score_file(arguments: argparse.Namespace) -> None:
+    paths = _take_paths(arguments)
+    files = [path for path in paths[:1] if path.endswith(".env") and not Path(path).is_dir()]
+    arguments.folders = [Path(path).expanduser() for path in paths[len(files) :]]
+    _load(files)
+
+
+def _take_paths(arguments: argparse.Namespace) -> list[str]:
+    """Paths and overrides come in any order."""
+    given = arguments.overrides
+    paths = [item for item in given if "=" not in item or os.path.exists(item)]
+    arguments.overrides = [item for item in given if item not in paths]
+    return paths
+
+
+def _load(files: list[str]) -> None:
+    from contextpilot.batch.configuration import load_run_file
+
+    for path in files:
+        for notice in load_run_file(path):
+            print(notice, file=sys.stderr)
+
+
+def _filter(arguments: argparse.Namespace) -> int:
+    from contextpilot.batch.configuration import check_settings
+    from contextpilot.checklist import Checklist
+    from contextpilot.config.compose import compose
+    from contextpilot.config.environment import FILTER, FLAG, read_variable
+
+    config, checks = compose("filter", arguments.overrides, FILTER), Checklist()
+    settings = check_settings(checks, config, FILTER)
+    if arguments.cfg or arguments.resolve:
+        checks.stop_on_problems()
+        print_settings(config, arguments)
+        return 0
+    from contextpilot.batch.filter import run_filter
+
+    return run_filter(settings, checks, only_check=bool(read_variable("PREFLIGHT_ONLY", FLAG)))
+
+
+def _score(arguments: argparse.Namespace) -> int:
+    from omegaconf import OmegaConf
+
+    from contextpilot.batch.configuration import check_settings, given_keys
+    from contextpilot.checklist import Checklist
+    from contextpilot.config.compose import as_literal, compose, read_settings
+    from contextpilot.config.environment import FILTER, FLAG, read_variable
+
+    config, checks = compose("filter", arguments.overrides, FILTER), Checklist()
+    settings = check_settings(checks, config, FILTER)
+    checks.stop_on_problems()
+    if arguments.cfg or arguments.resolve:
+        print_settings(config, arguments)
+        return 0
+    from contextpilot.batch.merging import recorded_settings
+    from contextpilot.batch.results import Results
+    from contextpilot.batch.score import score
+
+    folders = {folder.resolve(): folder for folder in arguments.folders or [settings.batch.folder("filter")]}
+    if len(folders) > 1 and not arguments.out:
+        raise UserError("To merge folders, say where with --out FOLDER.")
+    sources = [Results.open(folder) for folder in folders.values()]
+    out = arguments.out.expanduser() if arguments.out else sources[0].folder
+    for key, value in recorded_settings(sources, out, given_keys(arguments.overrides, FILTER)).items():
+        OmegaConf.update(config, key, as_literal(value), merge=False, force_add=True)
+    only_check = bool(read_variable("PREFLIGHT_ONLY", FLAG))
+    return score(sources, read_settings(config), out, regrade=arguments.regrade, only_check=only_check)
