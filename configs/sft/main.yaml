@@ -1,4 +1,4 @@
-# `contextpilot sft`: verl's SFT trainer on the scripted teacher's segments.
+# `contextpilot sft`: verl's SFT trainer on the segments of the scripted teacher's episodes and of solved trials.
 defaults:
   - sft_trainer_engine
   - method_defaults

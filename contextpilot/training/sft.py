@@ -1,8 +1,9 @@
-"""`contextpilot sft`: the teacher's demonstrations, then verl's SFT trainer, then an exported model."""
+"""`contextpilot sft`: demonstrations and solved trials as rows, then verl's SFT trainer, then an exported model."""
 
 import hashlib
 import logging
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,11 @@ from contextpilot.config.compose import as_literal
 from contextpilot.config.environment import FLAG, read_variable
 from contextpilot.errors import UserError
 from contextpilot.files import write_text
-from contextpilot.stopping import owning_processes
 from contextpilot.training.checkpoint_store import LATEST, hold, publish, staged
 from contextpilot.training.export import export_model, save_tokenizer
-from contextpilot.training.process import check_plugin_loaded, prepare_process
+from contextpilot.training.process import check_plugin_loaded, owning_run, prepare_process
 from contextpilot.training.sft_preflight import WarmStart, sft_preflight, sft_preflight_in_verl
+from contextpilot.training.sft_trials import lessons
 from contextpilot.warmstart.demonstrations import write_demonstrations
 
 logger = logging.getLogger(__name__)
@@ -27,14 +28,15 @@ logger = logging.getLogger(__name__)
 
 def sft(config: DictConfig) -> None:
     checks, only_check = Checklist(), bool(read_variable("PREFLIGHT_ONLY", FLAG))
-    start = sft_preflight(checks, config, only_check=only_check)
-    if only_check:
-        prepare_process(config.trainer.device, Path(str(config.paths.monitor_dir)), local=True)
-        sft_preflight_in_verl(checks, config)
-        checks.report()
-        return
-    with hold(Path(config.trainer.default_local_dir)), owning_processes():
-        _train(config, start)
+    with tempfile.TemporaryDirectory(prefix="contextpilot-") as scratch:
+        start = sft_preflight(checks, config, Path(scratch), only_check=only_check)
+        if only_check:
+            prepare_process(config.trainer.device, Path(str(config.paths.monitor_dir)), local=True)
+            sft_preflight_in_verl(checks, config)
+            checks.report()
+            return
+        with hold(Path(config.trainer.default_local_dir)), owning_run():
+            _train(config, start)
 
 
 def _train(config: DictConfig, start: WarmStart) -> None:
@@ -42,10 +44,12 @@ def _train(config: DictConfig, start: WarmStart) -> None:
     data, trainer, folder = config.data, config.trainer, Path(config.trainer.default_local_dir)
 
     demonstrations = folder / "demonstrations.parquet"
-    rows = write_demonstrations(tasks, agent, renderer, settings, demonstrations)
+    rows = write_demonstrations(tasks, agent, renderer, settings, demonstrations, lessons(start.trials))
     if rows < data.train_batch_size:
-        raise UserError(f"The teacher gave {rows} rows, fewer than TRAIN_BATCH_SIZE ({data.train_batch_size}).")
+        raise UserError(f"The demonstrations are {rows} rows, fewer than TRAIN_BATCH_SIZE ({data.train_batch_size}).")
     _check_same_inputs(folder, model, demonstrations, resumes=trainer.resume_mode == "auto")
+    if settings.warm_start.from_scratch:
+        model = shutil.copytree(model, folder / "initial", dirs_exist_ok=True)
     in_epochs = rows // data.train_batch_size * trainer.total_epochs
     trainer.total_training_steps = min(in_epochs, trainer.total_training_steps or in_epochs)
     trainer.save_freq = trainer.save_freq or -1
@@ -72,7 +76,7 @@ def _check_same_inputs(folder: Path, model: Path, demonstrations: Path, *, resum
     record = folder / "inputs.sha256"
     if resumes and (folder / LATEST).exists() and record.exists() and record.read_text() != inputs:
         raise UserError(
-            f"{folder} holds a warm start of another model, other tasks or other agent settings. "
+            f"{folder} holds a warm start of another model, other tasks or trials, or other agent settings. "
             "Remove it, or set another SAVE_DIR."
         )
     write_text(record, inputs)

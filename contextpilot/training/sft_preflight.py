@@ -1,7 +1,5 @@
-"""The checks of `contextpilot sft`. The teacher uses no service, so none is asked."""
+"""The checks of `contextpilot sft`. Neither the teacher nor distillation uses a service, so none is asked."""
 
-import shutil
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +18,7 @@ from contextpilot.training.model_checks import check_agent, check_model, find_mo
 from contextpilot.training.process import check_plugin_loaded
 from contextpilot.training.rules import check_sft_rules
 from contextpilot.training.setting_checks import check_settings
+from contextpilot.training.sft_trials import SolvedTrial, check_some_fit, find_solved, sample_trials, split_sources
 from contextpilot.training.topology import GPUS, check_gpus
 from contextpilot.warmstart.scratch import create_model
 from contextpilot.warmstart.teacher import check_teachable
@@ -34,44 +33,55 @@ class WarmStart:
     settings: Settings
     agent: Agent
     tasks: list[Task]
+    trials: list[SolvedTrial]
     model: Path
     renderer: Renderer
 
 
-def sft_preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> WarmStart:
-    """A launch stops here on any problem. Without one, its folders and any new model are in place."""
+def sft_preflight(checks: Checklist, config: DictConfig, scratch: Path, *, only_check: bool) -> WarmStart:
+    """A launch stops here on any problem. Without one, its folders are in place.
+
+    A new model is made in `scratch`: the run's folder is not locked yet, and may hold the one that another run uses.
+    """
     settings, data = check_settings(checks, config), config.data
     check_sft_rules(config, settings, checks)
     check_folders(checks, config)
     agent, schemas = check_agent(checks, settings)
     if config.trainer.device == "cuda":
         checks.run("the number of GPUs", check_gpus, config.trainer.n_gpus_per_node, needs=[GPUS])
-    # A new model is made aside: the run's folder may hold the one that its checkpoints started from.
-    with tempfile.TemporaryDirectory(prefix="contextpilot-") as scratch:
-        new, aside = settings.warm_start.from_scratch, only_check or not checks.sound(DOCUMENT_DIR)
-        files = TaskFiles(checks, scratch if aside else data.document_dir, store=new or not aside)
-        tasks = files.check(data.train_files, "data.train_files", data.train_max_samples)
+    task_files, results_folders = split_sources(data.train_files)
+    found = [checks.run(f"the trials in {folder}", find_solved, folder) for folder in results_folders]
+    trials = sample_trials([trial for each in found if each is not FAILED for trial in each], data.train_max_samples)
+    new, aside = settings.warm_start.from_scratch, only_check or not checks.sound(DOCUMENT_DIR)
+    tasks: list[Task] = []
+    if uses_teacher := task_files or not results_folders:
+        files = TaskFiles(checks, str(scratch) if aside else data.document_dir, store=new or not aside)
+        tasks = files.check(task_files, "data.train_files", data.train_max_samples)
         checks.run(_TEACHER, lambda tasks, agent: check_teachable(tasks, agent.tool_names), tasks or FAILED, agent)
-        if not checks.sound("model.path", "contextpilot.warm_start"):
-            folder = FAILED
-        elif new:
-            inputs = (Path(scratch) / "initial", tasks, agent, settings)
-            folder = checks.run("making the new model", create_model, *inputs, needs=[_TEACHER, "contextpilot"])
-        else:
-            folder = find_model(checks, config.model.path)
-        model = check_model(checks, folder, schemas, settings)
+    elif new:
+        checks.refuse(_TEACHER, "A model from scratch takes its tokenizer from generated tasks: add a file of them.")
+    if not checks.sound("model.path", "contextpilot.warm_start"):
+        folder = FAILED
+    elif new:
+        inputs = (scratch / "initial", tasks, agent, settings)
+        folder = checks.run("making the new model", create_model, *inputs, needs=[_TEACHER, "contextpilot"])
+    else:
+        folder = find_model(checks, config.model.path)
+    model = check_model(checks, folder, schemas, settings)
+    if uses_teacher:
         checks.run(
             "the questions against the token limits",
             check_questions_fit,
             *(tasks or FAILED, agent, model.renderer, settings.limits, settings.limits.stop_tokens, not only_check),
             needs=["contextpilot.limits"],
         )
-        if not only_check:
-            checks.stop_on_problems()
-            make_folders(config)
-            if new:
-                folder = shutil.copytree(folder, Path(config.trainer.default_local_dir) / "initial", dirs_exist_ok=True)
-    return WarmStart(settings, agent, tasks, folder, model.renderer)
+    if results_folders:
+        usable, subject = trials if trials and agent is not FAILED else FAILED, "the trials against the student"
+        checks.run(subject, check_some_fit, usable, model.renderer, settings, needs=["contextpilot.limits"])
+    if not only_check:
+        checks.stop_on_problems()
+        make_folders(config)
+    return WarmStart(settings, agent, tasks, trials, folder, model.renderer)
 
 
 def sft_preflight_in_verl(checks: Checklist, config: DictConfig) -> None:

@@ -1,9 +1,10 @@
-"""The teacher's episodes, through the loop that RL uses, as rows to train on."""
+"""The teacher's episodes, through the loop that RL uses, and solved trials, as rows to train on."""
 
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import pyarrow as pa
@@ -22,6 +23,7 @@ from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
+from contextpilot.warmstart.distil import Lesson, distil
 from contextpilot.warmstart.teacher import Teacher
 
 logger = logging.getLogger(__name__)
@@ -48,17 +50,17 @@ def episode_rows(tree: Tree) -> list[Row]:
 
 
 def write_demonstrations(
-    tasks: Sequence[Task], agent: Agent, renderer: Renderer, settings: Settings, path: Path
+    tasks: Sequence[Task],
+    agent: Agent,
+    renderer: Renderer,
+    settings: Settings,
+    path: Path,
+    lessons: Iterable[Lesson] = (),
 ) -> int:
-    """Write every segment of the episodes that earned the full reward, and return how many."""
+    """Write every segment of the teacher's episodes and of the solved trials, and return how many."""
     rows = tokens = 0
-    failures: Counter[str] = Counter()
     with replacing(path) as scratch, pq.ParquetWriter(scratch, _SCHEMA, compression="zstd") as writer:
-        for tree in track(demonstrate(tasks, agent, renderer, settings), "Demonstrating", len(tasks), transient=True):
-            last = tree.nodes[-1]
-            if last.reward != 1:
-                failures["a wrong answer or call" if last.stop_reason == "finished" else str(last.stop_reason)] += 1
-                continue
+        for tree in chain(_flawless(tasks, agent, renderer, settings), distil(lessons, renderer, settings)):
             records = [
                 {
                     "task_id": tree.task_id,
@@ -70,9 +72,23 @@ def write_demonstrations(
             writer.write_table(pa.Table.from_pylist(records, _SCHEMA))
             rows += len(records)
             tokens += sum(len(record["input_ids"]) for record in records)
-        solved = f"The teacher solved {len(tasks) - failures.total()} of {len(tasks)} tasks"
-        left_out = "".join(f"; {count} ended in {reason}" for reason, count in failures.most_common())
-        if 2 * failures.total() > len(tasks):
-            raise UserError(f"{solved}{left_out}. The limits or the chunks are too small for these tasks.")
-    logger.info("%s, which gives %d rows of %d tokens in all%s.", solved, rows, tokens, left_out)
+    logger.info("The demonstrations are %d rows of %d tokens in all.", rows, tokens)
     return rows
+
+
+def _flawless(tasks: Sequence[Task], agent: Agent, renderer: Renderer, settings: Settings) -> Iterator[Tree]:
+    """The teacher's episodes that earned the full reward."""
+    if not tasks:
+        return
+    failures: Counter[str] = Counter()
+    for tree in track(demonstrate(tasks, agent, renderer, settings), "Demonstrating", len(tasks), transient=True):
+        last = tree.nodes[-1]
+        if last.reward == 1:
+            yield tree
+        else:
+            failures["a wrong answer or call" if last.stop_reason == "finished" else str(last.stop_reason)] += 1
+    solved = f"The teacher solved {len(tasks) - failures.total()} of {len(tasks)} tasks"
+    left_out = "".join(f"; {count} ended in {reason}" for reason, count in failures.most_common())
+    if 2 * failures.total() > len(tasks):
+        raise UserError(f"{solved}{left_out}. The limits or the chunks are too small for these tasks.")
+    logger.info("%s%s.", solved, left_out)
