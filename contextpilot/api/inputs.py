@@ -1,0 +1,93 @@
+"""From a caller's arguments, the environment and `.env` to a question that is ready to play."""
+
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from hydra.core.global_hydra import GlobalHydra
+from omegaconf import DictConfig
+
+from contextpilot.agent.agent import Agent
+from contextpilot.agent.tool import Tool
+from contextpilot.config import environment
+from contextpilot.config.compose import compose, read_settings
+from contextpilot.errors import UserError
+from contextpilot.files import unix_line_ends
+from contextpilot.settings import AgentSettings
+from contextpilot.tasks.documents import read_document
+from contextpilot.tasks.limits import check_length
+
+if TYPE_CHECKING:
+    from contextpilot.batch.question import Question
+
+_GIVEN_TOOLS = "contextpilot.ask.tools"
+# Hydra's state, `sys.modules` and transformers' lazy imports belong to the whole process.
+_preparing = threading.Lock()
+
+
+def compose_ask(overrides: Sequence[str]) -> DictConfig:
+    # The caller may be a Hydra application itself, and Hydra allows one at a time.
+    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    try:
+        return compose("ask", overrides, {**environment.METHOD, **environment.SERVICES, **environment.POLICY})
+    finally:
+        GlobalHydra.instance().hydra = callers
+
+
+def prepare(
+    question: str,
+    path: str | os.PathLike[str] | None,
+    text: str | None,
+    overrides: Sequence[str] = (),
+    tools: Sequence[Tool] = (),
+) -> "Question":
+    if (path is None) == (text is None):
+        raise UserError("Give the document either as path=FILE or as text=STRING.")
+    if isinstance(overrides, str) or not isinstance(overrides, Sequence):
+        raise UserError('overrides must be a list, such as ["contextpilot.limits.turns=20"].')
+    question = _checked(question, "The question")
+    if path is None:
+        name, text = "document.txt", _checked(text, "The text")
+    else:
+        name, text = os.fsencode(Path(path).name).decode(errors="replace"), read_document(Path(path))
+    with _preparing:
+        environment.load_env_file()
+        settings = read_settings(compose_ask(overrides))
+        agent = _agent_with(settings.agent, tools)
+        # Only now, so that a mistake in the above is told without the wait for transformers.
+        from contextpilot.batch.question import prepare_question
+
+        return prepare_question(question, name, text, settings, agent)
+
+
+def _checked(text: object, named: str) -> str:
+    if not isinstance(text, str):
+        raise UserError(f"{named} must be a string, not {type(text).__name__}.")
+    check_length(len(text), named)
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise UserError(f"{named} is not valid Unicode (character {error.start}).") from None
+    if not (text := text.removeprefix("\ufeff")).strip():
+        raise UserError(f"{named} is empty.")
+    return unix_line_ends(text)
+
+
+def _agent_with(settings: AgentSettings, tools: Sequence[Tool]) -> Agent:
+    """The agent imports extra tools by name, so these stand in a module for that moment, and pass the same checks."""
+    if not isinstance(tools, Sequence) or not all(isinstance(tool, Tool) for tool in tools):
+        raise UserError("tools must be a list of functions that `contextpilot.agent.tool(...)` has decorated.")
+    module = sys.modules[_GIVEN_TOOLS] = ModuleType(_GIVEN_TOOLS)
+    vars(module).update({str(place): tool for place, tool in enumerate(tools)})
+    extra = (*settings.extra_tools, *(f"{_GIVEN_TOOLS}:{place}" for place in range(len(tools))))
+    offered = settings.tools
+    if offered is not None:
+        offered += tuple(tool.name for tool in tools if tool.name not in offered)
+    try:
+        return Agent(settings.model_copy(update={"extra_tools": extra, "tools": offered}))
+    finally:
+        del sys.modules[_GIVEN_TOOLS]

@@ -1,0 +1,51 @@
+"""What a question gives back. Unlike the tree's own records, these keep their fields from release to release."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+from contextpilot.agent.results import result_of
+from contextpilot.messages import Message
+from contextpilot.rollout.tree import Turn
+
+
+@dataclass(frozen=True)
+class Step:
+    number: int
+    """From 1."""
+    tool: str | None
+    """None where the model made no valid call, which ends the episode."""
+    arguments: dict[str, Any]
+    result: dict[str, Any]
+    """What the tool returned; `{"error": ...}` for a mistake of the model's."""
+    text: str
+    """What the model wrote beside its call."""
+    reasoning: str
+    forced: bool
+    """A cleanup that the system inserted."""
+    context_tokens: int
+    """The size of the prompt before this step."""
+
+
+@dataclass(frozen=True)
+class Result:
+    answer: str | None
+    """None unless `stop_reason` is `finished`."""
+    stop_reason: str
+    """`finished`, `no_call`, `turn_limit` or `token_limit`."""
+    steps: tuple[Step, ...]
+
+
+def step_of(turn: Turn, number: int) -> Step:
+    call = turn.message.calls[0] if turn.message.calls else None
+    return Step(
+        number=number,
+        tool=call.name if call else None,
+        # A copy, since the episode's history holds the same objects.
+        arguments=copy.deepcopy(call.arguments) if call else {},
+        result=result_of(Message("tool", turn.results[0])) if turn.results else {},
+        text=turn.message.content,
+        reasoning=turn.message.reasoning,
+        forced=turn.inserted,
+        context_tokens=turn.tokens_before,
+    )

@@ -1,0 +1,59 @@
+"""One question on one document: a single episode that is neither graded nor saved."""
+
+import hashlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from contextpilot.agent.agent import Agent
+from contextpilot.batch.checks import check_questions_fit
+from contextpilot.batch.session import open_session
+from contextpilot.checklist import refuse_any
+from contextpilot.errors import UserError
+from contextpilot.policy.renderer import Renderer
+from contextpilot.remote.keys import Keys
+from contextpilot.rollout.episode import OnTurn
+from contextpilot.rollout.services import service_problems
+from contextpilot.rollout.tree import Tree
+from contextpilot.serving import policy_problems, policy_renderer
+from contextpilot.settings import Settings
+from contextpilot.tasks.task import DocumentRef, Task
+
+
+@dataclass(frozen=True)
+class _InMemory(DocumentRef):
+    text: str = field(repr=False)
+
+    def read(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Question:
+    task: Task
+    settings: Settings
+    keys: Keys
+    agent: Agent
+    renderer: Renderer
+
+    async def check_servers(self) -> None:
+        policy = await policy_problems(self.settings, self.keys, self.renderer)
+        refuse_any([*policy, *await service_problems(self.settings, self.keys, judge=False)])
+
+    async def play(self, on_turn: OnTurn) -> Tree:
+        # A server that the user names needs no probe: the first turn is one.
+        if not self.settings.policy.base_url:
+            await self.check_servers()
+        async with open_session(self.settings, self.keys, self.agent, self.renderer) as session:
+            return await session.runner.evaluate(self.task, session.policy, on_turn=on_turn)
+
+
+def prepare_question(question: str, name: str, text: str, settings: Settings, agent: Agent) -> Question:
+    """Loads a tokenizer, which takes seconds."""
+    if settings.serve.nodes > 1 and not settings.policy.base_url:
+        raise UserError("One question is served on one node: unset VLLM_NNODES, or name a server in POLICY_BASE_URL.")
+    settings = settings.model_copy(update={"grader": "exact"})  # So that no judge is set up.
+    document = _InMemory(name, Path(name), hashlib.sha256(text.encode()).hexdigest(), text)
+    task = Task("ask", question, document, answer="", source="ask", origin=name)
+    keys, renderer = Keys.from_environment(), policy_renderer(settings, agent.tool_schemas)
+    check_questions_fit([task], agent, renderer, settings.limits)
+    return Question(task, settings, keys, agent, renderer)
