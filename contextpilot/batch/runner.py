@@ -23,7 +23,7 @@ from contextpilot.policy.renderer import Renderer
 from contextpilot.remote.keys import Keys
 from contextpilot.rollout.tree import Tree
 from contextpilot.rollout.unscored import UnscoredGuard
-from contextpilot.serving import policy_renderer, shares_engine
+from contextpilot.serving import policy_renderer
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
 
@@ -62,7 +62,7 @@ def run_trials(
     run = checks.run("the run's description", describe_run, kind, tasks, settings, agent, facts or {}, needs=needs)
     earlier = checks.run("the folder's earlier trials", _resume, folder, run, tasks, needs=["the results folder"])
     # A node's GPUs serve the other nodes too, even when it has no trial left.
-    always_serves = shares_engine(settings)
+    always_serves = settings.serve.nodes > 1
     if only_check or always_serves or earlier is FAILED or not tasks or any(_pending(earlier, tasks, trials)):
         check_servers(checks, tasks, settings, keys, renderer)
     if only_check:
