@@ -64,11 +64,16 @@ class Renderer:
     def _text(self, messages: Sequence[Message], *, prompt: bool = True, tools: Any = None) -> str:
         return self.tokenizer.apply_chat_template(
             [self.codec.guard(_as_dict(message)) for message in messages],
-            tools=(self._tools if tools is None else self.codec.guard(list(tools))) or None,
+            tools=(self._tools if tools is None else list(map(self._guarded_tool, tools))) or None,
             add_generation_prompt=prompt,
             tokenize=False,
             **self._arguments,
         )
+
+    def _guarded_tool(self, schema: dict[str, Any]) -> dict[str, Any]:
+        """With gating, every turn shows some of our own schemas, which are guarded already."""
+        known = (guarded for own, guarded in zip(self.tool_schemas, self._tools, strict=True) if own is schema)
+        return next(known, None) or self.codec.guard(schema)
 
     def _after_call(self, results: Sequence[Message]) -> str:
         turn = Message("assistant", calls=(_PROBE_CALL,) * len(results))

@@ -66,7 +66,7 @@ class Head:
             hello = await hear(reader)
             free = [rank for rank in range(1, self._serve.nodes) if rank not in self._links]
             if refusal := self._refusal(hello, free):
-                logger.warning("Turned away %s: %s.", writer.get_extra_info("peername")[0], refusal)
+                logger.warning("Turned away %s: %s.", writer.get_extra_info("peername"), refusal)
                 say(writer, refusal=refusal)
                 return
             rank = hello.get("rank") or free[0]

@@ -1,7 +1,5 @@
 """What serving needs to know of a model, from its config.json alone."""
 
-from pathlib import Path
-
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from contextpilot.errors import UserError
@@ -20,7 +18,7 @@ class Shape(BaseModel):
 
 def read_shape(model: str) -> Shape:
     """Downloads no weights."""
-    folder: Path = locate_tokenizer(model) if "/" in model and is_hub_id(model) else locate_model(model)
+    folder = locate_tokenizer(model) if "/" in model and is_hub_id(model) else locate_model(model)
     try:
         shape = Shape.model_validate_json((folder / "config.json").read_bytes())
     except OSError as error:

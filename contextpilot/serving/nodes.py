@@ -10,13 +10,10 @@ from contextpilot.settings import Settings
 from contextpilot.settings.policy import ServeSettings
 
 
-def shares_engine(settings: Settings) -> bool:
-    """Whether other nodes need this one to open its policy, even if it has no trial of its own left."""
-    return not settings.policy.base_url and settings.serve.nodes > 1 and uses_vllm(settings.serve)
-
-
 def is_worker_node(settings: Settings) -> bool:
-    return shares_engine(settings) and not is_head(settings.serve)
+    """Whether this node adds its GPUs to an engine whose rank 0 is elsewhere."""
+    serve = settings.serve
+    return not settings.policy.base_url and serve.nodes > 1 and uses_vllm(serve) and not is_head(serve)
 
 
 def is_head(serve: ServeSettings) -> bool:
