@@ -63,7 +63,7 @@ def _row(names: list[str | None], cells: list[str], delimiter: str) -> dict[str,
     width = max(place for place, name in enumerate(names, start=1) if name)
     if len(cells) < width or any(cell.strip() for cell in cells[width:]):
         return BadText(
-            f"it has {len(cells)} cells and the header names {width}. Give every cell, and put double quotes "
+            f"the header names {width} cells and it has {len(cells)}. Give every cell, and put double quotes "
             f"around one that holds {delimiter!r} or a line break"
         )
     named = enumerate(zip(names[:width], cells, strict=False), start=1)

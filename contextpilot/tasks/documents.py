@@ -44,7 +44,10 @@ def load_document(path: Path) -> tuple[str, bool]:
     elif kind := next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), None):
         raise UserError(f"Cannot read {named}: it is {kind}. {_FORMATS}")
     elif "\0" in opening:
-        raise UserError(f"Cannot read {named}: it is a binary file, or UTF-16 with no byte-order mark. {_FORMATS}")
+        raise UserError(
+            f"Cannot read {named}: it has null bytes, so it is a binary file, or UTF-16 with no byte-order mark. "
+            f"{_FORMATS}"
+        )
     elif suffix in HTML_SUFFIXES or (suffix not in TEXT_SUFFIXES and _HTML_START.match(opening)):
         from contextpilot.tasks.html_text import html_text
 

@@ -30,6 +30,8 @@ def jsonl_rows(path: Path) -> Iterator[Located]:
             if start := _NOT_SPACE.search(line):
                 try:
                     check_decoded(line)
+                    if line.startswith(("#", "//", "```"), start.start()):
+                        raise BadText("it is a comment or a Markdown fence, and JSON has neither. Delete the line")
                     row, end = decoder.value_at(line, start.start())
                     if _NOT_SPACE.search(line, end):
                         raise json.JSONDecodeError("Extra data after the row", "", 0)

@@ -22,7 +22,7 @@ class Layout:
             raise UserError(f"a row must be an object, not {kind_of(row)}.")
         fields = by_plain_name(row)
         self._fields = fields = _from_benchmark(fields) or fields
-        if not fields.keys() & {"prompt", "question", "reward_model", "document_content", "document_path"}:
+        if not fields.keys() & {"prompt", "question", "reward_model", "document", "document_content", "document_path"}:
             raise UserError(
                 "it is in no known layout. Those are verl's (`prompt`, `reward_model`, `document_content`), a flat one "
                 f"(`question`, `answer`, `document`), SQuAD's, and those of {', '.join(benchmarks.NAMES)}. "
@@ -32,6 +32,8 @@ class Layout:
 
     def question(self) -> str:
         name, prompt = self._first("prompt", "question")
+        if name not in self._fields:
+            raise UserError("the question is missing: give `prompt` or `question`.")
         if self._flat and not is_unset(self._fields.get("choices")):
             raise UserError(
                 "the options in `choices` would not be shown. Name them `options`, or put them in the text."

@@ -16,7 +16,7 @@ KNOWN = frozenset(
     ("prompt", "question", "reward_model", "extra_info", "data_source", "id", *ANSWERS, *DOCUMENTS, *PATHS, *EXTRAS)
 ) | {f"extra_info.{name}" for name in EXTRAS}
 
-_BREAKS = re.compile(r"[\s_\-\ufeff\u200b]")
+_BREAKS = re.compile(r"[\s\ufeff\u200b]|(?<=.)[_-]")  # `_id` is not `id`.
 _BY_LETTERS = {_BREAKS.sub("", name): name for name in KNOWN}
 
 

@@ -35,9 +35,9 @@ def _has_small_dictionary(group: pq.RowGroupMetaData) -> bool:
 def _rows_sharing_documents(table: pa.Table) -> Iterator[dict[str, Any]]:
     """A run of questions on one document decodes it once, not once a question."""
     for batch in table.to_batches():
-        documents, others = batch.column(DOCUMENT_COLUMN), batch.drop_columns([DOCUMENT_COLUMN])
+        documents, columns = batch.column(DOCUMENT_COLUMN), list(zip(batch.schema.names, batch.columns, strict=True))
         current = text = None
         for place, index in enumerate(documents.indices.to_pylist()):
             if index != current:
                 current, text = index, documents[place].as_py()
-            yield {name: others.column(name)[place].as_py() for name in others.schema.names} | {DOCUMENT_COLUMN: text}
+            yield {name: text if name == DOCUMENT_COLUMN else column[place].as_py() for name, column in columns}

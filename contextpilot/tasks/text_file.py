@@ -23,7 +23,9 @@ def open_text(path: Path) -> TextIO:
         start = file.read(_START_BYTES)
     encoding = encoding_of(start)
     if "\0" in start.decode(encoding, "ignore") or start.startswith((b"PK\x03\x04", b"PAR1", b"\x1f\x8b")):
-        raise BadText("it is a binary file, or UTF-16 with no byte-order mark; save it as UTF-8 text")
+        raise BadText(
+            "it has bytes that text has not: it is binary, or UTF-16 with no byte-order mark. Save it as UTF-8"
+        )
     # Bad bytes are let through here and refused with their row, which the read-ahead would otherwise hide.
     return path.open(encoding=encoding, errors="surrogateescape")
 

@@ -159,6 +159,7 @@ GOOD = json.dumps(row()).encode()
         ("t.jsonl", b"\n\n", "no rows"),
         ("t.jsonl", GOOD + b"\n" + GOOD[:30], "row 2: cannot be read"),
         ("t.jsonl", GOOD + b'\n"\xff"', "row 2: it is not UTF-8"),
+        ("t.jsonl", b"```json\n" + GOOD, "row 1: it is a comment or a Markdown fence"),
         ("t.json", b" [ ] ", "no rows"),
         ("t.json", b"[" + GOOD, "row 2: cannot be read"),
         ("t.json", b"[" + GOOD + b",]", "row 2: cannot be read"),
