@@ -44,7 +44,9 @@ def export_model(checkpoint: Path, out: Path, dtype: str | None = None) -> None:
     precision = getattr(torch, dtype or ("bfloat16" if from_gpus else "float32"))
     weights = {name: _merge([shard[name] for shard in shards]).to(precision) for name in shards[0]}
     with torch.device("meta"):
-        model = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(described), dtype=precision)
+        # The saved config names the trainer's own attention, which only its ranks know.
+        shape = AutoConfig.from_pretrained(described)
+        model = AutoModelForCausalLM.from_config(shape, dtype=precision, attn_implementation="eager")
     model.load_state_dict(weights, assign=True)
     model.tie_weights()
     if (described / "generation_config.json").exists():

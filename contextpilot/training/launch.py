@@ -6,18 +6,18 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from contextpilot.policy.renderer import Renderer
-from contextpilot.stopping import owning_processes
 from contextpilot.training.checkpoint_store import hold
 from contextpilot.training.checkpoints import check_resumable
 from contextpilot.training.export import export_model
 from contextpilot.training.fit import fit
+from contextpilot.training.process import owning_run
 
 logger = logging.getLogger(__name__)
 
 
 def launch(config: DictConfig, renderer: Renderer, *, local: bool, judge: bool) -> None:
     folder = Path(config.trainer.default_local_dir)
-    with hold(folder), owning_processes() as signals:
+    with hold(folder), owning_run() as signals:
         if resume := check_resumable(config):
             resume.announce()
             config.actor_rollout_ref.actor.checkpoint.load_contents = resume.contents

@@ -3,12 +3,15 @@
 import os
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 
 from contextpilot.config.secrets import redact_argument
 from contextpilot.errors import UserError
+from contextpilot.stopping import StopSignals, owning_processes
 
 # What the workers need of this process's environment. No key belongs here, since Ray logs these.
 WORKER_VARIABLES = (
@@ -56,6 +59,17 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
         os.environ["VERL_PLATFORM"] = "cpu"
         # Ray refuses the ranks' nominal GPUs where this hides the real ones.
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+
+
+@contextmanager
+def owning_run() -> Iterator[StopSignals]:
+    with owning_processes() as signals:
+        try:
+            yield signals
+        finally:
+            # Left alone, wandb would wait until the exit to flush through a process that has been ended by then.
+            if wandb := sys.modules.get("wandb"):
+                wandb.teardown(exit_code=int(sys.exception() is not None))
 
 
 def check_plugin_loaded(device: str) -> None:

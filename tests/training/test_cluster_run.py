@@ -1,8 +1,8 @@
-"""A Ray cluster of two nodes on this machine, started as a user would and with none of the run's variables."""
+"""A Ray cluster of two nodes on this machine, started with none of the run's variables."""
 
-import contextlib
 import json
-import socket
+import re
+import secrets
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +16,21 @@ pytestmark = pytest.mark.full
 
 KEY = "sk-only-the-driver-has-it"
 ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0, "RAY_USAGE_STATS_ENABLED": 0, "GLOO_SOCKET_IFNAME": "lo"}
+# `ray start` refuses to join a second node while it is held to loopback.
+TWO_NODES = """
+import signal
+from ray.cluster_utils import Cluster
+from contextpilot.stopping import owning_processes
+
+with owning_processes() as signals:
+    cluster = Cluster(shutdown_at_exit=False)
+    each = {"node_ip_address": "127.0.0.1", "include_dashboard": False}
+    cluster.add_node(num_cpus=6, num_gpus=1, **each)
+    cluster.add_node(num_cpus=2, num_gpus=0, **each)
+    signals.catch()
+    print("ready at", cluster.address, flush=True)
+    signal.pause()
+"""
 WHERE_ACTORS_RAN = """
 import json, ray
 ray.init()
@@ -28,22 +43,14 @@ print(json.dumps([(a["ActorClassName"], a["State"], has_gpu[a["Address"]["NodeID
 @pytest.fixture(scope="module")
 def cluster():
     """The variables with which a command finds it."""
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
     # Not under pytest's folder, since a socket's path must be short.
-    with tempfile.TemporaryDirectory(prefix="ray") as home, contextlib.ExitStack() as nodes:
+    with tempfile.TemporaryDirectory(prefix="ray") as home:
         # Without this file, Ray asks cloud metadata addresses.
         (Path(home) / "ray_bootstrap_config.yaml").write_text("{}")
-        shared = ON_LOOPBACK | {"RAY_TMPDIR": home, "RAY_AUTH_MODE": "disabled"}
-        each = ("ray", "start", "--block", "--node-ip-address=127.0.0.1", "--object-store-memory=300000000")
-        for role in (
-            ("--head", f"--port={port}", "--include-dashboard=false", "--num-cpus=6", "--num-gpus=1"),
-            (f"--address=127.0.0.1:{port}", "--num-cpus=2", "--num-gpus=0"),
-        ):
-            node = nodes.enter_context(start(*each, *role, cwd=home, HOME=home, PYTHONUNBUFFERED=1, **shared))
-            node.wait_until(lambda node=node: "Ray runtime started" in node.output)
-        yield shared | {"RAY_ADDRESS": f"127.0.0.1:{port}"}
+        shared = ON_LOOPBACK | {"RAY_TMPDIR": home, "RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+        with start(sys.executable, "-c", TWO_NODES, cwd=home, HOME=home, **shared) as nodes:
+            nodes.wait_until(lambda: "ready at" in nodes.output)
+            yield shared | {"RAY_ADDRESS": re.search(r"ready at (\S+)", nodes.output)[1]}
 
 
 @pytest.fixture
@@ -62,6 +69,8 @@ def launch(tmp_path, tasks, warm_model, cluster):
             "OPENAI_API_KEY": KEY,
         }
         small = ("device=cpu", "agent=tiny", "contextpilot.training.agent_nodes=cpu")
+        # Over TCP, torch would listen on every interface and ask DNS for its peer's name.
+        small += (f"+ray_kwargs.ray_init.runtime_env.env_vars.DIST_INIT_METHOD=file://{tmp_path}/rendezvous",)
         yield lambda *overrides, **others: recipe(*small, *overrides, cwd=tmp_path, **variables | others)
 
 

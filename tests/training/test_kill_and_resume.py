@@ -1,5 +1,6 @@
 """One run is killed, interrupted and terminated on its way, and must end as an unbroken one does."""
 
+import contextlib
 import os
 import signal
 
@@ -59,7 +60,11 @@ def test_a_broken_run_sees_the_same_tasks_and_ends_with_the_same_weights(tmp_pat
             assert len(processes) > 5
             how(running.process)
             if (code := running.process.wait(120)) == -signal.SIGKILL:
-                psutil.wait_procs(processes, 60)  # Ray's processes notice for themselves.
+                # Nothing of ours runs after a SIGKILL. Ray's workers notice for themselves, and its agents may not.
+                for survivor in psutil.wait_procs(processes, 5)[1]:
+                    with contextlib.suppress(psutil.NoSuchProcess):
+                        survivor.kill()
+                psutil.wait_procs(processes, 30)
             assert [process.info["cmdline"] for process in processes_in(broken)] == []
             return code, running.output
 

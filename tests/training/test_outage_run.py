@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from contextpilot.cli.main import main
 from contextpilot.policy.loading import CHATML_TEMPLATE_FILE
-from tests.support.commands import ROOT, logged_steps, processes_in, recipe
+from tests.support.commands import ROOT, logged_steps, processes_in, recipe, run
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,8 @@ def test_any_checkpoint_exports_with_the_runs_template_and_empty_steps_changed_n
 
 
 def test_export_takes_a_precision_and_replaces_nothing(stopped, tmp_path, capsys):
-    assert main(["export", str(stopped.saved), str(tmp_path), "--dtype", "bfloat16"]) == 0
+    run("contextpilot", "export", stopped.saved, tmp_path, "--dtype", "bfloat16", cwd=tmp_path.parent)
+    assert "attn_implementation" not in (tmp_path / "config.json").read_text()
     assert AutoModelForCausalLM.from_pretrained(tmp_path).dtype == torch.bfloat16
     assert main(["export", str(stopped.saved), str(tmp_path)]) == 2
     assert main(["export", str(tmp_path), str(tmp_path / "again")]) == 2
