@@ -19,6 +19,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import snapshot_download
+
 TURNS: tuple[tuple[str, dict[str, Any]], ...] = (
     ("buildIndex", {}),
     ("searchEngine", {"keyword": "lantern"}),
@@ -82,6 +84,7 @@ def write_tasks(path: Path, count: int, size: int) -> None:
 def run_filter(variables: dict[str, str]) -> dict[str, float]:
     """As on the base install: torch would add so much memory that no growth could show."""
     sys.modules["torch"] = None  # type: ignore[assignment]
+    os.environ["TRANSFORMERS_VERBOSITY"] = "error"
     from transformers import AutoTokenizer
 
     import contextpilot.batch.filter  # noqa: F401
@@ -93,7 +96,7 @@ def run_filter(variables: dict[str, str]) -> dict[str, float]:
     for name in (*FILTER, *KEY_VARIABLES, "PREFLIGHT_ONLY"):
         os.environ.pop(name, None)
     os.environ.update(variables)
-    AutoTokenizer.from_pretrained(variables["TOKENIZER_PATH"])  # For its download and its lazy imports.
+    AutoTokenizer.from_pretrained(variables["TOKENIZER_PATH"])  # For its lazy imports.
     started, cpu_started = time.perf_counter(), time.process_time()
     with contextlib.redirect_stdout(io.StringIO()) as output:
         code = main(["filter"])
@@ -114,7 +117,7 @@ def measure(url: str, tokenizer: str, tasks: int, size: int) -> dict[str, float]
         write_tasks(Path(folder, "tasks.jsonl"), tasks, size)
         variables = {"POLICY_BASE_URL": url, "POLICY_MODEL": "instant", "TOKENIZER_PATH": tokenizer}
         variables |= {"TRAIN_INDEX": f"{folder}/tasks.jsonl", "RESULTS_DIR": f"{folder}/results"}
-        variables |= {"N_TRIALS": str(TRIALS), "ENV_FILE": os.devnull, "TRANSFORMERS_VERBOSITY": "error"}
+        variables |= {"N_TRIALS": str(TRIALS), "ENV_FILE": os.devnull}
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             run = {"tasks": tasks, "document_bytes": size} | pool.submit(run_filter, variables).result()
     print(", ".join(f"{name} {round(value, 2)}" for name, value in run.items()), file=sys.stderr)
@@ -130,19 +133,26 @@ def main() -> None:
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     few, some, large = arguments.large_tasks, arguments.tasks, int(arguments.megabytes * 1e6)
-    shapes = [(some, SHORT), (10 * some, SHORT), (few, large // 10), (few, large), (10 * few, large)]
+    shapes = [(1, SHORT), (some, SHORT), (10 * some, SHORT), (few, large // 10), (few, large), (10 * few, large)]
+    tokenizer = arguments.tokenizer
+    if not Path(tokenizer).is_dir():
+        tokenizer = snapshot_download(tokenizer, allow_patterns=["config.json", "tokenizer*.json"])
     with instant_server() as url:
-        runs = [measure(url, arguments.tokenizer, tasks, size) for tasks, size in shapes]
+        start_up, *runs = [measure(url, tokenizer, tasks, size) for tasks, size in shapes]
     pairs = {"10x tasks": runs[:2], "10x document": runs[2:4], "10x tasks with large documents": runs[3:]}
     figures = {
         f"{name}: {measured} ratio": larger[measured] / smaller[measured]
         for name, (smaller, larger) in pairs.items()
         for measured in ("seconds", "cpu_seconds", "peak_mb")
     }
+    # Loading the tokenizer takes as long as a small run, and would flatter the ratios above.
+    for name, pair in pairs.items():
+        less, more = (run["cpu_seconds"] - start_up["cpu_seconds"] for run in pair)
+        figures[f"{name}: cpu_seconds ratio less a one-task run"] = more / less
     figures["turns a second"] = runs[1]["turns"] / runs[1]["seconds"]
     figures["turns a CPU second"] = runs[1]["turns"] / runs[1]["cpu_seconds"]
     lines = "\n".join(f"{name}: {value:.2f}" for name, value in figures.items())
-    print(json.dumps({"figures": figures, "runs": runs}, indent=2) if arguments.json else lines)
+    print(json.dumps({"figures": figures, "runs": [start_up, *runs]}, indent=2) if arguments.json else lines)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Builds each document once, for all the episodes that read it."""
 
 import asyncio
+import ctypes
 import hashlib
 import sys
 from collections import OrderedDict
@@ -19,6 +20,7 @@ from contextpilot.tasks.task import DocumentRef
 
 # A build takes several times its text in memory, and mostly holds the GIL, so more at once would be no faster.
 _BUILDS_AT_ONCE = 2
+_release_free_memory = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 
 
 class Library:
@@ -68,4 +70,7 @@ class Library:
             raise UserError(
                 f"The document {ref.path} has changed since its task was read. Restore it, or start the run again."
             )
-        return build_document(ref.name, text, self._tokenizer, self._settings, self._make_index)
+        document = build_document(ref.name, text, self._tokenizer, self._settings, self._make_index)
+        # glibc keeps the megabytes that each index's writer frees, and a run would grow with its documents.
+        _release_free_memory(0)
+        return document
