@@ -91,4 +91,5 @@ async def test_rewards_1_0_1_0_with_unequal_segment_counts_form_one_group(task):
     advantages = [segment.advantage for segment in tree.segments]
     assert advantages == pytest.approx([good, good, good, bad, good, good, bad], abs=1e-5)
     sampled = sum(len(completion.token_ids) for _, completion in policy.exchanges)
-    assert tree_metrics([summarize(tree)]) == {"branches": 0, "rows": 7, "has_signal": 1, "sampled_tokens": sampled}
+    expected = {"branches": 0, "rows": 7, "has_signal": 1, "sampled_tokens": sampled, "dropped_queries": 0}
+    assert tree_metrics([summarize(tree)]) == expected
