@@ -24,7 +24,7 @@ data:
     name: RowDataset
 
 model:
-  external_lib: [contextpilot.training.attention]
+  external_lib: [contextpilot.training.attention, contextpilot.training.output_layer]
   use_fused_kernels: true
   override_config:
     attn_implementation: contextpilot_rows

@@ -38,7 +38,7 @@ reward:
 actor_rollout_ref:
   model:
     path: ${paths.save_dir}/sft/final # Where `contextpilot sft` leaves the same recipe's warm start.
-    external_lib: [contextpilot.training.attention]
+    external_lib: [contextpilot.training.attention, contextpilot.training.output_layer]
     enable_gradient_checkpointing: true
     use_fused_kernels: true # Logits in slices: a whole row's take 8 GiB a copy.
     override_config:
@@ -74,6 +74,11 @@ actor_rollout_ref:
       top_k: ${contextpilot.sampling.top_k}
     agent:
       agent_loop_manager_class: contextpilot.training.manager.AgentManager
+
+transfer_queue:
+  backend:
+    SimpleStorage:
+      required_node_resource: CPU # Its units would also be pinned to a head that offers none.
 
 trainer:
   project_name: contextpilot_longbenchv2

@@ -15,7 +15,7 @@ EPISODE_KEYS: Mapping[str, Any] = {
     "limits": True,
     "sampling": True,
     "documents": {"chunk_tokens", "search_hits", "highlights", "highlight_chars"},
-    "compression": {"backend", "model"},
+    "compression": {"backend", "model", "prompt_file"},
     "embeddings": {"model"},
 }
 

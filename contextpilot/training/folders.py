@@ -23,6 +23,7 @@ _FILES = (
     *(f"contextpilot.agent.{name}_file" for name in ("system_prompt", "tool_descriptions", "stubs")),
     "contextpilot.template.file",
     "contextpilot.judge.prompt_file",
+    "contextpilot.compression.prompt_file",
     "contextpilot.search.ca_cert",
 )
 

@@ -1,5 +1,6 @@
 """Which nodes of a Ray cluster do what."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,7 +28,7 @@ def live_nodes() -> list[Node]:
     return sorted(nodes, key=lambda node: (node.address, node.id))
 
 
-def agent_nodes(nodes: list[Node], choice: str) -> list[Node]:
+def agent_nodes(nodes: Sequence[Node], choice: str) -> list[Node]:
     """`choice` is `contextpilot.training.agent_nodes`. A head that offers no CPUs wants no work."""
     if choice in ("any", "cpu"):
         return [node for node in nodes if node.has("CPU") and not (choice == "cpu" and node.has("GPU"))]

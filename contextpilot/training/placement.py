@@ -1,6 +1,7 @@
 """Whether a cluster can hold the run. verl would wait for ever for resources that are not there."""
 
 import asyncio
+import math
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -61,11 +62,14 @@ def problems_on_nodes(config: DictConfig, settings: Settings, tasks_need_judge: 
 
 def resource_problems(config: DictConfig, nodes: Sequence[Node], free: dict[str, float]) -> list[str]:
     wanted, gpus = config.trainer.nnodes, config.trainer.n_gpus_per_node
-    fitting = [node for node in nodes if node.has("GPU") >= gpus and node.has("CPU") >= CPUS_PER_RANK * gpus]
+    # The queue's storage units are dealt out to all nodes with CPUs, and its controller may land on any.
+    units = math.ceil((queue_cpus(config) - 1) / max(1, len(agent_nodes(nodes, "any"))))
+    cpus = CPUS_PER_RANK * gpus + units + 1
+    fitting = [node for node in nodes if node.has("GPU") >= gpus and node.has("CPU") >= cpus]
     if len(fitting) < wanted:
         offers = ", ".join(f"{node} has {node.has('GPU'):g} and {node.has('CPU'):g}" for node in nodes)
         return [
-            f"The run needs {wanted} nodes (NNODES) with {gpus} GPUs (GPUS_PER_NODE) and {CPUS_PER_RANK * gpus} CPUs "
+            f"The run needs {wanted} nodes (NNODES) with {gpus} GPUs (GPUS_PER_NODE) and {cpus} CPUs "
             f"each, and the cluster has {len(fitting)}: {offers}."
         ]
     needs = {"GPU": wanted * gpus, "CPU": CPUS_PER_RANK * wanted * gpus + queue_cpus(config)}

@@ -25,7 +25,7 @@ def run_identity(config: DictConfig) -> dict[str, Any]:
     data, settings = config.data, read_settings(config)
     tasks = load_tasks(data.train_files, data.document_dir, data.train_max_samples)
     identity: dict[str, Any] = {
-        "the starting model (MODEL_PATH)": _model_digest(Path(config.actor_rollout_ref.model.path)),
+        "the starting model (MODEL_PATH)": model_digest(Path(config.actor_rollout_ref.model.path)),
         "the training tasks (TRAIN_FILE)": digest([(t.id, t.question, t.answer, t.document.digest) for t in tasks]),
         "contextpilot.grader": settings.grader,
         **settings_identity(settings, _OUR_KEYS),
@@ -34,7 +34,7 @@ def run_identity(config: DictConfig) -> dict[str, Any]:
     return identity | {key: OmegaConf.select(config, key) for key in _VERL_KEYS}
 
 
-def _model_digest(model: Path) -> str:
+def model_digest(model: Path) -> str:
     """Samples spread over the weights, since reading them all takes minutes on a network disk."""
     sampled = hashlib.sha256()
     for path in sorted(model.glob("*.safetensors")) or sorted(model.glob("pytorch_model*.bin")):

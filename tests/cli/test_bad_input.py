@@ -2,11 +2,15 @@
 
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 
 from contextpilot.cli.main import main
+from contextpilot.training.checkpoint_store import publish, staged
+from contextpilot.training.config import compose_sft
+from contextpilot.training.sft_checkpoints import sft_identity
 from tests.cli.workable import Launched, write_tasks
 
 ROLLOUT = "actor_rollout_ref.rollout"
@@ -173,16 +177,19 @@ def test_sft_refuses_tasks_that_its_teacher_cannot_solve(refusal):
     assert "tasks.jsonl, row 1: the scripted teacher" in refusal(command="sft")
 
 
-def test_sft_does_not_resume_a_warm_start_of_other_tasks(refusal, tmp_path):
+def test_sft_does_not_resume_a_warm_start_of_other_tasks_or_settings(refusal, tmp_path):
     def synth(seed):
         sizes = ("contextpilot.synth.train_tasks=1", "contextpilot.synth.val_tasks=1")
         assert main(["data", "synth", ".", "agent=small", *sizes, f"contextpilot.synth.seed={seed}"]) == 0
 
     os.environ.update(TRAIN_FILE="train.parquet", SAVE_DIR="saved")
-    for _ in range(2):
+    folder, model = tmp_path / "saved" / "sft", Path(os.environ["MODEL_PATH"])
+    for step in (1, 2):
         synth(seed=0)
         with pytest.raises(Launched):
             main(["sft", "device=cpu", "agent=small"])
-        (tmp_path / "saved" / "sft" / "latest_checkpointed_iteration.txt").write_text("1")
+        staged(folder, step).mkdir(parents=True)
+        publish(folder, step, 1, sft_identity(compose_sft(["device=cpu"]), model, folder / "demonstrations.parquet"))
     synth(seed=1)
-    assert "holds a warm start of another model, other tasks" in refusal("agent=small", command="sft")
+    differences = "differs from this one in: the tasks, trials or agent settings; optim.lr (was 1e-05, is 0.5)."
+    assert differences in refusal("agent=small", "optim.lr=0.5", command="sft")

@@ -14,11 +14,11 @@ from tests.support.commands import RECIPE, ROOT, processes_in, run, saved_trees,
 
 pytestmark = pytest.mark.full
 
-LIBRARIES = "contextpilot.training.attention,contextpilot.training.cpu.engine,tests.support.stalling_save"
+OWN_LIBRARIES = ",".join(f"contextpilot.training.{name}" for name in ("attention", "output_layer", "cpu.engine"))
 # Three steps make an epoch.
 COMMAND = (
     *(*RECIPE, "device=cpu", "agent=tiny", "data.train_max_samples=6"),
-    f"actor_rollout_ref.model.external_lib=[{LIBRARIES}]",
+    f"actor_rollout_ref.model.external_lib=[{OWN_LIBRARIES},tests.support.stalling_save]",
     "actor_rollout_ref.actor.optim.lr=1e-4",
     "contextpilot.training.optimizer_steps=2",
 )
@@ -33,7 +33,8 @@ def test_a_broken_run_sees_the_same_tasks_and_ends_with_the_same_weights(tmp_pat
         "MONITOR_DIR": "watched",
         "TRAIN_BATCH_SIZE": 2,
         "N_ROLLOUT": 4,
-        "CONTEXTPILOT_SNAPSHOT_BUDGET": 16,
+        "MAX_SAMPLES_PER_TRAJECTORY": 2,
+        "CONTEXTPILOT_SNAPSHOT_BUDGET": 18,
         "ROLLOUT_TEMPERATURE": 1.3,
         "ROLLOUT_TOP_P": 1,
         "TOTAL_EPOCHS": 3,

@@ -11,7 +11,7 @@ from contextpilot.training.placement import resource_problems
 HEAD = Node("head", "10.0.0.1", {})
 GPUS = Node("gpus", "10.0.0.2", {"CPU": 64, "GPU": 8})
 CPUS = Node("cpus", "10.0.0.3", {"CPU": 32})
-TAGGED = Node("tagged", "10.0.0.4", {"CPU": 24, "GPU": 8, "agents": 1})
+TAGGED = Node("tagged", "10.0.0.4", {"CPU": 28, "GPU": 8, "agents": 1})
 NODES = [HEAD, GPUS, CPUS, TAGGED]
 
 
@@ -26,7 +26,7 @@ def test_the_setting_chooses_the_agents_nodes(choice, chosen):
     ("nodes", "free", "problem"),
     [
         (2, {"CPU": 120, "GPU": 16}, None),
-        (3, {"CPU": 120, "GPU": 16}, "needs 3 nodes (NNODES) with 8 GPUs (GPUS_PER_NODE) and 24 CPUs each"),
+        (3, {"CPU": 120, "GPU": 16}, "needs 3 nodes (NNODES) with 8 GPUs (GPUS_PER_NODE) and 28 CPUs each"),
         (2, {"CPU": 120, "GPU": 15}, "books 16 GPUs, and the cluster has 15 free"),
         (2, {"CPU": 48, "GPU": 16}, "CPUs, and the cluster has 48 free"),
     ],

@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
 
-from contextpilot.training.checkpoint_store import shard_files
+from contextpilot.training.checkpoint_store import checkpoints_in, shard_files
 from tests.support.commands import ROOT, logged_steps, recipe, run, saved_trees
 from tests.support.tokenizers import tokenizer_with
 
@@ -78,24 +78,26 @@ def test_an_untrained_model_with_qwen3s_template_is_warm_started_and_trained_wit
 
     sizes = ("contextpilot.synth.train_tasks=1", "contextpilot.synth.document_scale=0.05")
     run("contextpilot", "data", "synth", "data/synthetic", *sizes, cwd=tmp_path)
-    small = {"TRAIN_BATCH_SIZE": 2, "TOTAL_TRAINING_STEPS": 1, "WANDB_MODE": "disabled"}
-    run(
-        *("contextpilot", "sft", "device=cpu"),
-        cwd=tmp_path,
-        MODEL_PATH="base",
-        GPUS_PER_NODE=2,
-        CONTEXTPILOT_CHUNK_TOKENS=200,
-        **small,
-    )
+    small = {"GPUS_PER_NODE": 2, "TRAIN_BATCH_SIZE": 2, "WANDB_MODE": "disabled"}
+    sft, saved = ("contextpilot", "sft", "device=cpu"), tmp_path / "runs/contextpilot_longbenchv2/checkpoints/qwen3-8b"
+    run(*sft, cwd=tmp_path, MODEL_PATH="base", CONTEXTPILOT_CHUNK_TOKENS=200, **small)
+    (epoch,) = checkpoints_in(saved / "sft")
+    run(*sft, cwd=tmp_path, MODEL_PATH="base", CONTEXTPILOT_CHUNK_TOKENS=200, TOTAL_EPOCHS=2, **small)
+    assert list(checkpoints_in(saved / "sft")) == [2 * epoch]
+
     # With no MODEL_PATH, the recipe takes the warm start from where `sft` left it.
     recipe(
         "trainer.device=cpu",
+        # As on GPUs.
+        "actor_rollout_ref.model.enable_gradient_checkpointing=true",
+        "actor_rollout_ref.actor.fsdp_config.reshard_after_forward=true",
         "contextpilot.training.optimizer_steps=1",
         cwd=tmp_path,
         TRAIN_FILE=ROOT / "data" / "sample.jsonl",
         VAL_FILE=ROOT / "data" / "sample.jsonl",
         N_ROLLOUT=2,
         SINGLE_TURN_MAX_TOKENS=8,
+        TOTAL_TRAINING_STEPS=1,
         **small | {"TRAIN_BATCH_SIZE": 1},
     )
     folder = tmp_path / "runs" / "contextpilot_longbenchv2"
