@@ -14,6 +14,7 @@ from contextpilot.policy.loading import CHATML_TEMPLATE_FILE, load_tokenizer
 from contextpilot.policy.renderer import Renderer
 
 _CONTROLS = ["<|im_start|>", "<|im_end|>"]
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class _ChatMLTokenizer:
@@ -25,7 +26,9 @@ class _ChatMLTokenizer:
         self.backend_tokenizer = Tokenizer.from_str(json.dumps(json.loads(tokenizer.to_str()) | {"added_tokens": []}))
         self.backend_tokenizer.add_special_tokens(_CONTROLS)
         environment = jinja2.Environment()
-        environment.filters["tojson"] = json.JSONEncoder(ensure_ascii=False).encode
+        self.fixed_json: dict[int, str] = {}
+        """By `id`, for values that outlive this object and never change."""
+        environment.filters["tojson"] = lambda value: self.fixed_json.get(id(value)) or _to_json(value)
         self._template = environment.from_string(read_text(CHATML_TEMPLATE_FILE, "the chat template"))
 
     def apply_chat_template(self, messages: Sequence[dict[str, Any]], **variables: Any) -> str:
@@ -35,8 +38,11 @@ class _ChatMLTokenizer:
 class CountingRenderer(Renderer):
     """Lays messages out in our own ChatML template, whatever template the tokenizer has."""
 
+    _frame_tools = ()  # In that template, a turn looks the same whatever the tools.
+
     def __init__(self, tokenizer: Tokenizer, tool_schemas: Sequence[dict[str, Any]]) -> None:
         super().__init__(_ChatMLTokenizer(tokenizer), tool_schemas)
+        self.tokenizer.fixed_json = {id(tool["function"]): _to_json(tool["function"]) for tool in self._tools}
 
     def _check_template(self, tool_names: Sequence[str]) -> None:
         """Its tokens are never read back, so it does no harm if the tokenizer loses case or spaces."""

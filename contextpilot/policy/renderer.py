@@ -17,6 +17,9 @@ class TemplateError(UserError):
 
 
 class Renderer:
+    _frame_tools: tuple[()] | None = None
+    """The tools of the made-up opening after which a lone turn is rendered. None is our own."""
+
     def __init__(
         self, tokenizer: Any, tool_schemas: Sequence[dict[str, Any]], arguments: Mapping[str, Any] | None = None
     ) -> None:
@@ -26,7 +29,7 @@ class Renderer:
         self.tool_schemas = tool_schemas
         self._tools = self.codec.guard(tool_schemas)
         self._arguments = dict(arguments or {})
-        self._opening = self._text(_OPENING)
+        self._opening = self._text(_OPENING, tools=self._frame_tools)
         self._end = self._find_end_token()
         self.end_id = self.codec.control_ids[self._end]
         self.stop_ids = tuple(sorted({self.end_id, tokenizer.eos_token_id} - {None}))
@@ -46,7 +49,7 @@ class Renderer:
 
     def encode_turn(self, turn: Message) -> list[int]:
         """The tokens that a model would sample to produce `turn`, end token included."""
-        text = self._text((*_OPENING, turn), prompt=False)
+        text = self._text((*_OPENING, turn), prompt=False, tools=self._frame_tools)
         if not text.startswith(self._opening):
             raise TemplateError("it opens a stored turn and a new turn differently")
         body, end, _ = text[len(self._opening) :].rpartition(self._end)
@@ -77,7 +80,7 @@ class Renderer:
 
     def _after_call(self, results: Sequence[Message]) -> str:
         turn = Message("assistant", calls=(_PROBE_CALL,) * len(results))
-        return self._text((*_OPENING, turn, *results)).partition(_PROBE_CALL.name)[2]
+        return self._text((*_OPENING, turn, *results), tools=self._frame_tools).partition(_PROBE_CALL.name)[2]
 
     def _find_end_token(self) -> str:
         after_call = self._after_call([Message("tool", "{}")]).partition("</tool_call>")[2]

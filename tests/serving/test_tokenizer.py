@@ -1,3 +1,4 @@
+import copy
 import fnmatch
 
 import pytest
@@ -73,3 +74,11 @@ def test_a_folder_without_a_sound_tokenizer_is_named(tmp_path, content):
         (tmp_path / "tokenizer.json").write_text(content)
     with pytest.raises(UserError, match=f"Cannot load a tokenizer from {tmp_path}"):
         renderer_of(tokenizer=str(tmp_path))
+
+
+@pytest.mark.parametrize("tools", [None, (), TOOLS[2:4], copy.deepcopy(TOOLS[:1])])
+def test_chat_counts_the_text_of_our_template(tmp_path, tools):
+    ours = renderer_for("ours")
+    ours.codec.plain.save(str(tmp_path / "tokenizer.json"))
+    renderer, messages = renderer_of(tokenizer=str(tmp_path)), (*OPENING, TURN, Message("tool", "é"))
+    assert renderer.codec.decode(renderer.render(messages, tools)) == ours.codec.decode(ours.render(messages, tools))
