@@ -41,7 +41,7 @@ def without_grading(identity: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def summed_up_with(kind: str, settings: Settings) -> dict[str, Any]:
-    sections = settings.model_dump(mode="json", include={"batch": {"trials"}, kind: True})  # type: ignore[arg-type]
+    sections = settings.model_dump(mode="json", include={"batch": {"trials"}, kind: True})
     return {
         f"contextpilot.{section}.{name}": value
         for section, values in redact(sections).items()

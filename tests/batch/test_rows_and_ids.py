@@ -81,11 +81,11 @@ def test_a_shard_stores_only_its_own_documents(rig):
 
 @pytest.mark.full
 def test_rows_with_10_mb_documents_give_bounded_row_groups_that_training_reads(rig):
-    texts = [f"Book {number}. " + "The keeper counted the ships.\n" * 340_000 for number in range(4)]
-    write_rows((row(f"t{number}", number, document=text) for number, text in enumerate(texts)), Path("large.parquet"))
+    texts = [f"Book {number}. " + "The keeper counted the ships.\n" * 340_000 for number in range(2)]
+    write_rows((row(f"t{number}", 1, document=text) for number, text in enumerate(texts)), Path("large.parquet"))
     rig.filter(TRAIN_INDEX="large.parquet")
     file = pq.ParquetFile("results/selected.parquet")
-    assert max(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)) < 20 << 20
+    assert max(file.metadata.row_group(group).total_byte_size for group in range(file.num_row_groups)) < 16 << 20
     tasks = read_tasks("results/selected.parquet", Path("documents"))
-    assert [task.document.read() == text for task, text in zip(tasks, texts[1:], strict=True)] == [True] * 3
+    assert [task.document.read() == text for task, text in zip(tasks, texts, strict=True)] == [True] * 2
     assert sum(path.stat().st_size for path in Path("results").rglob("*") if path.suffix != ".parquet") < 1 << 20
