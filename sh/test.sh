@@ -22,6 +22,7 @@ mypy
 lint-imports
 if [[ -z $marks ]]; then
     bash sh/check_env.sh
+    bash sh/check_install.sh --train
 fi
 # In a process of their own, since verl behaves differently once it can import vLLM.
 PYTHONPATH=.runtime/vllm pytest -q tests/vllm_contract

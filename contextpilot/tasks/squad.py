@@ -59,13 +59,15 @@ def squad_rows(content: dict[str, Any], path: Path) -> Iterator[dict[str, Any]]:
     may_abstain = any(question.unanswerable for question in questions)
     instruction = f'\n\nIf the document does not say, answer "{UNANSWERABLE}".' if may_abstain else ""
     for question in questions:
-        yield task_row(
+        row = task_row(
             task_id=question.id,
             question=question.question + instruction if question.question.strip() else "",
             answer=UNANSWERABLE if question.unanswerable else question.answers[0].text,
             source=path.stem,
             document=document,
         )
+        row["extra_info"]["rubric"] = "open"  # An answer such as "B" is a span of the text, not a choice.
+        yield row
 
 
 def _validate(content: dict[str, Any], path: Path) -> _Squad:
