@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -60,6 +61,19 @@ def make_folder(path: Path, what: str) -> None:
         raise UserError(f"Cannot create {what} {path}: {error.strerror}.") from error
     if not os.access(path, os.W_OK):
         raise UserError(f"Cannot write to {what} {path}.")
+
+
+def check_writable(folder: Path, what: str) -> None:
+    """Leaves nothing behind, not even the folder."""
+    folder = folder.absolute()
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        # A real write, since permissions tell nothing of a full disk or of a network disk's own rules.
+        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
+            file.write(b"?")
+    except OSError as error:
+        action = "write to" if nearest == folder else "create"
+        raise UserError(f"Cannot {action} {what} {folder}: {error.strerror}.") from error
 
 
 @contextmanager

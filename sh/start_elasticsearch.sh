@@ -9,11 +9,15 @@ fail() { echo "$*" >&2 && exit 1; }
 
 # The training reads the same file, and must agree with us on the port.
 read_env_file() {
-    local file=${ENV_FILE:-.env} name line
+    local file=${ENV_FILE:-.env} name line text
     [[ -z ${ENV_FILE:-} || -r $file ]] || fail "ENV_FILE ($file) cannot be read."
     [[ -f $file ]] || return 0
+    case $(od -An -N2 -tx1 "$file") in
+        " ff fe" | " fe ff") text=$(iconv -f UTF-16 -t UTF-8 "$file") ;;
+        *) text=$(<"$file") ;;
+    esac
     for name in ES_HOME ES_PORT ES_DATA_DIR; do
-        line=$(sed -nE "s/^\s*(export\s+)?$name\s*=\s*//p" "$file" | tail -n 1)
+        line=$(sed -nE "s/^\s*(export\s+)?$name\s*=\s*//Ip" <<<"${text#$'\xef\xbb\xbf'}" | tail -n 1)
         line=$(sed -E "s/^\"([^\"]*)\".*/\1/; t; s/^'([^']*)'.*/\1/; t; s/\s+(#.*)?$//" <<<"$line")
         [[ -n ${!name:-} ]] || printf -v "$name" %s "$line"
     done

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from contextpilot.batch.checks import check_writable
 from contextpilot.batch.results import RUN, SUMMARY, TASKS
 from contextpilot.batch.tally import some_ids
 from contextpilot.errors import UserError
+from contextpilot.files import check_writable
 from contextpilot.settings import Settings
 from contextpilot.tasks import selection
 from contextpilot.tasks.ids import read_ids

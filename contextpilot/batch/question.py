@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from contextpilot.agent.agent import Agent
-from contextpilot.batch.checks import check_questions_fit
 from contextpilot.batch.session import open_session
 from contextpilot.checklist import refuse_any
 from contextpilot.errors import UserError
 from contextpilot.policy.renderer import Renderer
 from contextpilot.remote.keys import Keys
 from contextpilot.rollout.episode import OnTurn
+from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.rollout.services import service_problems
 from contextpilot.rollout.tree import Tree
 from contextpilot.serving import policy_problems, policy_renderer

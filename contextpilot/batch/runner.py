@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.agent.agent import Agent
-from contextpilot.batch.checks import GRADER, POLICY, check_questions_fit, check_results_folder, check_servers
+from contextpilot.batch.checks import GRADER, POLICY, check_results_folder, check_servers
 from contextpilot.batch.identity import continued, describe_run
 from contextpilot.batch.loop import run_until_stopped, work_through
 from contextpilot.batch.progress import showing_progress
@@ -21,6 +21,7 @@ from contextpilot.grading.grader import check_gradable
 from contextpilot.locking import locked
 from contextpilot.policy.renderer import Renderer
 from contextpilot.remote.keys import Keys
+from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.rollout.tree import Tree
 from contextpilot.rollout.unscored import UnscoredGuard
 from contextpilot.serving import policy_renderer

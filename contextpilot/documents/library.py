@@ -2,7 +2,6 @@
 
 import asyncio
 import ctypes
-import hashlib
 import sys
 from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +13,6 @@ from tokenizers import Tokenizer
 from contextpilot.documents.document import Document, build_document
 from contextpilot.documents.embedded import EmbeddedIndex
 from contextpilot.documents.search import MakeIndex
-from contextpilot.errors import UserError
 from contextpilot.settings import DocumentSettings
 from contextpilot.tasks.task import DocumentRef
 
@@ -65,12 +63,7 @@ class Library:
         return len(self._recent) > settings.cached_documents or held > settings.cached_megabytes << 20
 
     def _load(self, ref: DocumentRef) -> Document:
-        text = ref.read()
-        if hashlib.sha256(text.encode()).hexdigest() != ref.digest:
-            raise UserError(
-                f"The document {ref.path} has changed since its task was read. Restore it, or start the run again."
-            )
-        document = build_document(ref.name, text, self._tokenizer, self._settings, self._make_index)
+        document = build_document(ref.name, ref.read_unchanged(), self._tokenizer, self._settings, self._make_index)
         # glibc keeps the megabytes that each index's writer frees, and a run would grow with its documents.
         _release_free_memory(0)
         return document

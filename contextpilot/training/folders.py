@@ -1,15 +1,13 @@
 """The paths of a run: made absolute, and its folders tried for writing."""
 
 import os
-import tempfile
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
 from contextpilot.checklist import Checklist
 from contextpilot.config.compose import as_literal
-from contextpilot.errors import UserError
-from contextpilot.files import make_folder
+from contextpilot.files import check_writable, make_folder
 
 SAVE_DIR, MONITOR_DIR, DOCUMENT_DIR = "trainer.default_local_dir", "paths.monitor_dir", "data.document_dir"
 _VALIDATION_DIR = "trainer.validation_data_dir"
@@ -49,7 +47,7 @@ def check_folders(checks: Checklist, config: DictConfig) -> None:
         elif any(map(Path(value).is_relative_to, refused)):
             checks.refuse(key)
         else:
-            checks.run(subject := f"writing to {what}", _try_writing, Path(value), what)
+            checks.run(subject := f"writing to {what}", check_writable, Path(value), what)
             if not checks.sound(subject):
                 checks.refuse(key)
                 refused.append(Path(value))
@@ -63,14 +61,3 @@ def make_folders(config: DictConfig) -> None:
 
 def _absolute(value: object) -> Path:
     return Path(os.path.expanduser(str(value))).absolute()
-
-
-def _try_writing(folder: Path, what: str) -> None:
-    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    try:
-        # A real write, since permissions tell nothing of a full disk or of a network disk's own rules.
-        with tempfile.TemporaryFile(dir=nearest, buffering=0) as file:
-            file.write(b"?")
-    except OSError as error:
-        action = "write to" if nearest == folder else "create"
-        raise UserError(f"Cannot {action} {what} {folder}: {error.strerror}.") from error

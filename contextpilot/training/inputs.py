@@ -5,12 +5,7 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from contextpilot.agent.agent import Agent
-from contextpilot.checklist import Checklist, refuse_any
-from contextpilot.errors import UserError
-from contextpilot.policy.renderer import Renderer
-from contextpilot.settings import Limits
-from contextpilot.tasks.faults import RowFaults
+from contextpilot.checklist import Checklist
 from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.task import Task
 
@@ -18,7 +13,6 @@ logger = logging.getLogger(__name__)
 
 Files = str | Sequence[str]
 
-_JOIN_TOKENS = 64
 # The checks and verl's dataset both ask, and a file may hold gigabytes.
 _read: dict[tuple[Path, str], list[Task]] = {}
 
@@ -60,33 +54,6 @@ class TaskFiles:
 
     def _check_file(self, path: Path) -> None:
         _read_into(self._good[path], path, self._document_dir, store=self._store)
-
-
-def check_questions_fit(
-    tasks: Sequence[Task], agent: Agent, renderer: Renderer, limits: Limits, most: int, quick: bool
-) -> None:
-    """`most` is a further bound on the first prompt. `quick` renders only the questions that come near it."""
-
-    def prompt_size(question: str) -> int:
-        return len(renderer.render(agent.messages(agent.start(question))))
-
-    most, frame = min(most, limits.stop_tokens, limits.context_tokens - 1), prompt_size("")
-    if frame >= most:
-        raise UserError(
-            f"{tasks[0].origin} and every other row: the system prompt and the tool schemas take {frame} tokens "
-            f"before any question, and a prompt may have {most}. Raise the limits or offer fewer tools."
-        )
-    faults = RowFaults()
-    for task in tasks:
-        alone = renderer.codec.count(task.question)
-        # Rendering costs the whole frame each time. A template may repeat or escape the question.
-        if not (quick and frame + 2 * alone + _JOIN_TOKENS <= most) and (size := prompt_size(task.question)) > most:
-            faults.add(
-                f"{task.origin}: the question takes {size} tokens with the system prompt and the tool schemas "
-                f"({alone} alone), and a prompt may have {most}. Raise the limits or offer fewer tools.",
-                cause="size",
-            )
-    refuse_any(faults.problems("Questions that are too long"))
 
 
 def _paths(files: Files) -> list[Path]:

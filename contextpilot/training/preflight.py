@@ -10,12 +10,13 @@ from contextpilot.config.compose import as_literal
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable, needs_judge
 from contextpilot.policy.renderer import Renderer
+from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
 from contextpilot.training.checkpoint_store import checkpoints_in
 from contextpilot.training.checkpoints import check_resumable
 from contextpilot.training.folders import DOCUMENT_DIR, MONITOR_DIR, SAVE_DIR, check_folders, make_folders
-from contextpilot.training.inputs import TaskFiles, check_questions_fit
+from contextpilot.training.inputs import TaskFiles
 from contextpilot.training.model_checks import check_agent, check_model, find_model
 from contextpilot.training.process import check_plugin_loaded
 from contextpilot.training.rules import check_train_rules

@@ -10,10 +10,11 @@ from contextpilot.agent.agent import Agent
 from contextpilot.checklist import FAILED, Checklist
 from contextpilot.errors import UserError
 from contextpilot.policy.renderer import Renderer
+from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
 from contextpilot.training.folders import DOCUMENT_DIR, check_folders, make_folders
-from contextpilot.training.inputs import TaskFiles, check_questions_fit
+from contextpilot.training.inputs import TaskFiles
 from contextpilot.training.model_checks import check_agent, check_model, find_model
 from contextpilot.training.process import check_plugin_loaded
 from contextpilot.training.rules import check_sft_rules

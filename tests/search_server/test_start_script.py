@@ -157,9 +157,10 @@ def test_a_pid_that_went_to_another_process_is_not_stopped(project):
         assert stranger.poll() is None
 
 
-def test_the_env_file_gives_the_port_and_the_data_folder(project):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_env_file_gives_the_port_and_the_data_folder(project, encoding):
     del project.variables["ES_PORT"]
-    (project.folder / ".env").write_text(f'export ES_PORT={project.port} # ours\nES_DATA_DIR="it\'s, #1"\n')
+    (project.folder / ".env").write_text(f'export es_port={project.port} # ours\r\nES_DATA_DIR="it\'s, #1"\n', encoding)
     assert f":{project.port} " in project.run()
     work = project.folder / f"it's, #1/search-{project.port}/server"
     assert yaml.safe_load((work / "config/elasticsearch.yml").read_text())["path.data"] == [f"{work}/data"]
