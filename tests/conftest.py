@@ -1,8 +1,14 @@
+import gc
 import os
 
 import pytest
 
 from tests.support.commands import USERS_VARIABLES
+
+
+def pytest_collection_finish():
+    # Else each collection of garbage walks all of torch, Ray and verl.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

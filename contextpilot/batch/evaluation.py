@@ -1,5 +1,6 @@
 """`contextpilot eval`: the agent's trials, the baseline's if it is asked for, and the report on both."""
 
+import asyncio
 import logging
 import shutil
 from collections.abc import Callable, Sequence
@@ -18,7 +19,9 @@ from contextpilot.batch.tally import Tally, write_summary
 from contextpilot.checklist import FAILED, Checklist
 from contextpilot.errors import UserError
 from contextpilot.locking import locked
-from contextpilot.serving import policy_renderer
+from contextpilot.remote.keys import Keys
+from contextpilot.serving import policy_problems, policy_renderer
+from contextpilot.serving.tokenizer import uses_chat
 from contextpilot.settings import Settings
 from contextpilot.settings.identity import differences, digest
 from contextpilot.tasks.task import Task
@@ -40,6 +43,8 @@ def run_evaluation(settings: Settings, checks: Checklist, *, only_check: bool = 
     baseline, needs = None, [*POLICY, "contextpilot.limits", "contextpilot.evaluation"]
     if settings.evaluation.baseline:
         baseline = checks.run("room in the baseline's prompt", _baseline, tasks, settings, needs=needs)
+        if not uses_chat(settings):
+            checks.run("the window for the baseline", _check_window, baseline, settings)
 
     run = _Evaluation(source, tasks, settings, folder)
     reports: list[Report] = []
@@ -96,12 +101,9 @@ class _Evaluation:
 
     def play_baseline(self, baseline: Baseline, *, only_check: bool = False) -> Results | None:
         logger.info("The baseline, with no tools and at most %d tokens a prompt:", baseline.prompt_tokens)
-        limits = self.settings.limits
-        # The window that is served, or asked of a server, follows from the longest prompt.
-        limits = limits.model_copy(update={"stop_tokens": max(limits.stop_tokens, baseline.prompt_tokens)})
         return run_trials(
             self.tasks,
-            self.settings.model_copy(update={"limits": limits}),
+            _with_room_for(baseline, self.settings),
             self.folder / BASELINE,
             only_check=only_check,
             play=baseline.play,
@@ -131,6 +133,25 @@ def _baseline(tasks: Sequence[Task], settings: Settings) -> Baseline:
     return baseline
 
 
+def _with_room_for(baseline: Baseline, settings: Settings) -> Settings:
+    """The window that is served, or asked of a server, follows from the longest prompt."""
+    longest = max(settings.limits.stop_tokens, baseline.prompt_tokens)
+    return settings.model_copy(update={"limits": settings.limits.model_copy(update={"stop_tokens": longest})})
+
+
+def _check_window(baseline: Baseline, settings: Settings) -> None:
+    """Before the agent's trials, which may take hours. Problems that the agent has too are named by its own checks."""
+
+    def problems(chosen: Settings) -> list[str]:
+        return asyncio.run(policy_problems(chosen, Keys.from_environment(), policy_renderer(chosen, [])))
+
+    if problems(_with_room_for(baseline, settings)) and not problems(settings):
+        raise UserError(
+            f"The policy's window is too small for the baseline's prompt of {baseline.prompt_tokens} tokens and its "
+            "turn. Lower contextpilot.evaluation.baseline_tokens."
+        )
+
+
 def _check_comparable(agent: Results, baseline: Results) -> None:
     ours = {key: value for key, value in agent.run.identity.items() if not key.startswith("contextpilot.limits")}
     if changed := differences({key: baseline.run.identity.get(key) for key in ours}, ours):
@@ -156,5 +177,8 @@ def _announce(report: Report, folder: Path) -> int:
     lines, overall = describe(report), report.overall
     if unscored := overall.agent.unscored + (overall.baseline.unscored if overall.baseline else 0):
         lines += ["", f"Unscored trials, which are in no figure: {unscored}. Evaluate again to complete them."]
+    if 2 * overall.agent.stop_reasons.get("turn_limit", 0) > overall.agent.scored:
+        hint = "Under gating, a call out of order is refused: contextpilot.agent.gating=false offers every tool."
+        lines += ["", f"Most trials ran out of turns. {hint}"]
     print("\n".join(["", *lines, "", f"=== inference done: results={folder} report={folder / JSON} ==="]))
     return UNDECIDED if unscored else 0

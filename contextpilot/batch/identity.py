@@ -1,5 +1,6 @@
 """What makes two trials comparable, so that a folder never mixes trials that are not."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.task import Task
 
 _GRADING = ("contextpilot.grader", "contextpilot.judge.")
+_PATHS = ("train_index", "output_index", "file")  # `score` may run in another folder.
 
 
 def describe_run(kind: str, tasks: Sequence[Task], settings: Settings, agent: Agent, facts: Mapping[str, Any]) -> Run:
@@ -31,7 +33,9 @@ def describe_run(kind: str, tasks: Sequence[Task], settings: Settings, agent: Ag
 
 
 def grading(tasks: Sequence[Task], settings: Settings) -> dict[str, Any]:
-    """A judge that no task needs is no part of a run."""
+    """A grader or a judge that no task needs is no part of a run."""
+    if not needs_judge(tasks, settings.model_copy(update={"grader": "auto"})):
+        return {}
     judge = {"judge": {"model", "prompt_file", "options"}} if needs_judge(tasks, settings) else {}
     return {"contextpilot.grader": settings.grader} | redact(settings_identity(settings, judge))
 
@@ -43,7 +47,9 @@ def without_grading(identity: Mapping[str, Any]) -> dict[str, Any]:
 def summed_up_with(kind: str, settings: Settings) -> dict[str, Any]:
     sections = settings.model_dump(mode="json", include={"batch": {"trials"}, kind: True})
     return {
-        f"contextpilot.{section}.{name}": value
+        f"contextpilot.{section}.{name}": os.path.abspath(os.path.expanduser(value))
+        if value and name in _PATHS
+        else value
         for section, values in redact(sections).items()
         for name, value in values.items()
     }

@@ -11,7 +11,7 @@ from contextpilot.batch.evaluation import plan_report
 from contextpilot.batch.filter import plan_selection
 from contextpilot.batch.identity import continued, grading, summed_up_with
 from contextpilot.batch.loop import run_until_stopped, work_through
-from contextpilot.batch.results import SUMMARY, Results, Run
+from contextpilot.batch.results import RUN, SUMMARY, Results, Run
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder
@@ -36,12 +36,13 @@ def score(
     sources: Sequence[Results], settings: Settings, out: Path, *, regrade: bool = False, only_check: bool = False
 ) -> int:
     """`out` may be a source, or hold an earlier try of the same command. Its completed trials stay as they are."""
-    kind, tasks = sources[0].run.kind, merging.common_tasks(sources)
+    earlier = [Results.open(out)] if (out / RUN).is_file() else []
+    kind, tasks = sources[0].run.kind, merging.common_tasks([*sources, *earlier])
     identity = merging.common_identity(sources, regrade=regrade)
     if regrade:
         check_gradable(tasks, settings)
         identity |= grading(tasks, settings)
-    elif settings.grader not in ("auto", identity.get("contextpilot.grader")):
+    elif settings.grader not in ("auto", identity.get("contextpilot.grader", settings.grader)):
         logger.info("The grader that is set is not the run's. It applies only with --regrade.")
     if kind not in REDUCERS:
         raise UserError(f"{sources[0].folder} holds a run of the kind {kind!r}, which this version cannot score.")

@@ -37,6 +37,9 @@ class _ChatReply(Reply):
             raise ServiceError(SERVICE, "the server's content filter withheld the reply")
         if choice.finish_reason == "tool_calls" and not (choice.message.tool_calls or choice.message.content):
             raise TryAgain("the reply announces a call and holds none")
+        # A model that says nothing gives an empty text. No text at all is the server's doing.
+        if choice.finish_reason != "length" and choice.message.is_blank:
+            raise TryAgain("the reply has null content and no call")
         return choice.message
 
 

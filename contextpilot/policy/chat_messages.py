@@ -66,6 +66,12 @@ class RepliedMessage(BaseModel):
     tool_calls: list[_Call] | None = None
 
     @property
+    def is_blank(self) -> bool:
+        return self.content is None and not (
+            self.tool_calls or self.refusal or self.reasoning_content or self.reasoning
+        )
+
+    @property
     def reasoning_field(self) -> str:
         return "reasoning_content" if self.reasoning_content else "reasoning" if self.reasoning else IN_CONTENT
 

@@ -28,6 +28,8 @@ def apply_delta(earlier: Sequence[int], delta: Sequence[Span]) -> list[int]:
 def find_delta(earlier: Sequence[int], token_ids: Sequence[int]) -> tuple[Span, ...]:
     """Greedy block matching, in linear time: difflib is quadratic on prompts of this size."""
     old, new = tuple(earlier), tuple(token_ids)
+    if new[: len(old)] == old:
+        return (Span(stop=len(old), new=new[len(old) :]),)
     blocks = _unique_blocks(old)
     spans: list[Span] = []
     start, stop = 0, _match_length(old, 0, new, 0)

@@ -10,15 +10,16 @@ from contextpilot.serving.tokenizer import model_name, tokenizer_name, uses_chat
 from contextpilot.settings import Settings
 
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json", "chat_template.jinja")
 
 
 def policy_identity(settings: Settings) -> dict[str, Any]:
-    policy, model = settings.policy, model_name(settings)
+    """Local files stand here by their content, since nodes may mount them in different places."""
+    policy, model, tokenizer = settings.policy, model_name(settings), full_name(tokenizer_name(settings))
     return {
-        "model": model,
-        "weights": None if policy.base_url else weights_digest(model),
+        "model": model if policy.base_url else weights_digest(model) or model,
         "api": "chat" if uses_chat(settings) else "tokens",
-        "tokenizer": full_name(tokenizer_name(settings)),
+        "tokenizer": _tokenizer_digest(tokenizer) or tokenizer,
         "options": policy.options,
         "send_reasoning": policy.send_reasoning if uses_chat(settings) else None,
     }
@@ -29,7 +30,7 @@ def weights_digest(model: str) -> str | None:
     folder = Path(model)
     if not folder.is_dir():
         return None
-    digest = hashlib.blake2b(digest_size=8)
+    digest = hashlib.sha256()
     for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
         try:
             size = path.stat().st_size
@@ -39,4 +40,11 @@ def weights_digest(model: str) -> str | None:
                     digest.update(file.read(_SAMPLE_BYTES))
         except OSError as error:
             raise UserError(f"Cannot read the weights {path}: {error.strerror}.") from error
-    return digest.hexdigest()
+    return f"sha256:{digest.hexdigest()}"
+
+
+def _tokenizer_digest(name: str) -> str | None:
+    """None for a Hub id."""
+    path = Path(name)
+    files = [path] if path.is_file() else [path / file for file in _TOKENIZER_FILES if (path / file).is_file()]
+    return f"sha256:{hashlib.sha256(b''.join(map(Path.read_bytes, files))).hexdigest()}" if files else None

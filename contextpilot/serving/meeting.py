@@ -53,6 +53,8 @@ class Head:
 
     async def finish(self) -> None:
         await self._all_finished.wait()
+        if self._server:
+            self._server.close()  # A node that goes on to another run must wait for that run's meeting.
         for link in self._links.values():
             say(link, over=True)
 

@@ -1,5 +1,6 @@
 """This node's place among several."""
 
+import ipaddress
 import socket
 
 import psutil
@@ -30,7 +31,14 @@ def head_address(serve: ServeSettings) -> str:
     except (OSError, UnicodeError) as error:
         raise UserError(f"VLLM_HEAD_HOST={serve.head_host} is no address or known name ({error}).") from error
     # The same choice on every node, in whatever order each resolver answers: IPv4 first.
-    return min((family != socket.AF_INET, str(address[0])) for family, *_, address in found)[1]
+    address = min((family != socket.AF_INET, str(address[0])) for family, *_, address in found)[1]
+    # Debian and Ubuntu resolve a machine's own name so.
+    if ipaddress.ip_address(address).is_loopback and serve.node_rank is None:
+        raise UserError(
+            f"VLLM_HEAD_HOST={serve.head_host} is {address} here, which no other node can reach. Give the head's "
+            "network address, or VLLM_NODE_RANK if the nodes share this machine."
+        )
+    return address
 
 
 def is_own_address(address: str) -> bool:

@@ -13,7 +13,7 @@ from contextpilot.batch.results import read_trials
 from contextpilot.cli.main import main
 from contextpilot.policy.counting import load_counting_renderer
 from tests.support.commands import USERS_VARIABLES
-from tests.support.openai_server import SERVER_ERROR, OpenAIServer, tool_call
+from tests.support.openai_server import SERVER_ERROR, OpenAIServer, sampled, tool_call
 from tests.support.tokenizers import tokenizer_with
 from tests.tasks.test_benchmarks import LONGBENCH, LONGMEMEVAL, ROWS, TEXT
 
@@ -193,6 +193,14 @@ def test_the_preflight_lists_every_problem_and_runs_nothing(server, monkeypatch,
     said = capsys.readouterr().err
     assert all(part in said for part in ("not among the options", "no judge", "of its 20 tokens"))
     assert not asked(server) and not Path("out").exists()
+
+
+def test_a_window_too_small_for_the_baseline_is_found_before_the_agents_trials(server, monkeypatch, capsys):
+    monkeypatch.setenv("POLICY_API", "tokens")
+    server.window, server.respond = 1500, lambda _: sampled([5])
+    assert main(["eval", save(LONGBENCH), "--baseline", *QUICK]) == 2
+    assert "Lower contextpilot.evaluation.baseline_tokens" in capsys.readouterr().err
+    assert not Path("out").exists()
 
 
 def test_the_settings_print_with_no_data_and_the_file_argument_wins(server, monkeypatch, capsys):

@@ -82,7 +82,7 @@ def test_mistakes_in_what_names_the_files(rig):
     Path("ids.txt").write_text("once\nOnce\nthird\n")
     os.link("tasks.jsonl", "twin.jsonl")
     err = rig.filter(code=2, INSTANCES_FILE="ids.txt", OUTPUT_INDEX="twin.jsonl", RESULTS_DIR="ids.txt/results").err
-    assert "match no task: 'Once', 'third'" in err and "would overwrite" in err and "Cannot write to the results" in err
+    assert "match no task: 'Once', 'third'" in err and "would overwrite" in err and "Cannot create the results" in err
     assert "own files" in rig.filter(code=2, OUTPUT_INDEX="results/run.json").err
     assert "own files" in rig.filter(code=2, TRAIN_INDEX="summary.csv", RESULTS_DIR=".").err
     assert "must end in" in rig.filter(code=2, OUTPUT_INDEX="kept.txt").err

@@ -47,6 +47,21 @@ def test_a_trial_in_two_folders_counts_once_and_a_verdict_beats_an_error(rig):
     assert "2 trials are completed in several folders" in out and "no folder has them: 'never'" in out
 
 
+def test_merging_into_a_shard_keeps_its_tasks_and_works_from_another_folder(rig, monkeypatch):
+    shard(rig, "a", "once")
+    shard(rig, "b", "twice")
+    monkeypatch.chdir("a")
+    rig.score(".", "--out", "../b")
+    assert selected("../b/selected.parquet") == ["once", "twice"]
+
+
+def test_an_open_task_may_join_a_run_of_letters_with_the_grader_that_it_needs(rig):
+    write_tasks([row("once", 1)])
+    rig.filter()
+    write_tasks([row("once", 1), row("open", 2, answer="Paris")])
+    assert {task_id for task_id, _ in rig.filter(CONTEXTPILOT_GRADER="exact").played} == {"open"}
+
+
 def test_folders_that_do_not_belong_together_are_refused(rig):
     shard(rig, "a", "once")
     shard(rig, "hotter", "twice", TEMPERATURE=1.5)

@@ -134,6 +134,7 @@ async def test_reasoning_goes_back_the_way_it_came(server, given_as, returned_as
         *((Reply(body), 2) for body in ("<html>", {"choices": []}, {"choices": [{}]})),
         (completion("half", "abort"), 2),
         (completion(None, "tool_calls"), 2),
+        (completion(None), 2),
     ],
 )
 async def test_a_failure_is_an_error_and_never_a_turn(server, reply, tries):

@@ -1,5 +1,6 @@
 import importlib.util
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -80,7 +81,8 @@ async def test_the_topology_means_nothing_on_cpus(machine, problems):
         (8, None, {}, {"max_model_len": 65536}, ["VLLM_MAX_MODEL_LEN is 65536, but the window"]),
         (8, None, {}, {"max_model_len": 16384}, ["but VLLM_MAX_MODEL_LEN is 16384"]),
         (8, None, {}, {"nodes": 2, "data_parallel": 3}, ["multiple of VLLM_NNODES=2", "needs VLLM_HEAD_HOST"]),
-        (8, None, {}, {"nodes": 2, "data_parallel": 4, "head_host": "127.0.0.1"}, []),
+        (8, None, {}, {"nodes": 2, "data_parallel": 4, "head_host": "127.0.0.1", "node_rank": 0}, []),
+        (8, None, {}, {"nodes": 2, "head_host": "127.0.1.1"}, ["no other node can reach"]),
         (8, None, {}, {"nodes": 2, "head_host": "127.0.0.1", "node_rank": 2}, ["less than VLLM_NNODES"]),
         (8, None, {}, {"nodes": 2, "head_host": "192.0.2.77", "node_rank": 0}, ["no address of this node"]),
     ],
@@ -115,13 +117,15 @@ async def test_a_server_gets_a_real_request(renderer, policy, reply, problem):
 
 def test_identity_follows_the_weights_and_not_the_place(tmp_path, monkeypatch):
     model = paper_model(tmp_path / "model")
+    (Path(model) / "tokenizer.json").write_text("{}")
     first = policy_identity(Settings(serve={"model": model}))
     monkeypatch.chdir(tmp_path)
-    assert policy_identity(Settings(serve={"model": "./model/", "tensor_parallel": 8, "nodes": 2})) == first
+    shutil.copytree(model, "copy")
+    assert policy_identity(Settings(serve={"model": "./copy/", "tensor_parallel": 8, "nodes": 2})) == first
     (Path(model) / "model.safetensors").write_bytes(b"trained")
     assert [
         name for name, value in policy_identity(Settings(serve={"model": model})).items() if value != first[name]
-    ] == ["weights"]
+    ] == ["model"]
 
     def remote(**policy):
         return policy_identity(Settings(policy={"base_url": "http://127.0.0.1:1/v1", "model": "m", **policy}))
