@@ -78,7 +78,9 @@ def test_no_pin_is_outside_verls_ranges(extra):
 
 def test_flash_attn_command_installs_verls_version():
     (theirs,) = (each for each in verl_requirements("flash-attn-cu130torch211") if each.name == "flash-attn")
-    assert re.findall(r"flash-attn==\S+", (ROOT / "train" / "README.md").read_text()) == [f"flash-attn{theirs.specifier}"]
+    assert re.findall(r"flash-attn==\S+", (ROOT / "train" / "README.md").read_text()) == [
+        f"flash-attn{theirs.specifier}"
+    ]
 
 
 def test_contract_tests_run_on_the_pinned_vllm():

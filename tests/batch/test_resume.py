@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.batch.rig import PASSES, row, selected, snapshot, summary, trial_file, with_passes, write_tasks
-from tests.support.openai_server import SERVER_ERROR, error
+from tests.support.openai_server import SERVER_ERROR, OpenAIServer, error
 
 
 def test_an_outage_in_the_fourth_trial_leaves_the_task_undecided_until_a_rerun(rig):
@@ -43,7 +43,9 @@ def test_a_cut_off_or_damaged_trial_runs_again(rig):
 
 
 def test_another_run_is_refused_by_what_differs(rig):
-    rig.filter()
+    write_tasks([row("open", 1, answer="Paris")])
+    with OpenAIServer() as judge:
+        rig.filter(OPENAI_BASE_URL=judge.url, OPENAI_MODEL=judge.model)
     before = snapshot()
     Path("prompt.txt").write_text("Be brief.")
     changes = {
