@@ -14,6 +14,6 @@ documents:
   search_hits: 3
   highlights: 0
 synth:
-  train_tasks: 1024
+  train_tasks: 768
   val_tasks: 128
 grader: exact
