@@ -20,10 +20,23 @@ ruff check .
 ruff format --check .
 mypy
 lint-imports
-if [[ -z $marks ]]; then
-    bash sh/check_env.sh
-    bash sh/check_install.sh --train
-fi
+
+# The trainer's launches take as long as all the rest, so the two run side by side, on a thread each.
+export CONTEXTPILOT_CPU_THREADS=1 OMP_NUM_THREADS=1
+log=$(mktemp) failed=0
+env --default-signal=INT pytest -q tests/training -m "$marks" --durations 5 >"$log" 2>&1 &
+launches=$!
+trap '[[ -z $launches ]] || kill -INT "$launches" 2>/dev/null; rm -f "$log"' EXIT
+
 # In a process of their own, since verl behaves differently once it can import vLLM.
-PYTHONPATH=.runtime/vllm pytest -q tests/vllm_contract
-pytest -q --ignore tests/vllm_contract -m "$marks" --durations 8
+PYTHONPATH=.runtime/vllm pytest -q tests/vllm_contract || failed=1
+pytest -q --ignore tests/vllm_contract --ignore tests/training -m "$marks" --durations 5 || failed=1
+if [[ -z $marks ]]; then
+    bash sh/check_env.sh || failed=1
+    bash sh/check_install.sh --train || failed=1
+fi
+echo "=== tests/training ==="
+wait "$launches" || failed=1
+launches=
+cat "$log"
+exit "$failed"
