@@ -59,6 +59,8 @@ def sft_preflight(checks: Checklist, config: DictConfig, scratch: Path, *, only_
         files = TaskFiles(checks, str(scratch) if aside else data.document_dir, store=new or not aside)
         tasks = files.check(task_files, "data.train_files", data.train_max_samples)
         checks.run(_TEACHER, lambda tasks, agent: check_teachable(tasks, agent.tool_names), tasks or FAILED, agent)
+        if settings.agent.gating:
+            checks.refuse(_TEACHER, "The scripted teacher keeps its own order: set contextpilot.agent.gating=false.")
     elif new:
         checks.refuse(_TEACHER, "A model from scratch takes its tokenizer from generated tasks: add a file of them.")
     if not checks.sound("model.path", "contextpilot.warm_start"):

@@ -177,6 +177,12 @@ def test_sft_refuses_tasks_that_its_teacher_cannot_solve(refusal):
     assert "tasks.jsonl, row 1: the scripted teacher" in refusal(command="sft")
 
 
+def test_sft_refuses_to_gate_its_teacher(refusal):
+    assert main(["data", "synth", ".", "agent=small"]) == 0
+    os.environ["TRAIN_FILE"] = "train.parquet"
+    assert "gating=false" in refusal("agent=small", "contextpilot.agent.gating=true", command="sft")
+
+
 def test_sft_does_not_resume_a_warm_start_of_other_tasks_or_settings(refusal, tmp_path):
     def synth(seed):
         sizes = ("contextpilot.synth.train_tasks=1", "contextpilot.synth.val_tasks=1")

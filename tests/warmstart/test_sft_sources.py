@@ -12,7 +12,9 @@ from safetensors.torch import load_file
 
 from contextpilot.batch.results import read_trials
 from contextpilot.cli.main import main
-from contextpilot.training.checkpoint_store import hold
+from contextpilot.training.checkpoint_store import hold, publish, staged
+from contextpilot.training.config import compose_sft
+from contextpilot.training.sft_checkpoints import sft_identity
 from tests.cli.workable import Launched, row, write_rows
 from tests.support.asking import policy_server
 from tests.support.commands import USERS_VARIABLES, run
@@ -134,10 +136,12 @@ def test_a_cut_off_trial_is_passed_over_and_a_warm_start_of_other_trials_is_not_
     assert len(launch(sources="results")) == 8
     (results / "0" / "trial_0.json").write_text('{"format": "contextpilot.tri')
     assert len(launch(sources="results")) == 6
-    Path("saved/sft/latest_checkpointed_iteration.txt").write_text("1")
+    folder = Path("saved/sft")
+    staged(folder, 1).mkdir(parents=True)
+    publish(folder, 1, 1, sft_identity(compose_sft(SFT[1:]), made / "student", folder / "demonstrations.parquet"))
     os.environ["TRAIN_FILE"] = str(made / "results")
     assert main(SFT) == 2
-    assert "other tasks or trials" in capsys.readouterr().err
+    assert "differs from this one in: the tasks, trials or agent settings. " in capsys.readouterr().err
 
 
 def test_a_model_from_scratch_is_not_written_into_a_folder_that_another_run_holds(launch, capsys):
