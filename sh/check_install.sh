@@ -30,6 +30,8 @@ mkdir -p "$work/source" "$work/driver/tests/support"
 git -C "$root" ls-files -z --cached --others --exclude-standard |
     tar -C "$root" --null --files-from - --ignore-failed-read -c | tar -C "$work/source" -x
 cp "$work/source/tests/installed/use.py" "$work/driver"
+# A regular package, since the train extra brings another named `tests` that would win over a bare folder.
+touch "$work/driver/tests/__init__.py"
 cp "$work"/source/tests/support/{asking,openai_server}.py "$work/driver/tests/support"
 cd "$work"
 quietly git -C source init
