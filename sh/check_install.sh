@@ -42,7 +42,7 @@ quietly "$python" -m venv wheel
 quietly "$python" -m venv git
 quietly wheel/bin/pip wheel --no-deps --wheel-dir dist ./source
 wheel_url=file://$(echo "$work"/dist/contextpilot-*.whl)
-git_url=git+file://$work/source
+git_url=git+file://localhost$work/source # An older pip wants a host in `name[extra] @ URL`.
 
 echo "=== A wheel, with the tested versions ==="
 quietly wheel/bin/pip install --constraint source/constraints.txt "$wheel_url"
