@@ -1,12 +1,11 @@
 """`contextpilot filter` and `contextpilot score`."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 from typing import Any
 
-from contextpilot.cli.options import add_settings_options, print_settings
+from contextpilot.cli.options import add_settings_options, print_settings, take_paths
 from contextpilot.errors import UserError
 
 
@@ -27,25 +26,17 @@ def add_commands(commands: Any) -> None:
 
 
 def _load_filter_file(arguments: argparse.Namespace) -> None:
-    files = _take_paths(arguments)
+    files = take_paths(arguments)
     if len(files) > 1:
         raise UserError(f"Give one FILE.env at most, and settings as key=value; there are {', '.join(files)}.")
     _load(files)
 
 
 def _load_score_file(arguments: argparse.Namespace) -> None:
-    paths = _take_paths(arguments)
+    paths = take_paths(arguments)
     files = [path for path in paths[:1] if path.endswith(".env") and not Path(path).is_dir()]
     arguments.folders = [Path(path).expanduser() for path in paths[len(files) :]]
     _load(files)
-
-
-def _take_paths(arguments: argparse.Namespace) -> list[str]:
-    """Paths and overrides come in any order."""
-    given = arguments.overrides
-    paths = [item for item in given if "=" not in item or os.path.exists(item)]
-    arguments.overrides = [item for item in given if item not in paths]
-    return paths
 
 
 def _load(files: list[str]) -> None:

@@ -1,10 +1,9 @@
 """`contextpilot eval`."""
 
 import argparse
-import os
 from typing import Any
 
-from contextpilot.cli.options import add_settings_options, print_settings
+from contextpilot.cli.options import add_settings_options, print_settings, take_paths
 from contextpilot.errors import UserError
 
 _EXIT_CODES = "Exit codes: 0 every trial is scored, 2 bad input or settings, 3 some trials are unscored."
@@ -25,11 +24,10 @@ def _evaluate(arguments: argparse.Namespace) -> int:
     from contextpilot.config.compose import as_literal, compose
     from contextpilot.config.environment import EVAL, FLAG, read_variable
 
-    # The file and the overrides come in any order, and a path may hold `=`, as `split=test/` does.
-    files = [item for item in arguments.overrides if "=" not in item or os.path.exists(item)]
+    files = take_paths(arguments)
     if len(files) > 1:
         raise UserError(f"Give one FILE, and settings as key=value; there are {', '.join(files)}.")
-    config, checks = compose("eval", [item for item in arguments.overrides if item not in files], EVAL), Checklist()
+    config, checks = compose("eval", arguments.overrides, EVAL), Checklist()
     if files:
         config.contextpilot.evaluation.file = as_literal(files[0])
     if arguments.baseline:

@@ -1,6 +1,7 @@
 """The options of every command that takes settings."""
 
 import argparse
+import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -23,3 +24,11 @@ def print_settings(config: "DictConfig", arguments: argparse.Namespace) -> None:
     read_settings(config)  # Invalid settings are refused, not printed.
     values = resolved(config) if arguments.resolve else OmegaConf.to_container(config)
     print(yaml.safe_dump(redact(values), sort_keys=False, allow_unicode=True), end="")
+
+
+def take_paths(arguments: argparse.Namespace) -> list[str]:
+    """Paths and overrides come in any order, and a path may hold `=`, as `split=test/` does."""
+    given = arguments.overrides
+    paths = [item for item in given if "=" not in item or os.path.exists(item)]
+    arguments.overrides = [item for item in given if item not in paths]
+    return paths

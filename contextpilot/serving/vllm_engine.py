@@ -14,7 +14,6 @@ from contextpilot.remote.keys import Keys
 from contextpilot.remote.usage import Usage
 from contextpilot.serving.clients import connect, listed_models
 from contextpilot.serving.command import LOOPBACK, SERVED_NAME, Place, vllm_command, vllm_environment
-from contextpilot.serving.identity import weights_digest
 from contextpilot.serving.meeting import Head, Worker
 from contextpilot.serving.model import read_shape, served_window
 from contextpilot.serving.nodes import head_address, is_head
@@ -22,6 +21,7 @@ from contextpilot.serving.plan import Plan
 from contextpilot.serving.process import ServerProcess, running
 from contextpilot.serving.watch import Watch, WatchedPolicy
 from contextpilot.settings import Settings
+from contextpilot.settings.identity import weights_digest
 
 logger = logging.getLogger(__name__)
 

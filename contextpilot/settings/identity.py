@@ -1,10 +1,12 @@
-"""The settings that make a run the same run, in a form that its files can record and a later run can compare."""
+"""The settings and weights that make a run the same run, in a form that its files record and a later run compares."""
 
 import hashlib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
+from contextpilot.errors import UserError
 from contextpilot.files import read_text
 from contextpilot.settings import Settings
 
@@ -18,6 +20,8 @@ EPISODE_KEYS: Mapping[str, Any] = {
     "compression": {"backend", "model", "prompt_file"},
     "embeddings": {"model"},
 }
+# Reading all of the weights takes minutes on a network disk.
+_SAMPLES, _SAMPLE_BYTES = 64, 4096
 
 
 def settings_identity(settings: Settings, keys: Mapping[str, Any]) -> dict[str, Any]:
@@ -40,3 +44,21 @@ def differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
 
 def digest(value: Any) -> str:
     return f"sha256:{hashlib.sha256(json.dumps(value).encode()).hexdigest()}"
+
+
+def weights_digest(model: str | Path) -> str | None:
+    """Tells a folder from the same folder after more training, by samples spread over each file. None for a Hub id."""
+    folder = Path(model)
+    if not folder.is_dir():
+        return None
+    sampled = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        try:
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+                    file.seek(offset)
+                    sampled.update(file.read(_SAMPLE_BYTES))
+        except OSError as error:
+            raise UserError(f"Cannot read the weights {path}: {error.strerror}.") from error
+    return f"sha256:{sampled.hexdigest()}"

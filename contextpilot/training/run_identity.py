@@ -1,13 +1,12 @@
 """What makes a run the same run. A checkpoint records it, so that another run cannot continue from it by accident."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
 from contextpilot.config.compose import read_settings
-from contextpilot.settings.identity import EPISODE_KEYS, digest, settings_identity
+from contextpilot.settings.identity import EPISODE_KEYS, digest, settings_identity, weights_digest
 from contextpilot.training.inputs import load_tasks
 
 _VERL_KEYS = ("data.train_batch_size", "data.shuffle", "data.seed", "actor_rollout_ref.actor.optim.lr")
@@ -17,7 +16,6 @@ _OUR_KEYS: dict[str, Any] = {
     "training": {"optimizer_steps"},
     "judge": {"model", "prompt_file"},
 }
-_SAMPLES, _SAMPLE_BYTES = 64, 4096
 
 
 def run_identity(config: DictConfig) -> dict[str, Any]:
@@ -25,22 +23,10 @@ def run_identity(config: DictConfig) -> dict[str, Any]:
     data, settings = config.data, read_settings(config)
     tasks = load_tasks(data.train_files, data.document_dir, data.train_max_samples)
     identity: dict[str, Any] = {
-        "the starting model (MODEL_PATH)": model_digest(Path(config.actor_rollout_ref.model.path)),
+        "the starting model (MODEL_PATH)": weights_digest(Path(config.actor_rollout_ref.model.path)),
         "the training tasks (TRAIN_FILE)": digest([(t.id, t.question, t.answer, t.document.digest) for t in tasks]),
         "contextpilot.grader": settings.grader,
         **settings_identity(settings, _OUR_KEYS),
     }
     del identity["contextpilot.rollout.concurrent_branches"]
     return identity | {key: OmegaConf.select(config, key) for key in _VERL_KEYS}
-
-
-def model_digest(model: Path) -> str:
-    """Samples spread over the weights, since reading them all takes minutes on a network disk."""
-    sampled = hashlib.sha256()
-    for path in sorted(model.glob("*.safetensors")) or sorted(model.glob("pytorch_model*.bin")):
-        size = path.stat().st_size
-        with path.open("rb") as file:
-            for sample in range(_SAMPLES):
-                file.seek(size * sample // _SAMPLES)
-                sampled.update(file.read(_SAMPLE_BYTES))
-    return f"sha256:{sampled.hexdigest()}"

@@ -8,10 +8,9 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 
 from contextpilot.errors import UserError
-from contextpilot.settings.identity import differences
+from contextpilot.settings.identity import differences, weights_digest
 from contextpilot.training.checkpoint_store import checkpoints_in, publish, read_manifest, staged
 from contextpilot.training.export import save_tokenizer
-from contextpilot.training.run_identity import model_digest
 
 _VERL_KEYS = ("optim.lr", "data.train_batch_size", "trainer.n_gpus_per_node")
 
@@ -19,7 +18,7 @@ _VERL_KEYS = ("optim.lr", "data.train_batch_size", "trainer.n_gpus_per_node")
 def sft_identity(config: DictConfig, model: Path, demonstrations: Path) -> dict[str, Any]:
     with demonstrations.open("rb") as file:
         rows = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
-    inputs = {"the model": model_digest(model), "the tasks, trials or agent settings": rows}
+    inputs = {"the model": weights_digest(model), "the tasks, trials or agent settings": rows}
     return inputs | {key: OmegaConf.select(config, key) for key in _VERL_KEYS}
 
 
