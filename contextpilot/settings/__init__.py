@@ -144,6 +144,13 @@ class TrainingSettings(Section):
     )
 
 
+class ScoringSettings(Section):
+    packed: bool | None = Field(
+        default=None, description="Compute the prefixes that rows share once. null does on CPUs, and not on GPUs."
+    )
+    logit_tokens: PositiveInt = Field(default=512, description="Positions of a pack that have logits at one time.")
+
+
 class Settings(Section):
     agent: AgentSettings = AgentSettings()
     template: TemplateSettings = TemplateSettings()
@@ -152,6 +159,7 @@ class Settings(Section):
     documents: DocumentSettings = DocumentSettings()
     rollout: RolloutSettings = RolloutSettings()
     training: TrainingSettings = TrainingSettings()
+    scoring: ScoringSettings = ScoringSettings()
     synth: SynthSettings = SynthSettings()
     warm_start: WarmStartSettings = WarmStartSettings()
     grader: Literal["auto", "exact"] = Field(

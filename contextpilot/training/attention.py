@@ -1,40 +1,5 @@
-"""Attention over rows laid end to end, as verl's padding-free batches are, without the flash-attn package.
+"""Imported by each training rank: makes `attn_implementation=contextpilot_rows` known to transformers."""
 
-transformers' own sdpa keeps such rows apart with a dense mask, which is quadratic in the whole batch and rules out
-torch's flash kernel. Here each row gets its own causal call.
-"""
+from contextpilot.scoring.attention import NAME
 
-from itertools import pairwise
-from typing import Any
-
-import torch
-from transformers import AttentionInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-
-NAME = "contextpilot_rows"
-
-
-def attend_within_rows(
-    module: torch.nn.Module,
-    query: torch.Tensor,
-    key: torch.Tensor,
-    value: torch.Tensor,
-    attention_mask: None,
-    *,
-    position_ids: torch.Tensor,
-    scaling: float | None = None,
-    dropout: float = 0.0,
-    **options: Any,
-) -> tuple[torch.Tensor, None]:
-    for option in ("sliding_window", "softcap", "s_aux"):
-        if options.get(option) is not None:
-            raise NotImplementedError(f"{NAME} has no {option}: set attn_implementation=flash_attention_2")
-    # Without padding removal each row is a line of the batch, padded on the right, and causality alone is enough.
-    starts = (position_ids[0] == 0).nonzero()[:, 0].tolist() if query.shape[0] == 1 else [0]
-    lengths = [stop - start for start, stop in pairwise([*starts, query.shape[2]])]
-    rows = zip(*(states.split(lengths, dim=2) for states in (query, key, value)), strict=True)
-    outputs = [sdpa_attention_forward(module, *row, None, dropout=dropout, scaling=scaling)[0] for row in rows]
-    return torch.cat(outputs, dim=1), None
-
-
-AttentionInterface.register(NAME, attend_within_rows)
+__all__ = ["NAME"]

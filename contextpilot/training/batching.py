@@ -1,30 +1,56 @@
 """Lays a batch out for a fixed number of optimizer steps, such that padding weighs nothing."""
 
-import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 from verl.utils.metric import AggregationType, Metric
 from verl.workers.utils.losses import ppo_loss
 
+# How much more than its share of tokens a rank may take, so that a query stays whole.
+_SLACK = 0.1
 
-def lay_out(lengths: Sequence[int], steps: int, ranks: int) -> list[int]:
+
+def lay_out(lengths: Sequence[int], steps: int, ranks: int, shared: Sequence[int] | None = None) -> list[int]:
     """Order the rows as verl deals them: a block for each rank, and in it a block for each optimizer step.
 
     Indices from `len(lengths)` up are padding. Which rows share a step does not depend on the number of ranks.
+    For packs, `shared` has the tokens that each row shares with the one before it, and 0 where a query begins.
     """
     rows = len(lengths)
-    slots = math.ceil(rows / (steps * ranks))
+    in_steps = [range(step * rows // steps, (step + 1) * rows // steps) for step in range(steps)]
+    shares = [
+        _by_row_tokens(step, lengths, ranks) if shared is None else _by_distinct_tokens(step, lengths, shared, ranks)
+        for step in in_steps
+    ]
+    slots = max(len(share) for step in shares for share in step)
     padding = iter(range(rows, slots * steps * ranks))
-    order: list[list[int]] = [[] for _ in range(ranks)]
-    for step in range(steps):
-        shares: list[list[int]] = [[] for _ in range(ranks)]
-        for row in sorted(range(step * rows // steps, (step + 1) * rows // steps), key=lambda row: -lengths[row]):
-            open_shares = (share for share in shares if len(share) < slots)
-            min(open_shares, key=lambda share: sum(lengths[other] for other in share)).append(row)
-        for rank, share in enumerate(shares):
-            order[rank] += share + [next(padding) for _ in range(slots - len(share))]
-    return [row for block in order for row in block]
+    blocks = (step[rank] for rank in range(ranks) for step in shares)
+    return [row for block in blocks for row in (*block, *(next(padding) for _ in range(slots - len(block))))]
+
+
+def _by_row_tokens(rows: range, lengths: Sequence[int], ranks: int) -> Sequence[Sequence[int]]:
+    shares: list[list[int]] = [[] for _ in range(ranks)]
+    for row in sorted(rows, key=lambda row: -lengths[row]):
+        open_shares = (share for share in shares if len(share) * ranks < len(rows))
+        min(open_shares, key=lambda share: sum(lengths[other] for other in share)).append(row)
+    return shares
+
+
+def _by_distinct_tokens(
+    rows: range, lengths: Sequence[int], shared: Sequence[int], ranks: int
+) -> Sequence[Sequence[int]]:
+    """Each rank takes a run of neighbours. A cut within a query costs the prefix that both sides then compute."""
+    before = list(accumulate((lengths[row] - shared[row] for row in rows), initial=0))
+    repeated = [*(shared[row] for row in rows), 0]
+    cuts = [0]
+    for left in range(ranks, 1, -1):
+        start = cuts[-1]
+        fair = (before[-1] - before[start]) / left
+        misses = {cut: abs(before[cut] - before[start] - fair) for cut in range(start, len(rows) + 1)}
+        between_queries = [cut for cut, miss in misses.items() if not repeated[cut] and miss <= _SLACK * fair]
+        cuts.append(min(between_queries or misses, key=lambda cut: misses[cut] + repeated[cut] / 2))
+    return [rows[start:stop] for start, stop in pairwise([*cuts, len(rows)])]
 
 
 def policy_loss(config: Any, model_output: Any, data: Any, dp_group: Any = None) -> tuple[Any, dict[str, Any]]:

@@ -19,6 +19,7 @@ from contextpilot.rollout.summary import episode_metrics, tree_metrics
 from contextpilot.training.batching import lay_out, policy_loss
 from contextpilot.training.checkpoints import Resume
 from contextpilot.training.monitor import Monitor
+from contextpilot.training.packing import PACKED, packs_rows, token_metrics
 from contextpilot.training.resuming import ResumingTrainer
 from contextpilot.training.worker import PARTITION
 
@@ -34,6 +35,8 @@ class Trainer(ResumingTrainer):
         super().on_init_end()
         actor = omega_conf_to_dataclass(self.config.actor_rollout_ref.actor)
         self.actor_rollout_wg.set_loss_fn(partial(policy_loss, config=actor))
+        model = omega_conf_to_dataclass(self.config.actor_rollout_ref.model)
+        self._packed = packs_rows(self.config, self._settings.scoring, model.hf_config)
 
     def prepare_step(self) -> dict[str, float]:
         with marked_timer("gen", self.timing_raw):
@@ -74,8 +77,22 @@ class Trainer(ResumingTrainer):
         ranks = self.actor_rollout_wg.world_size // actor.ulysses_sequence_parallel_size
         # Unscored episodes can leave fewer rows than steps, and a step of padding alone has no loss.
         self._optimizer_steps = steps = min(self._settings.training.optimizer_steps, len(lengths))
-        batch = upsample_batch_to_divisible_size(batch, steps * ranks, self.tokenizer.eos_token_id)
-        batch.reorder(lay_out(lengths, steps, ranks))
+        metrics |= token_metrics(batch.tags) | {"scoring/packed": float(self._packed)}
+        order = lay_out(lengths, steps, ranks, [tag["shared"] for tag in batch.tags] if self._packed else None)
+        batch = upsample_batch_to_divisible_size(batch, len(order), self.tokenizer.eos_token_id)
+        batch.reorder(order)
+        return batch
+
+    def _compute_old_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        return super()._compute_old_log_prob(self.on_its_path(batch), metrics)
+
+    def _compute_ref_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        return super()._compute_ref_log_prob(self.on_its_path(batch), metrics)
+
+    def on_its_path(self, batch: Any) -> Any:
+        """Each pass is told anew, since a write to the queue returns a batch without its extra information."""
+        if self._packed:
+            batch.extra_info[PACKED] = self._settings.scoring.logit_tokens
         return batch
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
@@ -102,7 +119,7 @@ class Trainer(ResumingTrainer):
             calculate_entropy=actor.calculate_entropy or actor.entropy_coeff != 0,
             temperature=self._settings.sampling.temperature,
         )
-        reported = self.actor_rollout_wg.update_actor(batch)["metrics"]
+        reported = self.actor_rollout_wg.update_actor(self.on_its_path(batch))["metrics"]
         metrics["actor/optimizer_steps"] = len(reported["grad_norm"])
         metrics["perf/mfu/actor"] = reduce_metrics({"mfu": reported.pop("mfu")})["mfu"]
         for name, value in reduce_metrics(reported).items():

@@ -1,10 +1,12 @@
 """An agent worker: it runs whole queries and hands their rows to verl's TransferQueue."""
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transfer_queue as tq
 from verl.utils.tensordict_utils import list_of_dict_to_tensordict
@@ -19,6 +21,8 @@ from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.summary import QuerySummary, summarize
 from contextpilot.rollout.tree import Segment, Tree
+from contextpilot.scoring.prefixes import Order
+from contextpilot.scoring.turns import close_turns
 from contextpilot.settings import Sampling, Settings
 from contextpilot.tasks.task import Task
 from contextpilot.training.server_policy import SERVICE, ServerPolicy
@@ -36,11 +40,14 @@ class Query:
 
 
 class AgentWorker:
+    runner_class = QueryRunner
+
     def __init__(self, settings: Settings, keys: Keys, model: Path, client: Any) -> None:
         agent = Agent(settings.agent)
         renderer = load_renderer(model, agent.tool_schemas, settings.template)
         self._services = Services(settings, keys)
-        self._runner = QueryRunner(settings, agent, renderer, self._services)
+        self._runner = self.runner_class(settings, agent, renderer, self._services)
+        self.renderer = renderer
         self._retrier = Retrier(SERVICE, settings.retry, self._services.usage)
         self._client = client
         self._sampling = settings.sampling
@@ -52,7 +59,7 @@ class AgentWorker:
     async def train(self, query: Query, uid: str) -> QuerySummary:
         tree = await self._runner.train(query.task, self.policy_for(query, self._sampling), query.step)
         if tree.segments:
-            await _put_rows(tree, query, uid)
+            await _put_rows(tree, query, uid, self.renderer.stop_ids)
         await tq.async_kv_put(key=uid, partition_id=PARTITION, tag={"status": "finished"})
         return await _finish(query, tree)
 
@@ -67,37 +74,53 @@ class AgentWorker:
         await self._services.aclose()
 
 
-async def _put_rows(tree: Tree, query: Query, uid: str) -> None:
-    rows = await asyncio.to_thread(lambda: [row_fields(tree, segment, uid) for segment in tree.segments])
-    await tq.async_kv_batch_put(
-        # verl takes the middle part for a session, and gives all rows of a session one reward.
-        keys=[f"{uid}_{number}_0" for number in range(len(rows))],
-        fields=list_of_dict_to_tensordict(rows),
-        tags=[
-            _row_tag(row, query) | {"place": (query.place, number), "advantage": tree.segments[number].advantage}
-            for number, row in enumerate(rows)
-        ],
-        partition_id=PARTITION,
-    )
+async def _put_rows(tree: Tree, query: Query, uid: str, end_ids: Collection[int]) -> None:
+    fields, tags = await asyncio.to_thread(_rows, tree, query, uid, end_ids)
+    # verl takes the middle part for a session, and gives all rows of a session one reward.
+    keys = [f"{uid}_{number}_0" for number in range(len(tags))]
+    await tq.async_kv_batch_put(keys=keys, fields=fields, tags=tags, partition_id=PARTITION)
 
 
-def row_fields(tree: Tree, segment: Segment, uid: str) -> dict[str, Any]:
+def _rows(tree: Tree, query: Query, uid: str, end_ids: Collection[int]) -> tuple[Any, list[dict[str, Any]]]:
+    """In the order of their prefix tree, so that the trainer can keep relatives together without reading tokens."""
+    rows, completions = zip(*(row_fields(tree, segment, uid, end_ids) for segment in tree.segments), strict=True)
+    order = Order.of([row["input_ids"] for row in rows])
+    tags = [
+        _row_tag(rows[number], query)
+        | {
+            "place": (query.place, place),
+            "shared": shared,
+            "advantage": tree.segments[number].advantage,
+            "completions": completions[number],
+        }
+        for place, (number, shared) in enumerate(zip(order.rows, order.shared, strict=True))
+    ]
+    return list_of_dict_to_tensordict([rows[number] for number in order.rows]), tags
+
+
+def row_fields(
+    tree: Tree, segment: Segment, uid: str, end_ids: Collection[int]
+) -> tuple[dict[str, Any], list[tuple[int, bool]]]:
+    """What verl reads of a row, and the row's completions."""
     row = build_row(tree, segment.first_node, segment.node)
-    mask = torch.tensor(row.mask)
+    trained, completions = close_turns(row.response, row.mask, end_ids)
+    # NumPy reads a list several times faster than torch does.
+    token_ids, mask = (torch.from_numpy(np.array(ids, np.int64)) for ids in (row.prompt + row.response, trained))
     scores = torch.zeros(len(row.response))
     scores[-1] = segment.reward
-    return {
+    fields = {
         "uid": uid,
-        "prompts": torch.tensor(row.prompt),
-        "responses": torch.tensor(row.response),
-        "input_ids": torch.tensor(row.prompt + row.response),
-        "position_ids": torch.arange(len(row.prompt) + len(row.response)),
+        "prompts": token_ids[: len(row.prompt)],
+        "responses": token_ids[len(row.prompt) :],
+        "input_ids": token_ids,
+        "position_ids": torch.arange(len(token_ids)),
         "response_mask": mask,
         "loss_mask": mask,
         "rollout_log_probs": torch.tensor(row.logprobs),
         "rm_scores": scores,
         "num_turns": row.turns,
     }
+    return fields, [(completion.length, completion.cut_off) for completion in completions]
 
 
 def _row_tag(row: dict[str, Any], query: Query) -> dict[str, Any]:

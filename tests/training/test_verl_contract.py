@@ -31,6 +31,8 @@ OVERRIDES = {
     "_load_checkpoint": ("_setup", []),
     "_save_checkpoint": ("fit", []),
     "_balance_batch": ("_step_once", ["batch", "metrics"]),
+    "_compute_old_log_prob": ("_step_once", ["batch", "metrics"]),
+    "_compute_ref_log_prob": ("_step_once", ["batch", "metrics"]),
     "_compute_advantage": ("_step_once", ["batch", "metrics"]),
     "_update_actor": ("_step_once", ["batch", "metrics"]),
 }

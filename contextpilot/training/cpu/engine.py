@@ -5,14 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 import torch
-from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
+from verl.workers.engine import EngineRegistry
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 
 from contextpilot.training.cpu.threads import use_cores
+from contextpilot.training.packed_engine import PackedEngine
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu")
-class CpuEngine(FSDPEngineWithLMHead):
+class CpuEngine(PackedEngine):
     def _build_fsdp_module(self, module: Any) -> Any:
         # verl offloads a reference model to pinned memory, which needs a GPU.
         config: Any = self.engine_config

@@ -1,0 +1,94 @@
+"""Attention over a pack on CPUs, where flex attention has no backward pass and a dense mask is quadratic.
+
+A stretch's keys are seen by one contiguous run of queries, so each is one causal call of torch's flash kernel, with
+no copy and no mask. The calls' softmaxes are then joined by their log-sum-exps.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from contextpilot.scoring.pack import Pack
+
+# `scaled_dot_product_attention` calls these, but keeps the log-sum-exp to itself.
+_FORWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+_BACKWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
+# Subtrees this small share one masked call, which costs less than a call for each of their stretches.
+_MASKED_TOKENS = 128
+
+
+class _Block(NamedTuple):
+    queries: slice
+    keys: slice
+    mask: torch.Tensor | None
+
+
+class CpuAttention:
+    def __init__(self, pack: Pack) -> None:
+        self._blocks = _blocks(pack)
+
+    def __call__(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> Any:
+        return _Attention.apply(query.to(value.dtype), key.to(value.dtype), value, self._blocks, scale)
+
+
+def _blocks(pack: Pack) -> list[_Block]:
+    spans: list[tuple[slice, slice]] = []
+    for start, stop, end in pack.stretches:
+        queries, keys = spans[-1] if spans else (slice(0, 0), slice(0, 0))
+        if start < keys.stop:
+            continue
+        if end - start > _MASKED_TOKENS:
+            spans.append((slice(start, end), slice(start, stop)))
+        elif spans and queries == keys and end - keys.start <= _MASKED_TOKENS:
+            spans[-1] = (slice(keys.start, end),) * 2
+        else:
+            spans.append((slice(start, end),) * 2)
+    ends = pack.ends
+    return [_Block(queries, keys, _mask(queries, ends[keys])) for queries, keys in spans]
+
+
+def _mask(queries: slice, ends: torch.Tensor) -> torch.Tensor | None:
+    """What to add to causality, if anything."""
+    if int(ends.min()) == queries.stop:
+        return None
+    return torch.where(torch.arange(queries.start, queries.stop)[:, None] < ends, 0.0, -torch.inf)
+
+
+def _options(block: _Block, query: torch.Tensor, scale: float | None) -> dict[str, Any]:
+    return {"attn_mask": None if block.mask is None else block.mask.to(query.dtype), "scale": scale}
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, query: Any, key: Any, value: Any, blocks: Sequence[_Block], scale: float | None) -> Any:
+        _, heads, tokens, size = query.shape
+        exact = torch.promote_types(query.dtype, torch.float32)
+        output = query.new_zeros(1, tokens, heads, size, dtype=exact).transpose(1, 2)
+        total = query.new_full((1, tokens, heads), -torch.inf, dtype=exact).transpose(1, 2)
+        for block in blocks:
+            queries, keys, _ = block
+            states = (query[:, :, queries], key[:, :, keys], value[:, :, keys])
+            part, weight = _FORWARD(*states, 0.0, True, **_options(block, query, scale))
+            so_far = total[:, :, queries]
+            output[:, :, queries].lerp_(part.to(exact), (weight - so_far).sigmoid_()[..., None])
+            so_far.copy_(torch.logaddexp(so_far, weight))
+        output = output.to(query.dtype)
+        ctx.save_for_backward(query, key, value, output, total)
+        ctx.blocks, ctx.scale = blocks, scale
+        return output
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, incoming: Any) -> Any:
+        query, key, value, output, total = ctx.saved_tensors
+        gradients = [torch.zeros_like(states, dtype=total.dtype) for states in (query, key, value)]
+        for block in ctx.blocks:
+            queries, keys, _ = block
+            # Given the joined output and log-sum-exp, the kernel returns exactly this block's share.
+            states = (query[:, :, queries], key[:, :, keys], value[:, :, keys])
+            joined = (output[:, :, queries], total[:, :, queries])
+            parts = _BACKWARD(incoming[:, :, queries], *states, *joined, 0.0, True, **_options(block, query, ctx.scale))
+            for gradient, span, part in zip(gradients, (queries, keys, keys), parts, strict=True):
+                gradient[:, :, span].add_(part)
+        return *(gradient.to(query.dtype) for gradient in gradients), None, None
