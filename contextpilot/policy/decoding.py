@@ -1,119 +1,139 @@
-"""Samples a batch of turns from a transformers model, with a KV cache."""
+"""Continuous batching: each step is one forward pass over the tokens that the running turns lack, each token once."""
 
-import random
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections import OrderedDict, deque
 from typing import Any
 
 import torch
-from transformers import DynamicCache
 
-from contextpilot.policy.entropy import LEADING_TOKENS, TOP_LOGPROBS, turn_entropy
-from contextpilot.policy.policy import Completion
+from contextpilot.policy.llama_runner import LlamaRunner, is_llama_like
 from contextpilot.policy.prefix_cache import PrefixCache
-from contextpilot.policy.sampling import draw, sampling_logprobs
-from contextpilot.settings import Sampling
+from contextpilot.policy.runner import Runner, Span, StockRunner
+from contextpilot.policy.sampling import Distribution, distributions
+from contextpilot.policy.turn import Job, Turn
 
+__all__ = ["Decoder", "Job"]
 
-@dataclass(frozen=True)
-class Job:
-    prompt: Sequence[int]
-    sampling: Sampling
-    max_tokens: int
-    stop_token_ids: Sequence[int]
-    seed: int
+_DEFAULT_BYTES = 2 << 30
+_LONGEST_DEFAULT_WINDOW = 40960
+_DISTRIBUTIONS_SHARE = 1 / 16
+_BOOKKEEPING_BYTES = 320  # Of a token in the trie.
+_STEP_TOKENS = 1024
+# A turn joins only if each running one then has room for this many more tokens, or it would soon be put back.
+_HEADROOM = 16
 
-
-@dataclass
-class _Row:
-    job: Job
-    random: random.Random
-    token_ids: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    alternatives: list[list[float]] = field(default_factory=list)
-
-    @property
-    def finished(self) -> bool:
-        return len(self.token_ids) >= self.job.max_tokens or self.token_ids[-1] in self.job.stop_token_ids
+_Key = tuple[int, tuple[float, int, float]]
 
 
 class Decoder:
-    def __init__(self, model: Any, vocabulary_size: int, prefixes: PrefixCache, *, raw_logprobs: bool = False) -> None:
-        """Log-probs and entropy are those of the sampled distribution, or with `raw_logprobs` the model's own."""
-        self.model = model.eval()
-        self.prefixes = prefixes
-        self._vocabulary_size = vocabulary_size
-        self._raw_logprobs = raw_logprobs
+    """Another thread may append to `waiting` and cancel a turn. All else belongs to one thread."""
+
+    def __init__(
+        self, model: Any, vocabulary_size: int, *, max_batch: int, cache_bytes: int | None, raw_logprobs: bool
+    ) -> None:
+        self.runner: Runner = (LlamaRunner if is_llama_like(model) else StockRunner)(model.eval())
+        self.waiting: deque[Turn] = deque()
+        self.running: list[Turn] = []
+        self._vocabulary_size, self._max_batch, self._raw_logprobs = vocabulary_size, max_batch, raw_logprobs
+        budget = _DEFAULT_BYTES if cache_bytes is None else cache_bytes
+        self._max_distributions = int(budget * _DISTRIBUTIONS_SHARE) // (12 * vocabulary_size + 1024)
+        self.capacity = int(budget * (1 - _DISTRIBUTIONS_SHARE)) // (self.runner.token_bytes + _BOOKKEEPING_BYTES)
+        if cache_bytes is None:
+            window = getattr(model.config.get_text_config(), "max_position_embeddings", _LONGEST_DEFAULT_WINDOW)
+            self.capacity = max(self.capacity, min(window, _LONGEST_DEFAULT_WINDOW))
+        self.clear()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.waiting or self.running)
+
+    def clear(self) -> None:
+        """Forget all that was computed, and give its memory back. No turn may be running."""
+        self.prefixes = PrefixCache(self.capacity)
+        self._distributions: OrderedDict[_Key, Distribution] = OrderedDict()
+        self.runner.reset(self.capacity)
 
     @torch.inference_mode()
-    def decode(self, jobs: Sequence[Job]) -> list[Completion]:
-        rows = [_Row(job, random.Random(job.seed)) for job in jobs]
-        cache, mask, logits = self._prefill_batch([job.prompt for job in jobs])
-        running = rows
-        while True:
-            self._sample(running, logits)
-            unfinished = [index for index, row in enumerate(running) if not row.finished]
-            if not unfinished:
-                break
-            if len(unfinished) < len(running):
-                cache.batch_select_indices(torch.tensor(unfinished))
-                running, mask = [running[index] for index in unfinished], mask[unfinished]
-            positions = mask.sum(-1, keepdim=True)
-            mask = torch.nn.functional.pad(mask, (0, 1), value=1)
-            latest = torch.tensor([row.token_ids[-1:] for row in running])
-            output = self.model(
-                latest, attention_mask=mask, position_ids=positions, past_key_values=cache, use_cache=True
-            )
-            logits = output.logits[:, -1]
-        return [
-            Completion(row.token_ids, row.logprobs, turn_entropy(row.alternatives, self._vocabulary_size))
-            for row in rows
-        ]
+    def step(self) -> list[Turn]:
+        """The turns that ended: finished, cancelled or failed."""
+        ended: list[Turn] = []
+        try:
+            spans = self._plan(ended)
+            if spans:
+                self._compute(spans)
+        except Exception as error:  # noqa: BLE001 - every caller of the batch raises it
+            for turn in self.running:
+                turn.error = error
+            ended += self.running
+            self.running = []
+            self.clear()  # Slots were promised that hold nothing.
+        for turn in [turn for turn in self.running if turn.finished]:
+            ended.append(self._remove(turn))
+        return ended
 
-    def _prefill_batch(self, prompts: Sequence[Sequence[int]]) -> tuple[Any, torch.Tensor, torch.Tensor]:
-        """Prompts run one by one, which spends nothing on padding; their states are then padded on the left."""
-        prefilled = {prompt: self._prefill(prompt) for prompt in dict.fromkeys(map(tuple, prompts))}
-        states, logits = zip(*(prefilled[tuple(prompt)] for prompt in prompts), strict=True)
-        width = max(map(len, prompts))
-        layers, _, heads, _, head_size = states[0].shape
-        padded = states[0].new_zeros(layers, 2, len(prompts), heads, width, head_size)
-        mask = torch.zeros(len(prompts), width, dtype=torch.long)
-        for index, (prompt, state) in enumerate(zip(prompts, states, strict=True)):
-            padded[:, :, index, :, -len(prompt) :] = state
-            mask[index, -len(prompt) :] = 1
-        return _as_cache(padded), mask, torch.stack(logits)
+    def _plan(self, ended: list[Turn]) -> dict[int, Span]:
+        """The spans to compute, by their last slot. Older turns come first, for the step's tokens and for memory."""
+        spans: dict[int, Span] = {}
+        index, tokens_left = 0, _STEP_TOKENS
+        while index < len(self.running) or (tokens_left > 0 and self._admit()):
+            turn = self.running[index]
+            self._catch_up(turn)
+            if turn.finished or turn.cancelled:
+                ended.append(self._remove(turn))
+                continue
+            start = len(turn.path)
+            new = turn.token_ids[start : start + max(1, tokens_left)]
+            if len(new) > self.prefixes.available:
+                self.waiting.appendleft(self._remove(self.running[-1]))
+                tokens_left = min(tokens_left, 0)
+                continue
+            self.prefixes.grow(turn.path, new)
+            if turn.path[-1] not in spans:
+                # With nothing new, the last token runs again for its logits.
+                spans[turn.path[-1]] = Span(new or turn.token_ids[-1:], turn.slots())
+            index, tokens_left = index + 1, tokens_left - len(new)
+        return spans
 
-    def _prefill(self, prompt: Sequence[int]) -> tuple[torch.Tensor, torch.Tensor]:
-        # The last token always runs, because its logits are not cached.
-        known = self.prefixes.longest_prefix(prompt[:-1])
-        cache = DynamicCache() if known is None else _as_cache(known.unsqueeze(2))
-        new_tokens = torch.tensor([prompt[cache.get_seq_length() :]])
-        logits = self.model(new_tokens, past_key_values=cache, use_cache=True, logits_to_keep=1).logits[0, -1]
-        state = torch.stack([torch.stack((layer.keys[0], layer.values[0])) for layer in cache.layers])
-        self.prefixes.add(prompt, state)
-        return state, logits
+    def _admit(self) -> bool:
+        if not self.waiting or len(self.running) >= self._max_batch:
+            return False
+        turn = self.waiting[0]
+        self.prefixes.follow(turn.path, turn.token_ids)
+        needed = len(turn.token_ids) - len(turn.path) + _HEADROOM * len(self.running)
+        if needed > self.prefixes.available and not turn.cancelled:
+            self.prefixes.release(turn.path)
+            return False
+        self.running.append(self.waiting.popleft())
+        return True
 
-    def _sample(self, rows: Sequence[_Row], logits: torch.Tensor) -> None:
+    def _catch_up(self, turn: Turn) -> None:
+        """Where another turn has been before, sampling needs no forward pass."""
+        while not turn.finished:
+            self.prefixes.follow(turn.path, turn.token_ids)
+            if len(turn.path) < len(turn.token_ids) or (known := self._distributions.get(self._key(turn))) is None:
+                return
+            turn.sample(known)
+
+    def _compute(self, spans: dict[int, Span]) -> None:
         # A model's output layer may be padded past its tokenizer; those ids mean nothing.
-        logits = logits[:, : self._vocabulary_size].float()
-        temperatures = torch.tensor([row.job.sampling.temperature for row in rows])
-        top_ks = torch.tensor([row.job.sampling.top_k for row in rows])
-        top_ps = torch.tensor([row.job.sampling.top_p for row in rows])
-        logprobs = sampling_logprobs(logits, temperatures, top_ks, top_ps)
-        uniforms = torch.tensor([row.random.random() for row in rows], dtype=torch.float64)
-        token_ids = draw(logprobs, uniforms, temperatures == 0)
-        reported = logits.log_softmax(-1) if self._raw_logprobs else logprobs
-        chosen = reported.gather(-1, token_ids[:, None])[:, 0].tolist()
-        likeliest = reported.topk(TOP_LOGPROBS).values.tolist()
-        for row, token_id, logprob, alternatives in zip(rows, token_ids.tolist(), chosen, likeliest, strict=True):
-            row.token_ids.append(token_id)
-            row.logprobs.append(logprob)
-            if len(row.alternatives) < LEADING_TOKENS:
-                row.alternatives.append(alternatives)
+        logits = self.runner.run(list(spans.values()))[:, : self._vocabulary_size]
+        ready = [(self._key(turn), turn) for turn in self.running if len(turn.path) == len(turn.token_ids)]
+        if not ready:
+            return
+        distinct, row_of = dict(ready), {slot: row for row, slot in enumerate(spans)}
+        logits = logits[[row_of[turn.path[-1]] for turn in distinct.values()]]
+        samplings = [turn.job.sampling for turn in distinct.values()]
+        found = distributions(logits, samplings, raw_logprobs=self._raw_logprobs)
+        self._distributions.update(zip(distinct, found, strict=True))
+        for key, turn in ready:
+            turn.sample(self._distributions[key])
+        while len(self._distributions) > self._max_distributions:
+            self._distributions.popitem(last=False)
 
+    def _key(self, turn: Turn) -> _Key:
+        return self.prefixes.serial(turn.path[-1]), turn.sampling_key
 
-def _as_cache(states: torch.Tensor) -> Any:
-    cache = DynamicCache()
-    for layer, (keys, values) in enumerate(states):
-        cache.update(keys, values, layer)
-    return cache
+    def _remove(self, turn: Turn) -> Turn:
+        self.running.remove(turn)
+        self.prefixes.release(turn.path)
+        turn.forget_slots()
+        return turn

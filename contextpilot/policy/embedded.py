@@ -1,74 +1,107 @@
-"""The engine for machines with no GPU: it gathers the requests of all running episodes into batches."""
+"""The engine for machines with no GPU: the requests of all running episodes share each forward pass."""
 
 import asyncio
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
 from transformers import AutoModelForCausalLM
 
-from contextpilot.policy.decoding import Decoder, Job
+from contextpilot.errors import UserError
+from contextpilot.policy.decoding import Decoder
 from contextpilot.policy.policy import Completion, Request
-from contextpilot.policy.prefix_cache import PrefixCache
+from contextpilot.policy.turn import Job, Turn
 from contextpilot.settings import Sampling
-
-_PREFIX_CACHE_BYTES = 512 << 20
-_BATCH_TOKENS = 16384
 
 
 class EmbeddedEngine:
-    def __init__(self, model: Path, vocabulary_size: int, *, max_batch: int = 64, raw_logprobs: bool = False) -> None:
+    def __init__(
+        self,
+        model: Path,
+        vocabulary_size: int,
+        *,
+        max_batch: int = 64,
+        raw_logprobs: bool = False,
+        cache_megabytes: float | None = None,
+    ) -> None:
+        """Log-probs and entropy are those of the sampled distribution, or with `raw_logprobs` the model's own."""
+        if max_batch < 1 or (cache_megabytes is not None and cache_megabytes <= 0):
+            raise ValueError(f"max_batch ({max_batch}) and cache_megabytes ({cache_megabytes}) must be positive")
         module = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32, attn_implementation="sdpa")
-        self._decoder = Decoder(module, vocabulary_size, PrefixCache(_PREFIX_CACHE_BYTES), raw_logprobs=raw_logprobs)
-        self._max_batch = max_batch
-        self._waiting: deque[tuple[Job, asyncio.Future[Completion]]] = deque()
+        cache_bytes = None if cache_megabytes is None else int(cache_megabytes * 2**20)
+        self._decoder = Decoder(
+            module, vocabulary_size, max_batch=max_batch, cache_bytes=cache_bytes, raw_logprobs=raw_logprobs
+        )
+        self._vocabulary_size = vocabulary_size
+        self._embeddings = len(module.get_input_embeddings().weight)
+        self._replies: dict[Turn, asyncio.Future[None]] = {}
         self._server: asyncio.Task[None] | None = None
-        self._model_in_use = asyncio.Lock()
+        self._entrance = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "embedded-engine")
 
     async def generate(self, job: Job) -> Completion:
-        if not job.prompt or job.max_tokens < 1:
-            raise ValueError(f"Cannot sample {job.max_tokens} tokens after a prompt of {len(job.prompt)}")
-        reply: asyncio.Future[Completion] = asyncio.get_running_loop().create_future()
-        self._waiting.append((job, reply))
-        if self._server is None or self._server.done():
-            self._server = asyncio.create_task(self._serve())
-        return await reply
+        self._check(job)
+        turn = Turn(job)
+        async with self._entrance:
+            ended = self._replies[turn] = asyncio.get_running_loop().create_future()
+            self._decoder.waiting.append(turn)
+            if self._server is None or self._server.done():
+                self._server = asyncio.create_task(self._serve())
+        try:
+            await ended
+        except asyncio.CancelledError:
+            turn.cancelled = True
+            raise
+        finally:
+            del self._replies[turn]
+        if turn.error is not None:
+            raise turn.error
+        return turn.completion(self._vocabulary_size)
 
     async def load_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
-        async with self._model_in_use:
-            self._decoder.model.load_state_dict(weights)
-            self._decoder.prefixes.clear()
+        """Requests made before this call end on the old weights, and later ones wait for the new."""
+
+        def load() -> None:
+            try:
+                self._decoder.runner.model.load_state_dict(weights)
+            finally:
+                self._decoder.clear()
+
+        await self._when_idle(load)
 
     async def release_cache(self) -> None:
-        async with self._model_in_use:
-            self._decoder.prefixes.clear()
+        await self._when_idle(self._decoder.clear)
+
+    def _check(self, job: Job) -> None:
+        """A bad request fails here, alone, and not later with its whole batch."""
+        if not job.prompt or job.max_tokens < 1:
+            raise ValueError(f"Cannot sample {job.max_tokens} tokens after a prompt of {len(job.prompt)}")
+        if min(job.prompt) < 0 or max(job.prompt) >= self._embeddings:
+            raise ValueError(f"The prompt has a token id outside the model's {self._embeddings} embeddings")
+        if len(job.prompt) + job.max_tokens > self._decoder.capacity:
+            raise UserError(
+                f"A prompt of {len(job.prompt)} tokens and a turn of {job.max_tokens} do not fit the embedded engine's "
+                f"cache of {self._decoder.capacity} tokens. Raise contextpilot.serve.cache_megabytes."
+            )
+
+    async def _when_idle(self, work: Callable[[], None]) -> None:
+        async with self._entrance:
+            if self._server is not None and not self._server.done():
+                await asyncio.shield(self._server)
+            await asyncio.get_running_loop().run_in_executor(self._thread, work)
 
     async def _serve(self) -> None:
-        while self._waiting:
-            async with self._model_in_use:
-                jobs, replies = zip(*self._take_batch(), strict=True)
-                try:
-                    completions = await asyncio.to_thread(self._decoder.decode, jobs)
-                except Exception as error:  # noqa: BLE001 - every caller of the batch raises it
-                    for reply in replies:
-                        if not reply.cancelled():
-                            reply.set_exception(error)
-                    continue
-            for reply, completion in zip(replies, completions, strict=True):
-                if not reply.cancelled():
-                    reply.set_result(completion)
+        while self._decoder.busy:
+            for turn in await asyncio.get_running_loop().run_in_executor(self._thread, self._step_until_one_ends):
+                if (reply := self._replies.get(turn)) is not None and not reply.cancelled():
+                    reply.set_result(None)
 
-    def _take_batch(self) -> list[tuple[Job, asyncio.Future[Completion]]]:
-        """The oldest requests, as many as keep the padded KV cache within its bound."""
-        batch = [self._waiting.popleft()]
-        width = _length(batch[0][0])
-        while self._waiting and len(batch) < self._max_batch:
-            width = max(width, _length(self._waiting[0][0]))
-            if width * (len(batch) + 1) > _BATCH_TOKENS:
-                break
-            batch.append(self._waiting.popleft())
-        return batch
+    def _step_until_one_ends(self) -> list[Turn]:
+        while self._decoder.busy:
+            if ended := self._decoder.step():
+                return ended
+        return []
 
 
 class EmbeddedPolicy:
@@ -81,7 +114,3 @@ class EmbeddedPolicy:
     async def complete(self, request: Request) -> Completion:
         job = Job(request.token_ids, self._sampling, request.max_tokens, request.stop_token_ids, request.seed)
         return await self._engine.generate(job)
-
-
-def _length(job: Job) -> int:
-    return len(job.prompt) + job.max_tokens

@@ -1,48 +1,85 @@
-"""Keys and values of recent sequences, so that an episode's next turn computes only its new tokens."""
+"""Which slot holds the keys and values of which token: a trie over all sequences, running or finished."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
+
+Slots = NDArray[np.int32]
+
+_ROOT = -1
+# Finding the least recently used is a sort, so it frees this share of the slots at once.
+_EVICTED_SHARE = 1 / 16
 
 
 class PrefixCache:
-    """States have the shape (layers, 2, heads, tokens, head size). The least recently used leave first."""
+    """A path is the slots of a sequence's tokens. It is held from `follow` or `grow` until `release`."""
 
-    def __init__(self, max_bytes: int, max_entries: int = 256) -> None:
-        self._max_bytes = max_bytes
-        self._max_entries = max_entries
-        self._states: OrderedDict[tuple[int, ...], torch.Tensor] = OrderedDict()
-        self.bytes = 0
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self.available = capacity
+        """Slots that no path holds."""
+        self._children: dict[tuple[int, int], int] = {}
+        self._edges: dict[int, tuple[int, int]] = {}
+        self._holders = np.zeros(capacity, np.int32)
+        self._last_use = np.zeros(capacity, np.int64)
+        self._serials = np.zeros(capacity, np.int64)
+        self._freed: list[int] = []
+        self._touched = 0
+        self._clock = 1
 
-    def longest_prefix(self, token_ids: Sequence[int]) -> torch.Tensor | None:
-        """The state of the longest known prefix of `token_ids`."""
-        wanted = tuple(token_ids)
-        best, length = None, 0
-        for known in self._states:
-            if known[: length + 1] == wanted[: length + 1] and (shared := _shared_length(known, wanted)) > length:
-                best, length = known, shared
-        if best is None:
-            return None
-        self._states.move_to_end(best)
-        return self._states[best][..., :length, :]
+    def __len__(self) -> int:
+        return len(self._children)
 
-    def add(self, token_ids: Sequence[int], state: torch.Tensor) -> None:
-        key = tuple(token_ids)
-        if key not in self._states:
-            self._states[key] = state
-            self.bytes += state.nbytes
-        while self.bytes > self._max_bytes or len(self._states) > self._max_entries:
-            self.bytes -= self._states.popitem(last=False)[1].nbytes
+    def serial(self, slot: int) -> int:
+        """Names the sequence that ends in `slot`. Unlike a slot, it is never given to another."""
+        return int(self._serials[slot])
 
-    def clear(self) -> None:
-        self._states.clear()
-        self.bytes = 0
+    def follow(self, path: list[int], token_ids: Sequence[int]) -> None:
+        """Extend `path` over as many of its sequence's further tokens as are known."""
+        start, slot, child = len(path), path[-1] if path else _ROOT, self._children.get
+        for token_id in token_ids[start:]:
+            found = child((slot, token_id))
+            if found is None:
+                break
+            path.append(slot := found)
+        if len(path) == start + 1:  # A decoding step, for which array operations are too slow.
+            self.available -= not self._holders[slot]
+            self._holders[slot] += 1
+        elif len(path) > start:
+            slots = np.array(path[start:])
+            self.available -= int(np.count_nonzero(self._holders[slots] == 0))
+            self._holders[slots] += 1
 
+    def grow(self, path: list[int], token_ids: Sequence[int]) -> None:
+        """Give a slot to each of `token_ids`, which come after `path`, are not known, and are at most `available`."""
+        parent = path[-1] if path else _ROOT
+        for token_id in token_ids:
+            slot = self._take_slot()
+            self._edges[slot] = edge = (parent, token_id)
+            self._children[edge] = parent = slot
+            self._holders[slot] = 1
+            self._serials[slot] = self._clock = self._clock + 1
+            path.append(slot)
+        self.available -= len(token_ids)
 
-def _shared_length(first: tuple[int, ...], second: tuple[int, ...]) -> int:
-    low, high = 0, min(len(first), len(second))
-    while low < high:
-        middle = (low + high + 1) // 2
-        low, high = (middle, high) if first[low:middle] == second[low:middle] else (low, middle - 1)
-    return low
+    def release(self, path: list[int]) -> None:
+        slots = np.array(path, np.int64)
+        self._holders[slots] -= 1
+        self.available += int(np.count_nonzero(self._holders[slots] == 0))
+        # A token counts as used later than those after it, so that it never leaves before them.
+        self._clock += len(path)
+        self._last_use[slots] = self._clock - np.arange(len(path))
+        path.clear()
+
+    def _take_slot(self) -> int:
+        if self._touched < self.capacity:
+            self._touched += 1
+            return self._touched - 1
+        if not self._freed:
+            idle = np.flatnonzero(self._holders == 0)
+            oldest = idle[self._last_use[idle].argsort()[: 1 + int(self.capacity * _EVICTED_SHARE)]]
+            self._freed = sorted(oldest.tolist(), reverse=True)
+            for slot in self._freed:
+                del self._children[self._edges.pop(slot)]
+        return self._freed.pop()

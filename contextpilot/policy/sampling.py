@@ -1,6 +1,44 @@
 """Temperature, top-k and top-p, in vLLM's order, for a batch whose rows each have their own."""
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
 import torch
+from numpy.typing import NDArray
+
+from contextpilot.policy.entropy import TOP_LOGPROBS
+from contextpilot.settings import Sampling
+
+
+class Distribution(NamedTuple):
+    """What may follow one sequence. All the requests that reach that sequence draw from it."""
+
+    cumulative: NDArray[np.float64]
+    logprobs: NDArray[np.float32]
+    likeliest: list[float]
+
+    def draw(self, uniform: float) -> int:
+        """Each request brings its own number in [0, 1), so its draw does not depend on its batch."""
+        return int(self.cumulative.searchsorted(uniform * self.cumulative[-1], "right"))
+
+
+def distributions(logits: torch.Tensor, samplings: Sequence[Sampling], *, raw_logprobs: bool) -> list[Distribution]:
+    """One a row. Their log-probs are those of what is sampled, or with `raw_logprobs` the model's own."""
+    if all(each.temperature == 1 and each.top_k <= 0 and each.top_p == 1 for each in samplings):
+        logprobs = logits.log_softmax(-1)
+    else:
+        temperatures = torch.tensor([each.temperature for each in samplings])
+        top_ks = torch.tensor([each.top_k for each in samplings])
+        logprobs = sampling_logprobs(logits, temperatures, top_ks, torch.tensor([each.top_p for each in samplings]))
+    cumulative = logprobs.double().exp_().cumsum_(-1).numpy()
+    if np.isnan(cumulative[:, -1]).any():
+        raise FloatingPointError("The model's logits are not finite, so its weights have probably diverged")
+    for row, sampling in enumerate(samplings):
+        if sampling.temperature == 0:
+            cumulative[row] = np.arange(logits.shape[-1]) >= int(logits[row].argmax())
+    reported = logits.log_softmax(-1) if raw_logprobs else logprobs
+    return list(map(Distribution, cumulative, reported.numpy(), reported.topk(TOP_LOGPROBS).values.tolist()))
 
 
 def sampling_logprobs(
@@ -20,10 +58,3 @@ def sampling_logprobs(
     mass_before = probabilities.cumsum(-1) - probabilities
     best = best.masked_fill((mass_before >= top_ps[:, None]) & (top_ps[:, None] < 1), -torch.inf)
     return torch.full_like(scaled, -torch.inf).scatter(-1, token_ids, best.log_softmax(-1))
-
-
-def draw(logprobs: torch.Tensor, uniforms: torch.Tensor, greedy: torch.Tensor) -> torch.Tensor:
-    """One token a row. Each row brings its own number in [0, 1), so its draw does not depend on its batch."""
-    cumulative = logprobs.double().exp().cumsum(-1)
-    drawn = torch.searchsorted(cumulative, uniforms[:, None] * cumulative[:, -1:], right=True)[:, 0]
-    return torch.where(greedy, logprobs.argmax(-1), drawn)

@@ -16,7 +16,7 @@ from contextpilot.remote.usage import Usage
 from contextpilot.serving.clients import connect
 from contextpilot.serving.plan import make_plan, uses_vllm
 from contextpilot.serving.vllm_engine import open_vllm
-from contextpilot.settings import Sampling, Settings
+from contextpilot.settings import Settings
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ async def open_policy(settings: Settings, keys: Keys, renderer: Renderer, usage:
     else:
         model = make_plan(settings).model
         logger.info("Running %s on this node's CPUs, with the embedded engine.", model)
-        yield CallOpener(await asyncio.to_thread(_load_embedded, model, settings.sampling, renderer), renderer)
+        yield CallOpener(await asyncio.to_thread(_load_embedded, model, settings, renderer), renderer)
 
 
 def require_torch() -> None:
@@ -44,7 +44,7 @@ def require_torch() -> None:
         )
 
 
-def _load_embedded(model: str, sampling: Sampling, renderer: Renderer) -> Policy:
+def _load_embedded(model: str, settings: Settings, renderer: Renderer) -> Policy:
     require_torch()
     from safetensors import SafetensorError
 
@@ -52,7 +52,8 @@ def _load_embedded(model: str, sampling: Sampling, renderer: Renderer) -> Policy
 
     folder = locate_model(model)
     try:
-        return EmbeddedPolicy(EmbeddedEngine(folder, len(renderer.tokenizer)), sampling)
+        engine = EmbeddedEngine(folder, len(renderer.tokenizer), cache_megabytes=settings.serve.cache_megabytes)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"Cannot load the model {model}: {cause}") from error
+    return EmbeddedPolicy(engine, settings.sampling)

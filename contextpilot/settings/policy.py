@@ -39,6 +39,9 @@ class ServeSettings(Section):
     engine: Literal["auto", "vllm", "embedded"] = Field(
         default="auto", description="`auto` is vLLM if there are GPUs or `python` is set."
     )
+    cache_megabytes: PositiveInt | None = Field(
+        default=None, description="The embedded engine's cache, in training too; null is 2048, or one window if more."
+    )
     tensor_parallel: PositiveInt | None = Field(
         default=None, description="GPUs of one replica; null is the preset's, or else 4."
     )

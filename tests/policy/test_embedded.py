@@ -3,7 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from contextpilot.policy.decoding import Decoder, Job
+from contextpilot.errors import UserError
+from contextpilot.policy.decoding import Job
 from contextpilot.policy.embedded import EmbeddedEngine, EmbeddedPolicy
 from contextpilot.policy.policy import Request
 from contextpilot.settings import Sampling
@@ -26,17 +27,11 @@ def engine(folder):
     return EmbeddedEngine(folder, VOCABULARY, max_batch=4)
 
 
-@pytest.fixture
-def batches(monkeypatch):
-    """The seeds of each batch that is decoded."""
-    seen, decode = [], Decoder.decode
-
-    def recording(self, jobs):
-        seen.append([job.seed for job in jobs])
-        return decode(self, jobs)
-
-    monkeypatch.setattr(Decoder, "decode", recording)
-    return seen
+async def started(engine, job):
+    task = asyncio.create_task(engine.generate(job))
+    while not engine._decoder.running:
+        await asyncio.sleep(0)
+    return task
 
 
 def assert_sampled_from(model, job, completion):
@@ -45,18 +40,18 @@ def assert_sampled_from(model, job, completion):
     assert completion.logprobs == pytest.approx(expected, abs=1e-4)
 
 
-async def test_waiting_requests_are_batched_oldest_first_and_each_gets_its_own_reply(engine, batches):
+async def test_more_requests_than_a_batch_holds_each_get_their_own_reply(engine):
     jobs = [replace(JOB, prompt=JOB.prompt[seed:], seed=seed) for seed in range(6)]
-    completions = await asyncio.gather(*map(engine.generate, jobs))
-    assert batches == [[0, 1, 2, 3], [4, 5]]
-    for job, completion in zip(jobs, completions, strict=True):
+    for job, completion in zip(jobs, await asyncio.gather(*map(engine.generate, jobs)), strict=True):
         assert_sampled_from(random_model(VOCABULARY), job, completion)
 
 
-async def test_a_request_that_may_grow_long_is_not_padded_into_a_batch(engine, batches):
-    long = replace(JOB, max_tokens=10_000, stop_token_ids=range(VOCABULARY), seed=2)
-    await asyncio.gather(*map(engine.generate, [JOB, replace(JOB, seed=1), long, replace(JOB, seed=3)]))
-    assert batches == [[0, 1], [2], [3]]
+async def test_a_late_request_overtakes_a_long_one_which_leaves_when_cancelled(engine):
+    endless = await started(engine, replace(JOB, max_tokens=100_000, seed=1))
+    assert_sampled_from(random_model(VOCABULARY), JOB, await engine.generate(JOB))
+    assert endless.cancel()
+    await asyncio.wait_for(engine.release_cache(), 30)
+    assert not engine._decoder.busy
 
 
 async def test_new_weights_take_effect_on_a_prompt_that_was_cached(engine):
@@ -66,35 +61,48 @@ async def test_new_weights_take_effect_on_a_prompt_that_was_cached(engine):
     assert_sampled_from(newer, JOB, await engine.generate(JOB))
 
 
-async def test_new_weights_wait_for_the_running_batch(engine, batches):
-    job = replace(JOB, max_tokens=30)
-    running = asyncio.create_task(engine.generate(job))
-    while not batches:
-        await asyncio.sleep(0)
-    await engine.load_weights(random_model(VOCABULARY, seed=1).state_dict())
+async def test_new_weights_wait_for_earlier_requests_and_hold_back_later_ones(engine):
+    job, newer = replace(JOB, max_tokens=200), random_model(VOCABULARY, seed=1)
+    running = await started(engine, job)
+    _, later = await asyncio.gather(engine.load_weights(newer.state_dict()), engine.generate(JOB))
     assert_sampled_from(random_model(VOCABULARY), job, await running)
+    assert_sampled_from(newer, JOB, later)
 
 
-async def test_releasing_the_cache_frees_it(engine):
+async def test_releasing_the_cache_empties_it(engine):
     await engine.generate(JOB)
-    assert engine._decoder.prefixes.bytes > 0
+    assert len(engine._decoder.prefixes) > 0
     await engine.release_cache()
-    assert engine._decoder.prefixes.bytes == 0
+    assert len(engine._decoder.prefixes) == 0
 
 
-async def test_an_error_reaches_every_caller_of_its_batch_and_later_batches_run(engine):
-    jobs = [JOB, replace(JOB, prompt=[VOCABULARY]), JOB, JOB, JOB]
-    *failed, later = await asyncio.gather(*map(engine.generate, jobs), return_exceptions=True)
-    assert [type(reply) for reply in failed] == [IndexError] * 4
-    assert len(later.token_ids) == JOB.max_tokens
+async def test_an_error_reaches_every_caller_of_its_step_and_leaves_nothing_in_the_cache(engine, monkeypatch):
+    def fail_once(spans):
+        monkeypatch.undo()
+        raise MemoryError
+
+    monkeypatch.setattr(engine._decoder.runner, "run", fail_once)
+    *failed, later = await asyncio.gather(*map(engine.generate, [JOB] * 5), return_exceptions=True)
+    assert [type(reply) for reply in failed] == [MemoryError] * 4
+    assert_sampled_from(random_model(VOCABULARY), JOB, later)
 
 
-async def test_a_cancelled_caller_does_not_disturb_its_batch(engine, batches):
-    leaving, staying = (asyncio.create_task(engine.generate(JOB)) for _ in range(2))
-    while not batches:
-        await asyncio.sleep(0)
-    leaving.cancel()
-    assert len((await staying).token_ids) == JOB.max_tokens
+async def test_a_cancelled_caller_does_not_disturb_the_sibling_that_shares_its_tokens(engine):
+    job = replace(JOB, max_tokens=200)
+    leaving, staying = await asyncio.gather(started(engine, job), started(engine, job))
+    assert leaving.cancel()
+    assert_sampled_from(random_model(VOCABULARY), job, await staying)
+
+
+async def test_a_request_that_cannot_run_fails_alone_and_says_why(folder):
+    engine = EmbeddedEngine(folder, VOCABULARY, cache_megabytes=0.1)
+    jobs = [replace(JOB, prompt=[VOCABULARY]), replace(JOB, max_tokens=1000), JOB]
+    unknown, long, good = await asyncio.gather(*map(engine.generate, jobs), return_exceptions=True)
+    assert isinstance(unknown, ValueError)
+    assert "outside the model's 40 embeddings" in str(unknown)
+    assert isinstance(long, UserError)
+    assert "contextpilot.serve.cache_megabytes" in str(long)
+    assert len(good.token_ids) == JOB.max_tokens
 
 
 @pytest.mark.parametrize("job", [replace(JOB, max_tokens=0), replace(JOB, prompt=[])])

@@ -1,54 +1,56 @@
-import torch
+import random
+
+import pytest
 
 from contextpilot.policy.prefix_cache import PrefixCache
 
 
-def cache_of(*sequences, **bounds):
-    """A token's state is its id, in 8 bytes."""
-    cache = PrefixCache(**{"max_bytes": 1000} | bounds)
-    for token_ids in sequences:
-        add(cache, token_ids)
-    return cache
-
-
-def add(cache, token_ids):
-    cache.add(token_ids, torch.tensor(token_ids).view(1, 1, 1, -1, 1))
+def hold(cache, token_ids):
+    path = []
+    cache.follow(path, token_ids)
+    cache.grow(path, token_ids[len(path) :])
+    return path
 
 
 def known(cache, token_ids):
-    state = cache.longest_prefix(token_ids)
-    return None if state is None else state.flatten().tolist()
+    path = []
+    cache.follow(path, token_ids)
+    length = len(path)
+    cache.release(path)
+    return length
 
 
-def test_the_longest_shared_prefix_is_found_even_inside_an_entry():
-    cache = cache_of([1, 2], [1, 2, 3, 4, 5], [1, 2, 9], [7])
-    assert known(cache, [1, 2, 3, 4, 8, 8]) == [1, 2, 3, 4]
-    assert known(cache, [1, 2, 9, 9]) == [1, 2, 9]
-    assert known(cache, [1]) == [1]
-    assert known(cache, [2, 1]) is None
-    assert known(cache, []) is None
+def test_sequences_share_the_slots_of_their_common_prefix_only():
+    cache = PrefixCache(10)
+    first, second = hold(cache, [1, 2, 3, 4]), hold(cache, [1, 2, 9, 4])
+    assert first[:2] == second[:2]
+    assert (len({*first, *second}), cache.available) == (6, 4)
 
 
-def test_the_least_recently_used_entry_leaves_when_the_bytes_run_out():
-    cache = cache_of([1, 1], [2, 2], max_bytes=40)
-    known(cache, [1])
-    add(cache, [3, 3])
-    assert [known(cache, [first]) for first in (1, 2, 3)] == [[1], None, [3]]
-    assert cache.bytes == 32
+def test_the_least_recently_used_leaves_first_from_its_end_and_a_held_one_never():
+    cache = PrefixCache(9)
+    hold(cache, [7, 7])
+    for token_ids in ([1, 2, 3], [4, 5, 6], [1, 2, 3]):
+        cache.release(hold(cache, token_ids))
+    hold(cache, [8, 8, 8])
+    assert [known(cache, token_ids) for token_ids in ([7, 7], [1, 2, 3], [4, 5, 6])] == [2, 3, 1]
 
 
-def test_the_number_of_entries_is_bounded_too():
-    cache = cache_of([1], [2], [3], max_entries=2)
-    assert [known(cache, [first]) for first in (1, 2, 3)] == [None, [2], [3]]
-
-
-def test_an_entry_larger_than_the_bound_is_not_kept():
-    cache = cache_of([1, 2, 3], max_bytes=16)
-    assert (known(cache, [1]), cache.bytes) == (None, 0)
-
-
-def test_a_sequence_added_twice_is_counted_once_and_clearing_forgets_it():
-    cache = cache_of([1, 2], [1, 2])
-    assert cache.bytes == 16
-    cache.clear()
-    assert (known(cache, [1]), cache.bytes) == (None, 0)
+@pytest.mark.parametrize("seed", range(10))
+def test_a_slot_that_is_found_holds_that_very_prefix_and_a_serial_names_no_other(seed):
+    rng, cache = random.Random(seed), PrefixCache(40)
+    contents, named, held = {}, {}, []
+    for _ in range(300):
+        token_ids, path = rng.choices(range(2), k=rng.randint(1, 12)), []
+        cache.follow(path, token_ids)
+        start = len(path)
+        cache.grow(path, token_ids[start : start + cache.available])
+        contents |= {path[place]: token_ids[: place + 1] for place in range(start, len(path))}
+        held.append((path, token_ids))
+        for slots, sequence in held:
+            for place, slot in enumerate(slots):
+                assert contents[slot] == sequence[: place + 1] == named.setdefault(cache.serial(slot), contents[slot])
+        assert cache.available == 40 - len({slot for slots, _ in held for slot in slots})
+        while held and rng.random() < 0.55:
+            cache.release(held.pop(rng.randrange(len(held)))[0])
+    assert len(named) > 400

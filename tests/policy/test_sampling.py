@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from contextpilot.policy.sampling import draw, sampling_logprobs
+from contextpilot.policy.sampling import distributions, sampling_logprobs
+from contextpilot.settings import Sampling
 
 LOGITS = torch.tensor([0.1, 0.4, 0.2, 0.3]).log() + 5
 # (temperature, top-k, top-p), and the distribution that is left.
@@ -20,22 +21,29 @@ CASES = {
 }
 
 
-def distributions(rows):
+def left_by(rows):
     columns = (torch.tensor(column) for column in zip(*rows, strict=True))
     return sampling_logprobs(LOGITS.expand(len(rows), -1), *columns).exp().tolist()
 
 
 @pytest.mark.parametrize("row", CASES, ids=str)
 def test_temperature_top_k_and_top_p_leave_the_distribution_worked_out_by_hand(row):
-    assert distributions([row]) == [pytest.approx(CASES[row], abs=1e-6)]
+    assert left_by([row]) == [pytest.approx(CASES[row], abs=1e-6)]
 
 
 def test_each_row_of_a_batch_has_its_own_settings():
-    assert distributions(list(CASES)) == [pytest.approx(expected, abs=1e-6) for expected in CASES.values()]
+    assert left_by(list(CASES)) == [pytest.approx(expected, abs=1e-6) for expected in CASES.values()]
 
 
 def test_a_draw_inverts_the_distribution_and_never_lands_on_an_excluded_token():
-    uniforms = torch.tensor([0, 0.24, 0.26, 1 - 1e-12], dtype=torch.float64)
-    logprobs = torch.tensor([0, 0.25, 0, 0.75, 0]).log().expand(4, -1)
-    assert draw(logprobs, uniforms, torch.tensor([False] * 4)).tolist() == [1, 1, 3, 3]
-    assert draw(logprobs, uniforms, torch.tensor([True, False, True, False])).tolist() == [3, 1, 3, 3]
+    logits = torch.tensor([0, 0.25, 0, 0.75, *[0] * 6]).log().expand(2, -1)
+    samplings = [Sampling(temperature=temperature, top_p=1, top_k=-1) for temperature in (1, 0)]
+    plain, greedy = distributions(logits, samplings, raw_logprobs=False)
+    uniforms = [0, 0.24, 0.26, 1 - 2**-53]
+    assert list(map(plain.draw, uniforms)) == [1, 1, 3, 3]
+    assert list(map(greedy.draw, uniforms)) == [3] * 4
+
+
+def test_logits_that_are_not_numbers_are_refused():
+    with pytest.raises(FloatingPointError, match="not finite"):
+        distributions(torch.full((1, 10), torch.nan), [Sampling(temperature=0)], raw_logprobs=False)

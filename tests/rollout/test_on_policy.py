@@ -1,7 +1,6 @@
 import random
 
 import pytest
-import torch
 
 from contextpilot.policy.embedded import EmbeddedEngine, EmbeddedPolicy
 from contextpilot.rollout.rows import build_row
@@ -36,8 +35,8 @@ class SteeredPolicy:
         self._token_by_uniform |= {uniforms.random(): token_id for token_id in renderer_for().codec.encode(text)}
         return await self._policy.complete(request)
 
-    def draw(self, logprobs, uniforms, greedy):
-        return torch.tensor([self._token_by_uniform[uniform] for uniform in uniforms.tolist()])
+    def draw(self, uniform):
+        return self._token_by_uniform[uniform]
 
 
 async def test_a_plain_pass_over_each_row_gives_the_logprobs_of_the_sampler(task, tmp_path, monkeypatch):
@@ -45,7 +44,7 @@ async def test_a_plain_pass_over_each_row_gives_the_logprobs_of_the_sampler(task
     model = random_model(vocabulary)
     model.save_pretrained(tmp_path)
     policy = SteeredPolicy(EmbeddedEngine(tmp_path, vocabulary))
-    monkeypatch.setattr("contextpilot.policy.decoding.draw", policy.draw)
+    monkeypatch.setattr("contextpilot.policy.sampling.Distribution.draw", policy.draw)
     runner = make_runner(limits=tight_limits(450, turn_tokens=64), rollout={"initial": 1, "rows_per_branch": 1})
 
     tree = await runner.train(task, policy, 1)

@@ -20,7 +20,10 @@ actor_rollout_ref:
     name: embedded
     dtype: float32
     data_parallel_size: ${contextpilot.product:${trainer.nnodes},${trainer.n_gpus_per_node}} # One server for all ranks.
-    max_num_seqs: 64
+    max_num_seqs: 256
+    engine_kwargs:
+      embedded:
+        cache_megabytes: ${contextpilot.serve.cache_megabytes}
     agent:
       num_workers: 1
 

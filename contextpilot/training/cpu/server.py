@@ -20,9 +20,11 @@ _ACTOR_NAME = "contextpilot_embedded_server"
 
 
 class EmbeddedServer:
-    def __init__(self, model: Path, vocabulary_size: int, max_batch: int, raw_logprobs: bool) -> None:
+    engine_class: Any = EmbeddedEngine
+
+    def __init__(self, model: Path, vocabulary_size: int, **options: Any) -> None:
         use_cores()
-        self._engine = EmbeddedEngine(model, vocabulary_size, max_batch=max_batch, raw_logprobs=raw_logprobs)
+        self._engine = self.engine_class(model, vocabulary_size, **options)
         self._weights_step: int | None = None
 
     async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any) -> Any:
@@ -45,14 +47,21 @@ class EmbeddedServer:
 
 
 class EmbeddedReplica(RolloutReplica):
+    server_class: type[EmbeddedServer] = EmbeddedServer
+
     async def launch_servers(self) -> None:
         model = omega_conf_to_dataclass(self.model_config)
         beside_rank = on_node(await self.workers[0].__ray_call__.remote(_node_id))
-        actor = ray.remote(EmbeddedServer).options(
+        actor = ray.remote(self.server_class).options(
             name=_ACTOR_NAME, max_concurrency=self.max_concurrency, **beside_rank
         )
-        raw_logprobs = self.config.logprobs_mode == "raw_logprobs"
-        server = actor.remote(Path(model.local_path), len(model.tokenizer), self.config.max_num_seqs, raw_logprobs)
+        server = actor.remote(
+            Path(model.local_path),
+            len(model.tokenizer),
+            max_batch=self.config.max_num_seqs,
+            raw_logprobs=self.config.logprobs_mode == "raw_logprobs",
+            **self.config.engine_kwargs.get("embedded", {}),
+        )
         self.servers = [server]
         self._server_handle = server
         self._server_address = _ACTOR_NAME
