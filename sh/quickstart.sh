@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# From a fresh clone to a trained agent, on a CPU. Hydra overrides given here go to the GRPO run.
+# From a fresh clone to a trained agent and its report, on a CPU. Hydra overrides given here go to the GRPO run.
 set -euo pipefail
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 
@@ -8,6 +8,7 @@ stage() {
     "$@" &
     trap "kill $! 2>/dev/null && wait $! || true; exit 130" INT
     trap "kill $! 2>/dev/null && wait $! || true; exit 143" TERM
+    trap "kill $! 2>/dev/null && wait $! || true; exit 129" HUP
     wait $!
 }
 
@@ -18,9 +19,26 @@ PATH=$root/.venv/bin:$PATH
 export ENV_FILE=${ENV_FILE:-/dev/null}
 unset MODEL_PATH TRAIN_FILE TRAIN_INDEX VAL_FILE DATA_DIR NNODES GPUS_PER_NODE TENSOR_MODEL_PARALLEL_SIZE RAY_ADDRESS
 
-echo "=== 1 of 3: generating tasks ==="
+echo "=== 1 of 4: generating tasks ==="
 stage contextpilot data synth runs/quickstart/tasks agent=tiny
-echo "=== 2 of 3: warm start on the scripted teacher's episodes ==="
+echo "=== 2 of 4: warm start on the scripted teacher's episodes ==="
 stage env -u TRAIN_BATCH_SIZE -u TOTAL_TRAINING_STEPS -u TOTAL_EPOCHS -u SAVE_FREQ contextpilot sft recipe=quickstart
-echo "=== 3 of 3: GRPO with branching rollouts ==="
-exec contextpilot train recipe=quickstart "$@"
+echo "=== 3 of 4: GRPO with branching rollouts ==="
+for argument in "$@"; do
+    # Each flag, such as --cfg, prints something in place of a run.
+    [[ $argument != -* ]] || exec contextpilot train recipe=quickstart "$@"
+done
+stage contextpilot train recipe=quickstart "$@"
+
+echo "=== 4 of 4: the report ==="
+# The run's own settings say where MONITOR_DIR and the overrides have put its files.
+settings=$(mktemp)
+trap 'rm -f "$settings"' EXIT
+stage contextpilot train recipe=quickstart "$@" --cfg job --resolve >"$settings"
+monitor=$(python -c 'import os, sys, yaml
+print(os.path.abspath(os.path.expanduser(str(yaml.safe_load(sys.stdin)["paths"]["monitor_dir"]))))' <"$settings")
+if [[ -d $monitor ]]; then
+    stage contextpilot view "$monitor" --out "$monitor/report.html"
+else
+    echo "There is no run in $monitor to report on." # As with PREFLIGHT_ONLY.
+fi

@@ -14,6 +14,7 @@ bash sh/install_vllm_contract.sh
 bash sh/install_chat_templates.sh
 bash sh/install_opensearch.sh
 bash sh/install_search_clients.sh
+bash sh/install_browser.sh
 PATH=$PWD/.venv/bin:$PATH
 
 ruff check .

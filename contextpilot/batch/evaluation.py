@@ -13,7 +13,7 @@ from contextpilot.batch.checks import POLICY
 from contextpilot.batch.evaluation_output import CSV, JSON, describe, save_report
 from contextpilot.batch.evaluation_report import Report, build_report
 from contextpilot.batch.filter import UNDECIDED
-from contextpilot.batch.results import RUN, SUMMARY, Results
+from contextpilot.batch.results import BASELINE, RUN, SUMMARY, Results
 from contextpilot.batch.runner import run_trials
 from contextpilot.batch.tally import Tally, write_summary
 from contextpilot.checklist import FAILED, Checklist
@@ -28,7 +28,6 @@ from contextpilot.tasks.task import Task
 
 logger = logging.getLogger(__name__)
 
-BASELINE = "baseline"
 _BASELINE_PROMPT = "the baseline's prompt"
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from contextpilot.batch.results import RUN, SUMMARY, TASKS
+from contextpilot.batch.results import RUN, SUMMARY, TASKS, TOKENIZER
 from contextpilot.batch.tally import some_ids
 from contextpilot.errors import UserError
 from contextpilot.files import check_writable
@@ -69,5 +69,5 @@ def store_documents(source: Path, folder: Path, tasks: Sequence[Task]) -> None:
 
 
 def _refuse_our_own(path: Path, folder: Path, what: str) -> None:
-    if path.resolve() in [(folder / name).resolve() for name in (RUN, TASKS, SUMMARY)]:
+    if path.resolve() in [(folder / name).resolve() for name in (RUN, TASKS, SUMMARY, TOKENIZER)]:
         raise UserError(f"{what} {path} has the name of one of the results folder's own files.")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 _ORDINARY = re.compile(r"\w[\w .,+=@-]*(?<![ .])")
 # What the commands write beside the tasks' folders. Their hidden files start with a dot, as no ordinary id does.
-_OURS = re.compile(r"(run|run\.tasks|summary|selected|evaluation)\.(json|jsonl|csv|parquet)")
+_OURS = re.compile(r"(run|run\.tasks|run\.tokenizer|summary|selected|evaluation)\.(json|jsonl|csv|parquet)")
 _LONGEST_BYTES = 200
 _HINT_CHARS = 32
 

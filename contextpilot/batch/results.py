@@ -18,8 +18,9 @@ from contextpilot.tasks.task import Task
 
 FORMAT = "contextpilot.results/1"
 RUN, TASKS, SUMMARY = "run.json", "run.tasks.jsonl", "summary.csv"
-_SUBFOLDERS = {"evaluation": ["baseline"]}
-_TRIAL_FILE = re.compile(r"trial_(0|[1-9][0-9]*)\.json")
+TOKENIZER, BASELINE = "run.tokenizer.json", "baseline"
+_SUBFOLDERS = {"evaluation": [BASELINE]}
+TRIAL_FILE = re.compile(r"trial_(0|[1-9][0-9]*)\.json")
 
 
 class Run(Record):
@@ -32,7 +33,7 @@ class Run(Record):
     """What the latest run summed them up with, by key. `score` starts from these."""
 
 
-class _Entry(Record):
+class Entry(Record):
     folder: str
     task: Task
 
@@ -58,7 +59,7 @@ class Results:
                 raise UserError(f"{folder} has the format {results.run.format}; this version reads {FORMAT}.")
             name = TASKS
             for line in filter(str.strip, read_text(folder / TASKS, "the record of the tasks").split("\n")):
-                entry = _Entry.model_validate_json(line)
+                entry = Entry.model_validate_json(line)
                 if not is_name_of(entry.folder, entry.task.id):
                     raise UserError(f"{folder / TASKS} is damaged: {entry.folder!r} is not that task's folder.")
                 results.tasks[entry.task.id], results._names[entry.task.id] = entry.task, entry.folder
@@ -84,8 +85,15 @@ class Results:
         try:
             with replacing(self.folder / TASKS) as scratch, scratch.open("w", encoding="utf-8") as file:
                 for task in self.tasks.values():
-                    print(_Entry(folder=self._names[task.id], task=task).model_dump_json(), file=file)
+                    print(Entry(folder=self._names[task.id], task=task).model_dump_json(), file=file)
             write_text(self.folder / RUN, json.dumps(run.model_dump(), indent=2) + "\n")
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.folder}: {error.strerror}.") from error
+
+    def keep_tokenizer(self, spec: str) -> None:
+        """Trials hold token ids, which `view` decodes with it."""
+        try:
+            write_text(self.folder / TOKENIZER, spec)
         except OSError as error:
             raise UserError(f"Cannot write to {self.folder}: {error.strerror}.") from error
 
@@ -105,7 +113,7 @@ class Results:
     def numbers(self, task_id: str) -> list[int]:
         """Of the task's trial files, whole or not."""
         paths = (self.folder / self._names[task_id]).glob("trial_*.json") if task_id in self._names else ()
-        return sorted(int(found[1]) for path in paths if (found := _TRIAL_FILE.fullmatch(path.name)))
+        return sorted(int(found[1]) for path in paths if (found := TRIAL_FILE.fullmatch(path.name)))
 
 
 def read_trials(folder: Path) -> Iterator[Trial]:

@@ -25,6 +25,7 @@ from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.rollout.tree import Tree
 from contextpilot.rollout.unscored import UnscoredGuard
 from contextpilot.serving import policy_renderer
+from contextpilot.serving.tokenizer import uses_chat
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
 
@@ -75,6 +76,8 @@ def run_trials(
     with locked(folder, "RESULTS_DIR"):
         results = _resume(folder, run, tasks)  # Another run may have come and gone since the checks.
         results.record(results.run, tasks)
+        if not uses_chat(settings):
+            results.keep_tokenizer(renderer.tokenizer.backend_tokenizer.to_str())
         for leftover in (folder / SUMMARY, *folder.glob("*/.*.part")):
             leftover.unlink(missing_ok=True)
         jobs = list(_pending(results, tasks, trials))

@@ -11,10 +11,10 @@ from contextpilot.batch.evaluation import plan_report
 from contextpilot.batch.filter import plan_selection
 from contextpilot.batch.identity import continued, grading, summed_up_with
 from contextpilot.batch.loop import run_until_stopped, work_through
-from contextpilot.batch.results import RUN, SUMMARY, Results, Run
+from contextpilot.batch.results import RUN, SUMMARY, TOKENIZER, Results, Run
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
-from contextpilot.files import make_folder
+from contextpilot.files import make_folder, read_text
 from contextpilot.grading.grader import Grader, check_gradable, make_grader
 from contextpilot.locking import locked
 from contextpilot.remote.keys import Keys
@@ -59,6 +59,8 @@ def score(
         results.record(continued(results, run, tasks, "--out"), tasks)
         (out / SUMMARY).unlink(missing_ok=True)
         others = [source for source in sources if source.folder.resolve() != out.resolve()]
+        if tokenizers := [path for source in others if (path := source.folder / TOKENIZER).is_file()]:
+            results.keep_tokenizer(read_text(tokenizers[0], "the run's tokenizer"))
         if others or regrade:
             run_until_stopped(_bring_in(results, others, tasks, settings, regrade))
         return reduce(results)

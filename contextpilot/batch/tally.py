@@ -31,10 +31,14 @@ class Tally:
         return cls(task_id, verdicts[True], verdicts[False], trials - verdicts[True] - verdicts[False])
 
 
+def pass_counts(trials: int, least: int, most: int | None) -> range:
+    return range(least, min(trials, trials - 1 if most is None else most) + 1)
+
+
 def band_of(settings: Settings) -> range:
     """The pass counts that select a task."""
     trials, least, most = settings.batch.trials, settings.filter.min_solved, settings.filter.max_solved
-    if band := range(least, min(trials, trials - 1 if most is None else most) + 1):
+    if band := pass_counts(trials, least, most):
         return band
     top = f"{trials - 1} (N_TRIALS - 1)" if most is None else most
     raise UserError(

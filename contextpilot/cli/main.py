@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from contextpilot.cli import ask, batch, data, evaluation, training
+from contextpilot.cli import ask, batch, data, evaluation, training, view
 from contextpilot.errors import UserError
 
 
@@ -17,6 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     evaluation.add_commands(commands)
     ask.add_commands(commands)
     data.add_commands(commands)
+    view.add_commands(commands)
     # argparse fills a list of positionals only once, and overrides may also follow a flag.
     arguments, rest = parser.parse_known_args(argv)
     if rest and ("overrides" not in arguments or any(item.startswith("-") for item in rest)):

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
+from contextpilot.config.compose import read_settings
 from contextpilot.policy.renderer import Renderer
+from contextpilot.report.legend import write_legend
 from contextpilot.training.checkpoint_store import hold
 from contextpilot.training.checkpoints import check_resumable
 from contextpilot.training.export import export_model
@@ -21,6 +23,13 @@ def launch(config: DictConfig, renderer: Renderer, *, local: bool, judge: bool) 
         if resume := check_resumable(config):
             resume.announce()
             config.actor_rollout_ref.actor.checkpoint.load_contents = resume.contents
+        write_legend(
+            Path(config.paths.monitor_dir),
+            str(config.trainer.experiment_name),
+            read_settings(config),
+            renderer.tokenizer.backend_tokenizer,
+            config.trainer.validation_data_dir,
+        )
         logger.info("Starting Ray and verl" if local else "Joining the Ray cluster")
         trainer = fit(config, resume, renderer.tokenizer, signals, local=local, judge=judge)
         if not config.trainer.val_only and trainer.last_checkpoint:

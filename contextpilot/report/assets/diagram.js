@@ -1,0 +1,82 @@
+// A tree's branches: a row for each episode, a box for each turn, and under them a bar for each kept segment.
+
+const ROW = 34, BOX = 15, TOP = 22;
+
+function toolColours(tree) {
+  const names = [...new Set(tree.nodes.filter((node) => !node.inserted).map((node) => node.tool))].filter(known);
+  return new Map(names.sort().map((name, place) => [name, colour(place)]));
+}
+
+function branchDiagram(tree, onPick) {
+  const episodes = episodesInOrder(tree), colours = toolColours(tree), boxes = new Map();
+  const depth = largest(tree.nodes.map((node) => node.depth)) + 1;
+  const cell = depth <= 12 ? 38 : depth <= 16 ? 30 : Math.max(14, Math.floor(470 / depth));
+  const x = (node) => 12 + node.depth * cell;
+  const y = (node) => TOP + episodes.indexOf(tree.episodes[node.episode]) * ROW;
+  const height = TOP + episodes.length * ROW;
+
+  function box(node) {
+    const action = node.inserted ? "forced cleanup" : node.tool ?? "no call";
+    const pick = () => onPick(node), onkeydown = (event) => event.key === "Enter" && pick();
+    const kind = `turn${node.inserted ? " inserted" : ""}${node.tool_error ? " failed" : ""}`;
+    boxes.set(node, svg("g", { class: kind, "data-node": node.id, role: "button", tabindex: 0, onclick: pick, onkeydown },
+      svg("title", {}, `${turnName(node)}: ${action}, ${plural(node.tokens_before, "token")}`),
+      svg("rect", { x: x(node), y: y(node), width: cell - 4, height: BOX, rx: 3, fill: colours.get(node.tool) ?? GREY }),
+      node.tool_error && svg("text", { x: x(node) + cell / 2 - 2, y: y(node) + 11.5 }, "!")));
+    return boxes.get(node);
+  }
+
+  function bar({ turns, reward, advantage }) {
+    const [first] = turns, width = turns.length * cell - 4, top = y(first) + BOX + 2;
+    const fill = advantage > 0 ? GREEN : advantage < 0 ? RED : GREY;
+    const opacity = 0.16 + 0.14 * Math.min(2, Math.abs(advantage));
+    return svg("g", { class: "segment", onclick: () => onPick(turns.at(-1)) },
+      svg("title", {}, `kept row: reward ${signed(reward)}, advantage ${signed(advantage)}`),
+      svg("rect", { x: x(first), y: top, width, height: 11, rx: 2, fill, opacity }),
+      width >= 26 && svg("text", { x: x(first) + width / 2, y: top + 9 }, signed(advantage)));
+  }
+
+  const fork = ({ from, own: [first] }) => svg("path", {
+    class: "fork", d: `M${x(from) - 2} ${y(from) + BOX / 2}V${y(first) - 3}h-6v${BOX / 2 + 3}H${x(first)}` });
+  const drawing = svg("svg", { width: 14 + depth * cell, height },
+    [...Array(depth).keys()].filter((at) => cell >= 24 || at % 5 === 4 || !at).map((at) => (
+      svg("text", { x: x({ depth: at }) + cell / 2 - 2, y: 13, "text-anchor": "middle" }, at + 1))),
+    episodes.filter((episode) => episode.from).map(fork),
+    episodes.map((episode) => episode.own.map(box)),
+    tree.segments.map(bar));
+
+  const hasBranches = episodes.some((episode) => episode.from);
+  const label = (episode) => div(episode.from ? "lane branch" : "lane",
+    button(episode.name, () => onPick(episode.last)),
+    hasBranches && span("sensitivity", episode.from && figure(episode.sensitivity)),
+    span("outcome", verdict(episode.last), div("hint", words(episode.last.stop_reason))));
+  const element = div("",
+    div("diagram",
+      div("lanes", div("lane head", span("", "episode"), hasBranches && span("", "sensitivity"), span("", "outcome")),
+        episodes.map(label)),
+      div("drawing", drawing)),
+    div("legend",
+      [...colours].map(([name, fill]) => key(fill, clip(name, 30))),
+      tree.nodes.some((node) => !known(node.tool)) && key(GREY, "no call"),
+      tree.nodes.some((node) => node.inserted) && span("key", span("dashed"), "forced cleanup"),
+      tree.nodes.some((node) => node.tool_error) && span("key", html("b", {}, "!"), "tool error")));
+
+  function mark(node) {
+    for (const [each, group] of boxes) group.classList.toggle("picked", each === node);
+  }
+  return { element, mark };
+}
+
+function contextChart(tree, picked, onPick) {
+  const sized = (episode) => pathTo(tree, episode.last).filter((node) => node.tokens_before);
+  const series = tree.episodes.map((episode) => ({
+    name: episode.name, faint: episode.number !== picked.episode, colour: episode.number === picked.episode ? BLUE : GREY,
+    points: sized(episode).map((node) => [node.depth + 1, node.tokens_before]),
+  }));
+  const decorate = (x, y) => sized(tree.episodes[picked.episode]).map((node) => svg("circle", {
+    class: `point${node.inserted ? " inserted" : ""}${node === picked ? " picked" : ""}`,
+    cx: x(node.depth + 1), cy: y(node.tokens_before), r: node === picked ? 6 : 4, onclick: () => onPick(node),
+  }));
+  const rules = thresholdRules(tree.thresholds);
+  return lineChart(series, { format: count, include: [0], rules, unit: "turn", size: [700, 200], decorate });
+}

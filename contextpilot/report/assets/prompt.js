@@ -1,0 +1,59 @@
+// A prompt's exact text, and where its marks lie.
+
+// Some tokenizers have these as control tokens. Unlike the others, they stand inside a message.
+const INNER_CONTROL = /^<\/?(think|tool_call|tool_response)>$/;
+const JSON_STRING = String.raw`"(?:[^"\\]|\\.)*"`;
+const STORED_KEYS = /<external_(memory|note)>\n(?:- ".*\n)+<\/external_\1>/g;
+
+// `starts` has each token's place in the text, then the text's end. A character counts for its last token.
+function decode(vocabulary, ids) {
+  const decoder = new TextDecoder("utf-8", { ignoreBOM: true }), starts = [0], controls = [];
+  let text = "";
+  ids.forEach((id, place) => {
+    const piece = decoder.decode(bytesOf(vocabulary.pieces[id]), { stream: place < ids.length - 1 });
+    if (vocabulary.controls.has(id)) controls.push({ from: text.length, to: text.length + piece.length, piece });
+    text += piece;
+    starts.push(text.length);
+  });
+  return { text, starts, controls };
+}
+
+// A tool's result ends with its own id and its caller's. That finds it, and the turn before it.
+function locateEdit({ text, controls }, { id, owner, isTurn }) {
+  const ids = String.raw`"msg_id": ${isTurn ? id + 1 : id}, "msg_id\(invoking_assistant\)": ${owner.messageId}\}`;
+  const ending = String.raw`(?=\s*</tool_response>)`;
+  const pattern = isTurn ? ids : String.raw`\{${JSON_STRING}: ${JSON_STRING}, ${ids}`;
+  const found = new RegExp(pattern + ending).exec(text) ?? new RegExp(pattern).exec(text);
+  if (!found) return null;
+  if (!isTurn) return { from: found.index, to: found.index + found[0].length };
+  const borders = controls.filter(({ to, piece }) => to <= found.index && !INNER_CONTROL.test(piece));
+  for (let place = borders.length - 1; place > 0; place--) {
+    const from = borders[place - 1].to, to = borders[place].from, block = text.slice(from, to);
+    if (block.includes("<tool_call>")) return { from: from + /^(assistant\n)?/.exec(block)[0].length, to };
+  }
+  return null;
+}
+
+// Within a segment the prompt only grows, so its earlier turns still stand where they were sampled.
+function trainedMarks(node, { starts }) {
+  return (node.segment?.turns ?? []).filter((turn) => turn.id < node.id && turn.sampled).map((turn) => (
+    { kind: "trained", from: starts[turn.tokens_before], to: starts[turn.tokens_before + turn.sampled] }));
+}
+
+function storedMarks({ text }) {
+  return [...text.matchAll(STORED_KEYS)].map(({ index, 0: block }) => (
+    { kind: "stored", from: index, to: index + block.length }));
+}
+
+// Marks may overlap, so the text is cut at each of their ends.
+function markedText({ text, controls }, marks) {
+  marks = [...marks, ...controls.map(({ from, to }) => ({ kind: "control", from, to }))];
+  const cuts = [...new Set([0, text.length, ...marks.flatMap(({ from, to }) => [from, to])])].filter(known);
+  return cuts.sort((one, other) => one - other).slice(1).map((to, place) => {
+    const from = cuts[place], over = marks.filter((mark) => mark.from <= from && to <= mark.to);
+    if (!over.length) return text.slice(from, to);
+    const edit = over.find((mark) => mark.kind === "edited");
+    const attributes = { class: over.map((mark) => mark.kind).join(" "), title: edit?.title, "data-message": edit?.id };
+    return html("span", attributes, text.slice(from, to));
+  });
+}

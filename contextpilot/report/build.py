@@ -1,0 +1,56 @@
+"""From a path to its page."""
+
+from pathlib import Path
+from typing import Any
+
+from contextpilot.batch.trial import Trial
+from contextpilot.errors import UserError
+from contextpilot.files import write_text
+from contextpilot.report.html import render
+from contextpilot.report.page import Page
+from contextpilot.report.reading import Damaged, check_tree, parse, parse_object, read_bytes
+from contextpilot.report.results import is_results, origin_of_trial, results_view
+from contextpilot.report.run import find_monitor, origin_of_tree, run_view
+from contextpilot.report.vocabulary import Vocabulary
+from contextpilot.rollout.tree import Tree
+
+_KINDS = "Give a run's folder or its monitor folder, a results folder, or the file of a tree or a trial."
+
+
+def write_report(
+    path: Path, out: Path, megabytes: float, tokenizer: str | None = None, thresholds: tuple[int, int] | None = None
+) -> Page:
+    """`tokenizer` and `thresholds` serve the trees that have none recorded."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist. {_KINDS}")
+    if out.suffix.lower() not in (".html", ".htm"):  # So a slip overwrites none of the files that it reads.
+        raise UserError(f"--out {out} must name an .html file.")
+    path = path.resolve()
+    root = path if path.is_dir() else path.parent
+    page = Page(root, megabytes * 1e6, Vocabulary.named(tokenizer) if tokenizer else None, thresholds)
+    page.finish(_view(page, path) | {"title": path.parent.name if path.name == "monitor" else path.name})
+    try:
+        write_text(out, render(page.parts))
+    except OSError as error:
+        raise UserError(f"Cannot write {out}: {error.strerror}.") from error
+    return page
+
+
+def _view(page: Page, path: Path) -> dict[str, Any]:
+    if not path.is_dir():
+        try:
+            return {"view": "tree", "part": _one_tree(page, path)}
+        except Damaged as error:
+            raise UserError(f"{path} is not a whole tree or trial: {error}.") from error
+    if is_results(path):
+        return results_view(page, path)
+    if monitor := find_monitor(path):
+        return run_view(page, monitor)
+    raise UserError(f"{path} holds no run and no results. {_KINDS}")
+
+
+def _one_tree(page: Page, path: Path) -> str:
+    content = read_bytes(path)
+    if "trial_idx" in parse_object(content):
+        return page.add_tree(check_tree(parse(Trial, content).tree), path, origin_of_trial(page, path))
+    return page.add_tree(check_tree(parse(Tree, content)), path, origin_of_tree(page, path))

@@ -1,0 +1,31 @@
+"""The one file: a policy that allows nothing but our own script and style, and the packed parts."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from importlib.resources import files
+from string import Template
+
+_ASSETS = files(__package__) / "assets"
+_SCRIPTS = ("dom", "parts", "charts", "run", "results", "model", "prompt", "turn", "diagram", "tree", "main")
+
+
+def render(parts: Mapping[str, str]) -> str:
+    """`parts` has base64 text under names of ours, so nothing here needs escaping."""
+    script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
+    style = _asset("report.css")
+    return Template(_asset("page.html")).substitute(
+        script=script,
+        script_hash=_hash(script),
+        style=style,
+        style_hash=_hash(style),
+        parts="\n".join(f'<script type="text/plain" id="{name}">{text}</script>' for name, text in parts.items()),
+    )
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")
+
+
+def _hash(text: str) -> str:
+    return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"

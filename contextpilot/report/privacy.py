@@ -1,0 +1,34 @@
+"""Keeps keys off a page that is made to be passed around."""
+
+import os
+from typing import Any
+
+from contextpilot.config.secrets import redact
+
+# A placeholder such as EMPTY is also an ordinary word.
+_SHORTEST_KEY = 8
+
+
+class Secrets:
+    """The values of the environment's keys, tokens and passwords."""
+
+    def __init__(self) -> None:
+        values = (value.strip() for name, value in os.environ.items() if redact({name: ""})[name])
+        # The longest first, since one may be a part of another.
+        self._values = sorted((value for value in values if len(value) >= _SHORTEST_KEY), key=len, reverse=True)
+
+    def hide_in(self, value: Any) -> Any:
+        """In every string of a JSON value. Tuples, which hold token ids, are passed over."""
+        if not self._values:
+            return value
+        if isinstance(value, dict):
+            return {self.hide_in(key): self.hide_in(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [self.hide_in(item) for item in value]
+        if isinstance(value, str):
+            for secret in self._values:
+                value = value.replace(secret, "***")
+        return value
+
+    def are_in(self, value: Any) -> bool:
+        return bool(self._values) and self.hide_in(value) != value

@@ -1,0 +1,103 @@
+"""A tree as the page holds it: prompts stay deltas of token ids, which the page decodes on a click."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, get_args
+
+from contextpilot.agent.context import EditKind
+from contextpilot.config.secrets import redact
+from contextpilot.report.vocabulary import Vocabulary, spells
+from contextpilot.rollout.tree import Failure, Node, Tree
+
+_EDIT = re.compile(rf'\{{"status": "success", "({"|".join(get_args(EditKind))})_msg_id": (\d{{1,9}})\b')
+_PLAIN_FIELDS = ("parent", "episode", "inserted", "starts_segment", "tokens_before", "tokens_after", "tool_error")
+_OUTCOME_FIELDS = ("malformed_calls", "stop_reason", "answer", "correct")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What is known of the run that made a tree."""
+
+    thresholds: tuple[int, int] | None = None
+    """Of the forced cleanup, and of the stop."""
+    vocabulary: Callable[[], Vocabulary | None] = lambda: None
+    chat: bool = False
+
+
+def finite(value: Any) -> float | None:
+    """JSON has no NaN, and six digits are plenty for the eye."""
+    is_number = isinstance(value, float) or (type(value) is int and abs(value) < 2**63)
+    return float(f"{value:.6g}") if is_number and math.isfinite(value) else None
+
+
+def describe_failure(failure: Failure | None) -> str | None:
+    return f"The {failure.service} failed: {redact(failure.problem)}" if failure else None
+
+
+def tree_texts(tree: Tree) -> dict[str, Any]:
+    """All but the token ids."""
+    return {
+        "task": tree.task_id,
+        "question": tree.question,
+        "truth": tree.truth,
+        "step": tree.step,
+        "nodes": [_node(node) for node in tree.nodes],
+        "episodes": [dict(episode) | {"sensitivity": finite(episode.sensitivity)} for episode in tree.episodes],
+        "segments": [
+            dict(segment) | {"reward": finite(segment.reward), "advantage": finite(segment.advantage)}
+            for segment in tree.segments
+        ],
+    }
+
+
+def tree_tokens(tree: Tree) -> dict[str, Any]:
+    return {
+        "prompts": tuple([(span.start, span.stop, span.new) for span in node.prompt] for node in tree.nodes),
+        "outputs": tuple(node.output for node in tree.nodes),
+    }
+
+
+def tree_summary(tree: Tree) -> dict[str, Any]:
+    """As in the metrics, the means are over the scored initial rollouts."""
+    ends = [tree.nodes[episode.last_node] for episode in tree.episodes if episode.resamples is None]
+    rewards = [end.reward for end in ends if end.reward is not None]
+    return {
+        "task": tree.task_id,
+        "solved": sum(bool(end.correct) for end in ends),
+        "scored": len(rewards),
+        "reward": finite(sum(rewards) / len(rewards)) if rewards else None,
+        "branches": len(tree.episodes) - len(ends),
+        "rows": len(tree.segments),
+        "signal": any(segment.advantage for segment in tree.segments),
+        "peak": max(node.tokens_before for node in tree.nodes),
+    }
+
+
+def fitting_vocabulary(tree: Tree, candidates: Sequence[Vocabulary]) -> Vocabulary | None:
+    prompt = first_prompt(tree)
+    return next((each for each in candidates if not prompt or spells(each.decode(prompt), tree.question)), None)
+
+
+def first_prompt(tree: Tree) -> list[int]:
+    return next((tree.prompt_ids(node.id) for node in tree.nodes if node.prompt), [])
+
+
+def _node(node: Node) -> dict[str, Any]:
+    message, edit = node.message, _EDIT.match(node.results[0]) if node.results else None
+    fields = {name: getattr(node, name) for name in (*_PLAIN_FIELDS, *_OUTCOME_FIELDS)} | {
+        "reward": finite(node.reward),
+        "failure": describe_failure(node.failure),
+        "entropy": finite(node.entropy),
+        "logprob": finite(sum(node.logprobs) / len(node.logprobs)) if node.logprobs else None,
+        "sampled": len(node.output),
+        "offer": list(node.offer),
+        "reasoning": message.reasoning,
+        "content": message.content,
+        "calls": [[call.name, json.dumps(call.arguments, ensure_ascii=False)] for call in message.calls],
+        "results": list(node.results),
+        "edit": {"kind": edit[1], "message": int(edit[2])} if edit else None,
+    }
+    return {name: value for name, value in fields.items() if value is not None and value is not False}
