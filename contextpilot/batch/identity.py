@@ -13,6 +13,7 @@ from contextpilot.grading.grader import needs_judge
 from contextpilot.serving import policy_identity
 from contextpilot.settings import Settings
 from contextpilot.settings.identity import EPISODE_KEYS, differences, digest, settings_identity
+from contextpilot.settings.references import is_reference
 from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.task import Task
 
@@ -33,11 +34,12 @@ def describe_run(kind: str, tasks: Sequence[Task], settings: Settings, agent: Ag
 
 
 def grading(tasks: Sequence[Task], settings: Settings) -> dict[str, Any]:
-    """A grader or a judge that no task needs is no part of a run."""
+    """A grader or a judge that no task needs is no part of a run. Every task needs a user's own grader."""
+    own = {"contextpilot.grader (your own)": settings.grader if is_reference(settings.grader) else None}
     if not needs_judge(tasks, settings.model_copy(update={"grader": "auto"})):
-        return {}
+        return own
     judge = {"judge": {"model", "prompt_file", "options"}} if needs_judge(tasks, settings) else {}
-    return {"contextpilot.grader": settings.grader} | redact(settings_identity(settings, judge))
+    return own | {"contextpilot.grader": settings.grader} | redact(settings_identity(settings, judge))
 
 
 def without_grading(identity: Mapping[str, Any]) -> dict[str, Any]:

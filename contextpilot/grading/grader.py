@@ -1,4 +1,4 @@
-"""Picks what grades a task: a rule for a letter, and for an open answer the judge or exact match."""
+"""Picks what grades a task: a rule for a letter, and for an open answer the judge or exact match; or the user's own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from contextpilot.grading.rubric import ABSTENTION, last_option, rubric_problem
 from contextpilot.remote.keys import Keys
 from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
+from contextpilot.settings.references import import_function, is_reference
 from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.task import Task
 
@@ -52,18 +53,36 @@ class JudgeGrader:
         await self.judge.aclose()
 
 
+class OwnGrader:
+    """A function of the user's. It grades every answer, letters too."""
+
+    def __init__(self, reference: str) -> None:
+        self._reference = reference
+        self._grade = import_function(reference, "grader", "task", "answer", is_async=True)
+
+    async def is_correct(self, task: Task, answer: str) -> bool:
+        verdict = await self._grade(task, answer)
+        if not isinstance(verdict, bool):
+            raise UserError(f"The grader {self._reference} returned {verdict!r}, not True or False.")
+        return verdict
+
+
 def make_grader(settings: Settings, keys: Keys, usage: Usage) -> Grader:
+    if is_reference(settings.grader):
+        return OwnGrader(settings.grader)
     if settings.grader == "exact" or _unset_variables(settings):
         return RuleGrader(settings)
     return JudgeGrader(Judge(settings.judge, keys, settings.retry, usage))
 
 
 def needs_judge(tasks: Sequence[Task], settings: Settings) -> bool:
-    return settings.grader != "exact" and any(map(_is_open, tasks))
+    return settings.grader == "auto" and any(map(_is_open, tasks))
 
 
 def check_gradable(tasks: Sequence[Task], settings: Settings) -> None:
     """Exact match marks a right paraphrase wrong, so it never stands in for a judge unless the user chose it."""
+    if is_reference(settings.grader):
+        OwnGrader(settings.grader)
     _check_rubrics(tasks)
     if needs_judge(tasks, settings) and (unset := _unset_variables(settings)):
         open_tasks = [task for task in tasks if _is_open(task)]

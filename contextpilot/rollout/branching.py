@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from contextpilot.rollout.segments import initial_segments
+from contextpilot.rollout.strategies import own_branching
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import RolloutSettings
+from contextpilot.settings.references import is_reference
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,7 @@ def choose_branches(tree: Tree, settings: RolloutSettings, seed: int) -> list[Ca
 def candidates(tree: Tree, settings: RolloutSettings, seed: int) -> list[Candidate]:
     """Every sampled action of an initial rollout that has a following turn, scored by the strategy."""
     chance = random.Random(seed)
+    own = own_branching(settings.branching) if is_reference(settings.branching) else None
     found = []
     for number, episode in enumerate(tree.episodes):
         if episode.resamples is not None:
@@ -41,5 +44,5 @@ def candidates(tree: Tree, settings: RolloutSettings, seed: int) -> list[Candida
                 "entropy": entropy,
                 "random": chance.random(),
             }
-            found.append(Candidate(node.id, scores[settings.branching]))
+            found.append(Candidate(node.id, own(tree, node, following) if own else scores[settings.branching]))
     return found

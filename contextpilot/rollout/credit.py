@@ -5,21 +5,34 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from contextpilot.rollout.segments import kept_segments
+from contextpilot.rollout.strategies import own_credit
 from contextpilot.rollout.tree import Segment, Tree
 from contextpilot.settings import RolloutSettings
+from contextpilot.settings.references import is_reference
 
 _EPSILON = 1e-6
 
 
 def assign_credit(tree: Tree, settings: RolloutSettings) -> tuple[Segment, ...]:
-    """A segment that no scored episode speaks for is dropped."""
+    """A segment that no scored episode speaks for is dropped. A user's rule replaces the advantages of `subtree`."""
+    segments = _z_scored(tree, settings)
+    if not (segments and is_reference(settings.credit)):
+        return segments
+    advantages = own_credit(settings.credit)(tree, segments)
+    return tuple(
+        segment.model_copy(update={"advantage": advantage})
+        for segment, advantage in zip(segments, advantages, strict=True)
+    )
+
+
+def _z_scored(tree: Tree, settings: RolloutSettings) -> tuple[Segment, ...]:
     scored = {
         number: reward
         for number, episode in enumerate(tree.episodes)
         if (reward := tree.nodes[episode.last_node].reward) is not None
     }
     kept = kept_segments(tree, settings)
-    if settings.credit == "subtree":
+    if settings.credit != "outcome":
         values = _subtree_means(tree, scored)
         rewarded = [(turns, values[turns[-1].id]) for turns in kept if turns[-1].id in values]
         group = [reward for _, reward in rewarded]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import get_args
 
+from contextpilot.rollout.sample import Sample, first_sample
 from contextpilot.rollout.tree import Failure, StopReason, Tree
 
 
@@ -33,6 +34,8 @@ class QuerySummary:
     rows: int
     has_signal: bool
     sampled_tokens: int
+    sample: Sample
+    """The first initial rollout, however it ended."""
 
 
 def summarize(tree: Tree) -> QuerySummary:
@@ -64,6 +67,7 @@ def summarize(tree: Tree) -> QuerySummary:
         rows=len(tree.segments),
         has_signal=any(segment.advantage for segment in tree.segments),
         sampled_tokens=sum(len(node.output) for node in tree.nodes if not node.inserted),
+        sample=first_sample(tree),
     )
 
 
@@ -93,6 +97,8 @@ def tree_metrics(queries: Sequence[QuerySummary]) -> dict[str, float]:
     kept = [query for query in queries if query.rows]
     names = ("branches", "rows", "has_signal", "sampled_tokens") if kept else ()
     means = {name: fmean(getattr(query, name) for query in kept) for name in names}
+    if kept:
+        means["no_signal_share"] = 1 - means["has_signal"]
     return means | {"dropped_queries": len(queries) - len(kept)}
 
 

@@ -1,12 +1,13 @@
 """The `contextpilot` node of the configuration. Its defaults stand in this package and nowhere else."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from contextpilot.settings.batch import BatchSettings, FilterSettings
 from contextpilot.settings.evaluation import EvaluationSettings
 from contextpilot.settings.policy import PolicySettings, ServeSettings
+from contextpilot.settings.references import built_in_or_reference
 from contextpilot.settings.section import Section
 from contextpilot.settings.services import (
     CompressionSettings,
@@ -23,6 +24,9 @@ class AgentSettings(Section):
     extra_tools: tuple[str, ...] = Field(default=(), description="Your own tools, each as `module:attribute`.")
     gating: bool = Field(
         default=False, description="Offer only the tools that may come next, and require a call. `eval` turns it on."
+    )
+    memory_layout: Literal["first", "last"] = Field(
+        default="first", description="Stored keys are listed after the question, or `last`, after the latest result."
     )
     system_prompt_file: str | None = Field(default=None, description="Replaces configs/contextpilot_system_prompt.txt.")
     tool_descriptions_file: str | None = Field(default=None, description="OpenAI tools JSON, or verl's tool YAML.")
@@ -95,12 +99,14 @@ class RolloutSettings(Section):
     row_budget: PositiveInt = Field(default=128, description="Training rows of a query.")
     rows_per_branch: PositiveInt = Field(default=5, description="Free rows that pay for one branch.")
     concurrent_branches: PositiveInt = Field(default=64, description="Branches of a query that run at once.")
-    branching: Literal["sensitivity", "entropy", "context", "random", "none"] = Field(
-        default="sensitivity", description="How the actions to sample again are ranked."
+    branching: Annotated[str, built_in_or_reference("sensitivity", "entropy", "context", "random", "none")] = Field(
+        default="sensitivity", description="How the actions to sample again are ranked; or `module:attribute`."
     )
     context_weight: float = Field(default=1.0, description="Weight of the change in context size in the sensitivity.")
     entropy_weight: float = Field(default=1.0, description="Weight of the change in entropy in the sensitivity.")
-    credit: Literal["subtree", "outcome"] = Field(default="subtree", description="`outcome` is plain GRPO.")
+    credit: Annotated[str, built_in_or_reference("subtree", "outcome")] = Field(
+        default="subtree", description="`outcome` is plain GRPO; or `module:attribute`."
+    )
     train_on_cleanup: bool = Field(default=False, description="Give loss to the inserted cleanup turns.")
     seed: NonNegativeInt = Field(default=42, description="The run's seed.")
 
@@ -162,8 +168,9 @@ class Settings(Section):
     scoring: ScoringSettings = ScoringSettings()
     synth: SynthSettings = SynthSettings()
     warm_start: WarmStartSettings = WarmStartSettings()
-    grader: Literal["auto", "exact"] = Field(
-        default="auto", description="Answers other than a letter go to the judge, or with `exact` to exact match."
+    grader: Annotated[str, built_in_or_reference("auto", "exact")] = Field(
+        default="auto",
+        description="Open answers go to the judge, or with `exact` to exact match; or `module:attribute`.",
     )
     policy: PolicySettings = PolicySettings()
     serve: ServeSettings = ServeSettings()

@@ -39,11 +39,12 @@ def staged(folder: Path, step: int) -> Path:
     return folder / _STAGING / f"global_step_{step}"
 
 
-def publish(folder: Path, step: int, keep: int | None, run: Mapping[str, Any]) -> Path:
+def publish(folder: Path, step: int, keep: int | None, run: Mapping[str, Any], wandb_run: str | None = None) -> Path:
     """Older checkpoints go only once this one is on the disk, under its name."""
     written, checkpoint = staged(folder, step), folder / f"global_step_{step}"
     files = {str(path.relative_to(written)): path.stat().st_size for path in written.rglob("*") if path.is_file()}
-    write_text(written / MANIFEST, json.dumps({"format": FORMAT, "step": step, "run": run, "files": files}, indent=2))
+    manifest = {"format": FORMAT, "step": step, "run": run, "files": files}
+    write_text(written / MANIFEST, json.dumps(manifest | ({"wandb_run": wandb_run} if wandb_run else {}), indent=2))
     for path in (*written.rglob("*"), written):
         _flush(path)
     if checkpoint.exists():

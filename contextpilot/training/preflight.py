@@ -11,6 +11,7 @@ from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable, needs_judge
 from contextpilot.policy.renderer import Renderer
 from contextpilot.rollout.fitting import check_questions_fit
+from contextpilot.rollout.strategies import check_strategies
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
 from contextpilot.training.checkpoint_store import checkpoints_in
@@ -55,6 +56,7 @@ def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Che
     settings = check_settings(checks, config)
     local, data = runs_locally(config), config.data
     check_train_rules(config, settings, checks)
+    check_strategies(checks, settings.rollout)
     check_folders(checks, config)
     agent, schemas = check_agent(checks, settings)
     model = check_model(checks, find_model(checks, config.actor_rollout_ref.model.path), schemas, settings)

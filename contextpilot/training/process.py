@@ -44,6 +44,8 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
     os.environ["WANDB_MODE"] = os.environ.get("WANDB_MODE") or "offline"
     for name, value in {
         "WANDB_DIR": str(monitor_dir),
+        "WANDB_DATA_DIR": str(monitor_dir / "wandb"),  # Tables wait there for a sync, and not in the home folder.
+        "WANDB__TRANSACTION_LOG_FLUSH_INTERVAL": "1",  # Seconds of logging that a kill can cost.
         "WANDB_ERROR_REPORTING": "false",
         "WANDB_QUIET": "true",
         "RAY_USAGE_STATS_ENABLED": "0",

@@ -9,6 +9,7 @@ from contextpilot.training.checkpoint_store import publish, staged
 from contextpilot.training.checkpoints import Resume
 from contextpilot.training.export import save_tokenizer
 from contextpilot.training.run_identity import run_identity
+from contextpilot.training.tracker import Tracker
 
 
 class ResumingTrainer(PPOTrainerSync):
@@ -18,6 +19,16 @@ class ResumingTrainer(PPOTrainerSync):
         self._agents_tokenizer = tokenizer
         self._identity = run_identity(config)
         self.last_checkpoint = resume.checkpoint if resume else None
+        continued = None if config.trainer.val_only else self.last_checkpoint
+        self.tracker = Tracker(Path(config.trainer.default_local_dir), continued)
+
+    def on_validate_begin(self) -> None:
+        super().on_validate_begin()
+        self.tracker.join(self.logger)
+
+    def on_train_begin(self) -> None:
+        super().on_train_begin()
+        self.tracker.join(self.logger)
 
     def _load_checkpoint(self) -> None:
         self.global_steps = self._resume.step if self._resume else 0
@@ -33,7 +44,9 @@ class ResumingTrainer(PPOTrainerSync):
         folder = Path(trainer.default_local_dir)
         self.actor_rollout_wg.save_checkpoint(str(staged(folder, step) / "actor"), None, step, max_ckpt_to_keep=None)
         save_tokenizer(staged(folder, step), self._agents_tokenizer)
-        self.last_checkpoint = publish(folder, step, trainer.max_actor_ckpt_to_keep, self._identity)
+        self.last_checkpoint = publish(
+            folder, step, trainer.max_actor_ckpt_to_keep, self._identity, self.tracker.run_id
+        )
         self.checkpoint_callback.on_save(
             trainer=self, global_step=step, checkpoint_dir=str(self.last_checkpoint), async_save=False
         )

@@ -44,6 +44,7 @@ class Trainer(ResumingTrainer):
         queries = self.agent_loop_manager.latest
         figures = episode_metrics(queries, self._tool_names) | tree_metrics(queries)
         self.monitor.report_unscored(queries)
+        self.tracker.add_samples("rollout", queries)
         metrics |= self.agent_loop_manager.service_metrics()
         return metrics | {f"rollout/{name}": value for name, value in figures.items()}
 
@@ -64,6 +65,7 @@ class Trainer(ResumingTrainer):
             [task.question for task, _ in firsts], [first.answer for _, first in firsts], [f.reward for _, f in firsts]
         )
         self.monitor.report_unscored(queries)
+        self.tracker.add_samples("val", queries)
         usage = {f"val/{name}": value for name, value in self.agent_loop_manager.service_metrics().items()}
         return self.monitor.record_validation(self.global_steps, tasks, queries) | usage
 

@@ -116,3 +116,13 @@ def test_an_input_that_changes_during_the_run_gives_no_selection(rig):
     rig.script.intercept = lambda *_: write_tasks([row("once", 1, answer="A")])
     assert "has changed during the run" in rig.filter(code=2, N_TRIALS=2).err
     assert not Path("results/selected.parquet").exists()
+
+
+def test_a_grader_of_ones_own_grades_letters_too_and_is_part_of_the_run(rig):
+    own = "tests.support.own_strategies:always"
+    write_tasks([row("never", 0), row("once", 1)])
+    rig.filter(N_TRIALS=2)
+    assert "--regrade" in rig.filter(code=2, N_TRIALS=2, CONTEXTPILOT_GRADER=own).err
+    rig.score("results", "--regrade", "--out", "regraded", CONTEXTPILOT_GRADER=own)
+    assert [[line[2] for line in summary(folder)[1:]] for folder in ("results", "regraded")] == [["0", "1"], ["2", "2"]]
+    assert f'was "{own}", is null' in rig.filter(code=2, N_TRIALS=2, RESULTS_DIR="regraded").err

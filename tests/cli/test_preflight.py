@@ -245,3 +245,15 @@ def test_the_files_that_workers_open_get_absolute_paths(tmp_path):
 
     config = compose_train([*overrides, "contextpilot.compression.model=someone/model"])
     assert preflight(Checklist(), config, only_check=False).settings.compression.model == "someone/model"
+
+
+def test_each_function_of_ones_own_is_imported_and_its_form_checked(listed):
+    own = "tests.support.own_strategies"
+    problems, _ = listed(
+        f"contextpilot.grader={own}:nothing",
+        "contextpilot.rollout.branching=nowhere:score",
+        f"contextpilot.rollout.credit={own}:no_score",
+    )
+    assert_one_each(problems, "`async def nothing(task, answer)`", "PYTHONPATH", "`def no_score(tree, segments)`")
+    problems, _ = listed(f"contextpilot.grader={own}:absent", f"contextpilot.rollout.credit={own}:always")
+    assert_one_each(problems, "has no attribute absent", "`def always(tree, segments)`")

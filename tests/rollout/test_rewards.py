@@ -92,4 +92,4 @@ async def test_rewards_1_0_1_0_with_unequal_segment_counts_form_one_group(task):
     assert advantages == pytest.approx([good, good, good, bad, good, good, bad], abs=1e-5)
     sampled = sum(len(completion.token_ids) for _, completion in policy.exchanges)
     expected = {"branches": 0, "rows": 7, "has_signal": 1, "sampled_tokens": sampled, "dropped_queries": 0}
-    assert tree_metrics([summarize(tree)]) == expected
+    assert tree_metrics([summarize(tree)]) == expected | {"no_signal_share": 0}

@@ -11,6 +11,7 @@ from transformers import AutoModelForCausalLM
 
 from contextpilot.training.checkpoint_store import checkpoints_in, shard_files
 from tests.support.commands import RECIPE, ROOT, processes_in, run, saved_trees, start
+from tests.support.wandb_log import launches
 
 pytestmark = pytest.mark.full
 
@@ -95,6 +96,13 @@ def test_a_broken_run_sees_the_same_tasks_and_keeps_its_weights_and_optimizer(tm
     expected, seen = (saved_trees(folder / "watched" / "trajectories") for folder in (whole, broken))
     assert [(tree.step, tree.task_id) for tree in seen] == [(tree.step, tree.task_id) for tree in expected]
     assert len({tuple(tree.task_id for tree in seen[first : first + 6]) for first in (0, 6, 12)}) == 3
+    (unbroken,), parts = launches(whole / "watched"), launches(broken / "watched")
+    assert [part.run.resume for part in parts] == [False, True, True, True, True]
+    assert {part.run.run_id for part in parts} == {parts[0].run.run_id} != {unbroken.run.run_id}
+    curves = [[step for step, _ in part.curve("rollout/reward")] for part in parts]
+    # A SIGKILL can cost the last second of wandb's log.
+    assert curves[0] in ([], [1], [1, 2]) and curves[1] in ([], [3])
+    assert curves[2:] == [[4, 5], [6, 7], [8, 9]]
     start_weights, *final_weights = (
         torch.nn.utils.parameters_to_vector(AutoModelForCausalLM.from_pretrained(path).parameters())
         for path in (warm_model, whole / "saved" / "final", broken / "saved" / "final")

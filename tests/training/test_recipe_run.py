@@ -10,9 +10,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from contextpilot.grading.exact import matches_exactly
 from contextpilot.policy.loading import CHATML_TEMPLATE_FILE
 from contextpilot.rollout.rows import build_row
+from contextpilot.training.checkpoint_store import read_manifest
 from tests.support.commands import files_holding, logged_steps, processes_in, recipe, saved_trees
 from tests.support.openai_server import OpenAIServer, error, flaky, honest_judge, judged_case
 from tests.support.search_server import shared_server
+from tests.support.wandb_log import launches
 
 SECRET = "sk-never-shown-1234"
 TEMPERATURE = 1.3  # High, so that the rollouts of a query differ.
@@ -160,9 +162,32 @@ def test_no_process_is_left(trained):
     assert trained.left == []
 
 
-def test_wandb_is_offline_and_no_key_is_kept(trained):
-    (log,) = trained.monitor.glob("wandb/offline-run-*/*.wandb")
-    assert b"rollout/accuracy" in log.read_bytes()
+def test_our_metrics_read_back_from_the_offline_wandb_run(trained):
+    (launch,) = launches(trained.monitor)
+    figures = ("reward", "accuracy", "peak_tokens", "calls/searchEngine", "stop/finished", "unscored_share")
+    figures += ("branches", "rows", "no_signal_share")
+    for name in (*(f"rollout/{name}" for name in figures), "timing_s/gen", "timing_s/update_actor", "timing_s/step"):
+        assert launch.curve(name) == [(step["step"], pytest.approx(step[name])) for step in trained.steps]
+    for step, share in launch.curve("rollout/no_signal_share"):
+        silent = [not any(s.advantage for s in tree.segments) for tree in trained.trees if tree.step == step]
+        assert share == pytest.approx(sum(silent) / len(silent))
+    assert [step for step, _ in launch.curve("val/accuracy")] == [0, 2]
+    assert launch.run.run_id == read_manifest(trained.saved / "global_step_2")["wandb_run"]
+
+
+def test_wandbs_tables_hold_the_first_episode_of_each_query(trained):
+    (launch,) = launches(trained.monitor)
+    rows = [row for table in launch.tables("rollout/samples").values() for row in table]
+    for row, tree in zip(rows, trained.trees, strict=True):
+        last = tree.nodes[tree.episodes[0].last_node]
+        assert (row["step"], row["question"], row["truth"]) == (tree.step, tree.question, tree.truth)
+        assert (row["reward"], row["stop_reason"]) == (last.reward, last.stop_reason)
+        assert (row["answer"] or "")[:100] == (last.answer or "")[:100]
+    assert any("searchEngine {" in row["transcript"] for row in rows)
+    assert {step: len(table) for step, table in launch.tables("val/samples").items()} == {0: 4, 2: 4}
+
+
+def test_no_key_is_kept(trained):
     assert files_holding(SECRET, trained.monitor, trained.saved) == []
     assert SECRET not in trained.output
 

@@ -93,6 +93,13 @@ def test_validation_samples_reach_verls_table():
     assert logged == [([("question", "answer", 1.0)], 3)]
 
 
+def test_verl_makes_its_tracker_before_the_hooks_in_which_ours_joins_it():
+    source = inspect.getsource(PPOTrainerSync.fit)
+    parts = ("self.logger = Tracking(", "self.on_validate_begin()", "self.logger.log(", "self.on_train_begin()")
+    places = [*map(source.index, parts), source.rindex("self.logger.log(")]
+    assert places == sorted(places)
+
+
 def test_a_replica_is_found_through_its_private_handle_and_address():
     replica = SimpleNamespace(_server_handle="handle", _server_address="address")
     assert RolloutReplica.server_handle.fget(replica) == "handle"

@@ -1,0 +1,48 @@
+"""Settings that name a built-in choice, or a function of the user's as `module:attribute`."""
+
+import importlib
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import AfterValidator
+
+from contextpilot.errors import UserError
+
+
+def is_reference(value: str) -> bool:
+    return bool(re.fullmatch(r"\w+(\.\w+)*:\w+", value))
+
+
+def built_in_or_reference(*names: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if value not in names and not is_reference(value):
+            raise ValueError(f"must be {', '.join(map(repr, names))} or your own function as module:attribute")
+        return value
+
+    return AfterValidator(check)
+
+
+def import_function(reference: str, role: str, *parameters: str, is_async: bool = False) -> Callable[..., Any]:
+    """`role` names it in messages, and `parameters` are what it will be called with."""
+    module_name, attribute = reference.split(":")
+    try:
+        module = importlib.import_module(module_name)
+    except ImportError as error:
+        raise UserError(f"Cannot import the {role} {reference}: {error}. Is it on PYTHONPATH?") from error
+    if not hasattr(module, attribute):
+        raise UserError(f"Cannot import the {role} {reference}: {module_name} has no attribute {attribute}.")
+    function: Callable[..., Any] = getattr(module, attribute)
+    if not _takes(function, parameters) or inspect.iscoroutinefunction(function) != is_async:
+        shape = f"{'async ' * is_async}def {attribute}({', '.join(parameters)})"
+        raise UserError(f"The {role} {reference} must be a function of the form `{shape}`.")
+    return function
+
+
+def _takes(function: Callable[..., Any], parameters: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(function).bind(*parameters)
+    except (TypeError, ValueError):
+        return False
+    return True
