@@ -8,7 +8,7 @@ from contextpilot.agent.arguments import parse_arguments
 from contextpilot.agent.context import Context
 from contextpilot.agent.gating import on_offer, progress_after
 from contextpilot.agent.mistake import Mistake, choices, clip
-from contextpilot.agent.overlay import shown_message
+from contextpilot.agent.overlay import shown_messages
 from contextpilot.agent.results import result_message
 from contextpilot.agent.tool import Effect, Outcome, Workspace
 from contextpilot.agent.toolbox import tools_on_offer
@@ -35,7 +35,8 @@ class Step:
 class Agent:
     def __init__(self, settings: AgentSettings) -> None:
         self._tools, schemas = tools_on_offer(settings)
-        self._system_prompt = load_system_prompt(settings.system_prompt_file)
+        self._keys_last = settings.memory_layout == "last"
+        self._system_prompt = load_system_prompt(settings.system_prompt_file, self._keys_last)
         self._stubs = load_stubs(settings.stubs_file)
         self.tool_names: tuple[str, ...] = tuple(self._tools)
         self.tool_schemas: list[dict[str, Any]] = schemas
@@ -46,7 +47,7 @@ class Agent:
 
     def messages(self, context: Context) -> tuple[Message, ...]:
         """What the model is shown. A message's position is its `msg_id`."""
-        return tuple(shown_message(context, msg_id, self._stubs) for msg_id in range(len(context.history)))
+        return shown_messages(context, self._stubs, self._keys_last)
 
     def offer(self, context: Context) -> tuple[str, ...]:
         """The tools that the next turn may call."""
@@ -79,7 +80,8 @@ class Agent:
         """The read and search results that are left to delete: the largest first, but the newest read last."""
         left = [msg_id for msg_id in context.disposable_ids if not context.is_deleted(msg_id)]
         newest_read = max(set(left).intersection(context.read_ids), default=None)
-        sizes = {msg_id: count_tokens(shown_message(context, msg_id, self._stubs).content) for msg_id in left}
+        shown = shown_messages(context, self._stubs, keys_last=False)
+        sizes = {msg_id: count_tokens(shown[msg_id].content) for msg_id in left}
         return sorted(left, key=lambda msg_id: (msg_id == newest_read, -sizes[msg_id]))
 
     def force_delete(self, context: Context, msg_id: int) -> Step:

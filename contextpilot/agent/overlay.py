@@ -1,28 +1,44 @@
-"""Context to messages: the history with its edits applied, and the stored keys listed after the question."""
+"""Context to messages: the history with its edits applied, and the list of stored keys."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import replace
+from functools import lru_cache
 
 from contextpilot.agent.context import QUESTION_ID, Context, Memory, Note
 from contextpilot.agent.results import result_message
 from contextpilot.agent.wording import Stubs
 from contextpilot.messages import Message, ToolCall
 
+_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
-def shown_message(context: Context, msg_id: int, stubs: Stubs) -> Message:
-    message = context.history[msg_id]
-    if msg_id == QUESTION_ID:
+
+def shown_messages(context: Context, stubs: Stubs, keys_last: bool) -> tuple[Message, ...]:
+    """The keys never get a message of their own: it would shift the ids, and Qwen3 would drop all reasoning."""
+    shown = list(context.history)
+    for msg_id in context.edits:
+        shown[msg_id] = _edited(context, msg_id, stubs)
+    # At the end, an empty list would only part a prompt from the one before it.
+    if not keys_last or context.memories or context.notes:
+        holder = -1 if keys_last else QUESTION_ID
         blocks = _block("external_memory", context.memories), _block("external_note", context.notes)
-        return replace(message, content="\n\n".join((message.content, *blocks)))
-    if msg_id not in context.edits:
-        return message
-    text = stubs.text_for(context.edits[msg_id])
+        shown[holder] = Message(shown[holder].role, "\n\n".join((shown[holder].content, *blocks)))
+    return tuple(shown)
+
+
+def _edited(context: Context, msg_id: int, stubs: Stubs) -> Message:
+    message, text = context.history[msg_id], stubs.text_for(context.edits[msg_id])
     if message.role == "assistant":
         calls = tuple(ToolCall(call.name, {stubs.field: stubs.arguments}) for call in message.calls)
         return Message("assistant", text, calls=calls)
-    turn_id = next(earlier for earlier in range(msg_id, 0, -1) if context.history[earlier].role == "assistant")
-    return result_message({stubs.field: text}, msg_id, turn_id)
+    turn_id = msg_id - 1
+    while context.history[turn_id].role != "assistant":
+        turn_id -= 1
+    return _edited_result(stubs.field, text, msg_id, turn_id)
+
+
+@lru_cache(maxsize=1024)
+def _edited_result(field: str, text: str, msg_id: int, turn_id: int) -> Message:
+    return result_message({field: text}, msg_id, turn_id)
 
 
 def _block(tag: str, stored: Mapping[str, Note | Memory]) -> str:
@@ -32,4 +48,4 @@ def _block(tag: str, stored: Mapping[str, Note | Memory]) -> str:
 
 def _quote(text: str) -> str:
     # With `<` escaped, no stored text can close its block.
-    return json.dumps(text, ensure_ascii=False).replace("<", "\\u003c")
+    return _to_json(text).replace("<", "\\u003c")

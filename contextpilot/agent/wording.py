@@ -66,11 +66,13 @@ class _ToolSchema(_Open):
     function: _Function
 
 
-def load_system_prompt(path: str | None) -> str:
+def load_system_prompt(path: str | None, keys_last: bool = False) -> str:
     source = CONFIG_DIR / "contextpilot_system_prompt.txt" if path is None else path
     prompt = read_text(source, "the system prompt").strip()
     if not prompt:
         raise UserError(f"The system prompt {source} is empty.")
+    if keys_last and path is None:
+        return prompt.replace("listed after the question", "listed after the latest result")
     return prompt
 
 

@@ -20,6 +20,8 @@ EPISODE_KEYS: Mapping[str, Any] = {
     "compression": {"backend", "model", "prompt_file"},
     "embeddings": {"model"},
 }
+# How runs behaved that were recorded before the setting existed.
+_BEFORE = {"contextpilot.agent.memory_layout": "first"}
 # Reading all of the weights takes minutes on a network disk.
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
 
@@ -34,7 +36,10 @@ def settings_identity(settings: Settings, keys: Mapping[str, Any]) -> dict[str, 
 
 
 def differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """A key that only one side has comes from another release, and is no difference."""
+    """A key that only one side has comes from another release, and is no difference unless its old value is known."""
+    saved, now = (
+        {**side, **{key: old for key, old in _BEFORE.items() if side.get(key) is None}} for side in (saved, now)
+    )
     return [
         key if str(value).startswith("sha256:") else f"{key} (was {json.dumps(saved[key])}, is {json.dumps(value)})"
         for key, value in now.items()
