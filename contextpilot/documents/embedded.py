@@ -20,12 +20,15 @@ _SCHEMA = (
 )
 _SMALLEST_WRITER_BYTES = 15_000_000
 _BM25_K1 = 1.2
+# A search of less text than this takes less time than handing it to a thread.
+_SMALL_CHARS = 16_000
 
 
 class EmbeddedIndex:
     def __init__(self, chunks: Sequence[Chunk], settings: DocumentSettings) -> None:
         self._chunks = chunks
         self._settings = settings
+        self._is_small = sum(len(chunk.content) for chunk in chunks) < _SMALL_CHARS
         index = tantivy.Index(_SCHEMA)
         index.config_reader(reload_policy="manual")
         writer = index.writer(_SMALLEST_WRITER_BYTES, num_threads=1)
@@ -39,7 +42,10 @@ class EmbeddedIndex:
         self._searcher = index.searcher()
 
     async def search(self, keywords: Sequence[str]) -> list[Hit]:
-        return await asyncio.to_thread(self._search, parse_keywords(keywords))
+        phrases = parse_keywords(keywords)
+        if self._is_small and not self._settings.highlights:
+            return self._search(phrases)
+        return await asyncio.to_thread(self._search, phrases)
 
     def _search(self, phrases: list[Phrase]) -> list[Hit]:
         if not phrases or not self._chunks:

@@ -6,11 +6,12 @@ tantivy's own snippets come one to a hit, and mark a phrase's words wherever the
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 from contextpilot.documents.boundaries import splits_character
 from contextpilot.documents.search import Phrase
-from contextpilot.documents.words import WORD, fold
+from contextpilot.documents.words import located_terms
 
 # How far a passage's edge moves to spare a word or a compound character.
 _EDGE_CHARS = 24
@@ -43,16 +44,15 @@ def highlight(text: str, phrases: Sequence[Phrase], count: int, chars: int) -> t
 
 
 def _find_matches(text: str, phrases: Sequence[Phrase]) -> Iterator[_Match]:
-    words = list(WORD.finditer(text))
+    terms, edges = located_terms(text)
     wanted = {term for phrase in phrases for term in phrase.terms}
     places: dict[str, list[int]] = defaultdict(list)
-    for place, word in enumerate(words):
-        if (term := fold(word[0])) in wanted:
-            places[term].append(place)
+    for place in compress(range(len(terms)), map(wanted.__contains__, terms)):
+        places[terms[place]].append(place)
     for number, phrase in enumerate(phrases):
         for first in places[phrase.terms[0]]:
             for place in _complete(phrase, first, places):
-                yield _Match(*words[place].span(), number)
+                yield _Match(edges[2 * place], edges[2 * place + 1], number)
 
 
 def _complete(phrase: Phrase, first: int, places: dict[str, list[int]]) -> list[int]:

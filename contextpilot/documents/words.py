@@ -2,7 +2,10 @@
 
 import re
 import unicodedata
+from array import array
+from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate
 
 # `\w` leaves out combining marks, without which Hindi and decomposed accents fall apart.
 MARKS = "".join(chr(code) for code in range(0x10000) if unicodedata.category(chr(code)).startswith("M"))
@@ -16,6 +19,7 @@ UNSPACED = (
 )
 
 WORD = re.compile(rf"[{UNSPACED}][{MARKS}]*|[^\W_{UNSPACED}]+(?:[{MARKS}]+[^\W_{UNSPACED}]*)*")
+_split_at_words = re.compile(f"({WORD.pattern})").split
 
 # Accents, Hebrew and Arabic vowel points, variation selectors, and the spaces that NFKD can introduce.
 _IGNORED = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\ufe00-\ufe0f ]")
@@ -29,3 +33,10 @@ def fold(word: str) -> str:
 
 def terms(text: str) -> list[str]:
     return list(map(fold, WORD.findall(text)))
+
+
+@lru_cache(maxsize=256)
+def located_terms(text: str) -> tuple[Sequence[str], Sequence[int]]:
+    """A chunk's terms, and where each starts and ends in turn. Kept, since a query's searches find the same chunks."""
+    pieces = _split_at_words(text)
+    return tuple(map(fold, pieces[1::2])), array("I", accumulate(map(len, pieces)))

@@ -9,6 +9,7 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from contextpilot.policy.piece_cache import PieceCache
+from contextpilot.policy.word_cache import WordCache, splits_at_spaces
 
 # Unicode noncharacters. A guard inside a control string hides it from templates, the parser and `encode`.
 _GUARD, _LITERAL = "\ufdd0", "\ufdd1"
@@ -27,11 +28,13 @@ def escape_guards(text: str) -> str:
 
 
 def _guard(text: str, pattern: re.Pattern[str]) -> str:
+    if _GUARD not in text and not pattern.search(text):
+        return text
     return pattern.sub(lambda match: match[0][0] + _GUARD + match[0][1:], escape_guards(text))
 
 
 def unguard(text: str) -> str:
-    return _GUARDS.sub(lambda match: _GUARD if match[1] else "", text)
+    return _GUARDS.sub(lambda match: _GUARD if match[1] else "", text) if _GUARD in text else text
 
 
 class Codec:
@@ -46,6 +49,7 @@ class Codec:
         self._controls = _any_of(list(self.control_ids))
         self._controls_and_markers = _any_of([*self.control_ids, *_TEMPLATE_MARKERS])
         self._pieces = PieceCache()
+        self._words = WordCache(self.plain) if splits_at_spaces(spec) else None
 
     def guard(self, value: Any) -> Any:
         """Make every string in a JSON value safe to hand to a chat template."""
@@ -67,8 +71,12 @@ class Codec:
                 token_ids += self._pieces.get(piece, self._encode_piece)
         return token_ids
 
-    def _encode_piece(self, piece: str) -> list[int]:
-        return self.plain.encode(unguard(piece)).ids
+    def _encode_piece(self, piece: str) -> Sequence[int]:
+        text = unguard(piece)
+        return self._words.encode(text) if self._words else self.plain.encode(text).ids
+
+    def starts_with_control(self, rendered: str) -> bool:
+        return bool(self._controls.match(rendered))
 
     def decode(self, token_ids: Sequence[int]) -> str:
         """The inverse of `encode`: a control string spelt out in ordinary tokens comes back guarded."""

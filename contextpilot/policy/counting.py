@@ -29,7 +29,8 @@ class _ChatMLTokenizer:
         self.fixed_json: dict[int, str] = {}
         """By `id`, for values that outlive this object and never change."""
         environment.filters["tojson"] = lambda value: self.fixed_json.get(id(value)) or _to_json(value)
-        self._template = environment.from_string(read_text(CHATML_TEMPLATE_FILE, "the chat template"))
+        self.chat_template = read_text(CHATML_TEMPLATE_FILE, "the chat template")
+        self._template = environment.from_string(self.chat_template)
 
     def apply_chat_template(self, messages: Sequence[dict[str, Any]], **variables: Any) -> str:
         return self._template.render(messages=messages, **variables)

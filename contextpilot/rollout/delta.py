@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pydantic import BaseModel, ConfigDict
 
 _BLOCK = 8
+# A long prompt is looked up by a sample of its blocks. A match grows back from there, so only short ones are missed.
+_MOST_BLOCKS = 256
 
 
 class Span(BaseModel):
@@ -28,11 +30,11 @@ def apply_delta(earlier: Sequence[int], delta: Sequence[Span]) -> list[int]:
 def find_delta(earlier: Sequence[int], token_ids: Sequence[int]) -> tuple[Span, ...]:
     """Greedy block matching, in linear time: difflib is quadratic on prompts of this size."""
     old, new = tuple(earlier), tuple(token_ids)
-    if new[: len(old)] == old:
-        return (Span(stop=len(old), new=new[len(old) :]),)
-    blocks = _unique_blocks(old)
-    spans: list[Span] = []
     start, stop = 0, _match_length(old, 0, new, 0)
+    if stop == len(old):
+        return (Span(stop=stop, new=new[stop:]),)
+    blocks = _unique_blocks(old, stop)
+    spans: list[Span] = []
     position = new_from = stop
     while position < len(new):
         found = blocks.get(new[position : position + _BLOCK])
@@ -47,10 +49,10 @@ def find_delta(earlier: Sequence[int], token_ids: Sequence[int]) -> tuple[Span, 
     return (*spans, Span(start=start, stop=stop, new=new[new_from:]))
 
 
-def _unique_blocks(old: tuple[int, ...]) -> dict[tuple[int, ...], int | None]:
+def _unique_blocks(old: tuple[int, ...], first: int) -> dict[tuple[int, ...], int | None]:
     """Where each block is, or None if it repeats: turns look alike, and matching the wrong one costs a span a turn."""
     blocks: dict[tuple[int, ...], int | None] = {}
-    for at in range(0, len(old) - _BLOCK + 1, _BLOCK):
+    for at in range(first, len(old) - _BLOCK + 1, max(_BLOCK, (len(old) - first) // _MOST_BLOCKS)):
         block = old[at : at + _BLOCK]
         blocks[block] = None if block in blocks else at
     return blocks
@@ -59,7 +61,7 @@ def _unique_blocks(old: tuple[int, ...]) -> dict[tuple[int, ...], int | None]:
 def _match_length(old: tuple[int, ...], old_at: int, new: tuple[int, ...], new_at: int) -> int:
     limit = min(len(old) - old_at, len(new) - new_at)
     length = 0
-    for stride in (256, 1):
+    for stride in (512, 64, 8, 1):
         while (end := length + stride) <= limit and old[old_at + length : old_at + end] == new[
             new_at + length : new_at + end
         ]:

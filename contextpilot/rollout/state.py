@@ -49,16 +49,23 @@ class Prompter:
 
     def rendered(self, state: State, context: Context) -> State:
         """Begin a segment: the prompt is the history with its overlay, through the chat template."""
-        prompt = tuple(self.renderer.render(self.agent.messages(context), self.agent.gated_schemas(context)))
+        prompt = tuple(self.render(context))
         return replace(state, context=context, prompt=prompt, segment_start=len(prompt))
 
     def advance(self, state: State, output: Sequence[int], step: Step) -> State:
         """Append the sampled ids as they came, unless the step, a new offer or the row's size ends the segment."""
-        earlier = (*state.prompt, *output)
+        earlier = state.prompt + tuple(output)
         state = replace(state, earlier=earlier, turns=state.turns + 1, tool_error=state.tool_error or step.error)
         if step.effect not in _ENDS_SEGMENT and self.agent.offer(step.context) == self.agent.offer(state.context):
-            prompt = (*earlier, *self.renderer.join(output, step.results))
+            prompt = earlier + tuple(self.joined(output, step))
             longest_row = min(state.segment_start + self.limits.segment_tokens, self.limits.context_tokens)
             if len(prompt) + self.limits.turn_tokens <= longest_row:
                 return replace(state, context=step.context, prompt=prompt)
         return self.rendered(state, step.context)
+
+    def render(self, context: Context) -> Sequence[int]:
+        return self.renderer.render(self.agent.messages(context), self.agent.gated_schemas(context))
+
+    def joined(self, output: Sequence[int], step: Step) -> Sequence[int]:
+        """What follows the sampled ids within a segment."""
+        return self.renderer.join(output, step.results)
