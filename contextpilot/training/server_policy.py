@@ -8,14 +8,15 @@ from ray.exceptions import RayActorError, RayTaskError
 from contextpilot.policy.policy import Completion, Request
 from contextpilot.remote.retry import Retrier, TryAgain
 from contextpilot.settings import Sampling
+from contextpilot.training.query_client import QueryClient
 
 SERVICE = "policy"
 
 
 class ServerPolicy:
     def __init__(self, client: Any, sampling: Sampling, retrier: Retrier) -> None:
-        """`client` is verl's `LLMServerClient`."""
-        self._client = client
+        """`client` is verl's `LLMServerClient`. Make one policy for each query: its turns keep to one replica."""
+        self._client = QueryClient(client)
         self._sampling = sampling
         self._retrier = retrier
 
@@ -39,8 +40,10 @@ class ServerPolicy:
             # By name, since a run on CPUs has no vLLM to import it from.
             if type(error.cause).__name__ != "EngineDeadError":
                 raise
+            self._client.leave_replica(request.session)
             raise TryAgain("vLLM's engine died") from error
         except RayActorError as error:
+            self._client.leave_replica(request.session)
             raise TryAgain(str(error).splitlines()[0]) from error
         if output.stop_reason != "completed":
             raise TryAgain(f"a request was {output.stop_reason}")

@@ -1,8 +1,16 @@
-"""Which failures of verl's rollout servers are outages, and which are bugs."""
+"""Through verl's own client and load balancer: where turns go, and which failures are outages or bugs."""
+
+import asyncio
+import inspect
+from collections import Counter
+from types import SimpleNamespace
 
 import pytest
+from omegaconf import OmegaConf
 from ray.exceptions import ActorDiedError, RayTaskError
+from verl.workers.rollout.llm_server import LLMServerClient
 from verl.workers.rollout.replica import TokenOutput
+from verl.workers.rollout.router import GlobalRequestLoadBalancer
 
 from contextpilot.errors import ServiceError
 from contextpilot.policy.policy import Request
@@ -16,20 +24,76 @@ DONE = TokenOutput(token_ids=[7], log_probs=[-1.0], stop_reason="completed", ext
 ABORTED = TokenOutput(token_ids=[], stop_reason="aborted")
 
 
-class Client:
+class Handle:
+    """In place of a Ray actor's handle. It counts the calls."""
+
+    def __init__(self, actor):
+        self.actor, self.calls = actor, Counter()
+
+    def __getattr__(self, name):
+        async def call(**arguments):
+            self.calls[name] += 1
+            result = getattr(self.actor, name)(**arguments)
+            return await result if inspect.isawaitable(result) else result
+
+        return SimpleNamespace(remote=lambda **arguments: asyncio.create_task(call(**arguments)))
+
+
+class Server:
     def __init__(self, *outcomes):
         self.outcomes = list(outcomes)
+        self.prompts = []
 
-    async def generate(self, *_, **__):
-        if isinstance(outcome := self.outcomes.pop(0), Exception):
+    async def generate(self, prompt_ids, **_):
+        self.prompts.append(tuple(prompt_ids))
+        if isinstance(outcome := self.outcomes.pop(0) if self.outcomes else DONE, Exception):
             raise outcome
         return outcome
 
 
-async def complete(*outcomes):
+def balancer_of(servers):
+    return Handle(GlobalRequestLoadBalancer({str(number): Handle(server) for number, server in enumerate(servers)}))
+
+
+def policy_for(balancer, queries=16):
+    config = OmegaConf.create(
+        {"data": {"train_batch_size": queries}, "actor_rollout_ref": {"rollout": {"name": "vllm"}}}
+    )
     retrier = Retrier("policy", RetrySettings(attempts=3, first_wait=0), Usage())
-    request = Request(token_ids=(1,), messages=(), max_tokens=4, stop_token_ids=(2,), seed=0, session="0")
-    return await ServerPolicy(Client(*outcomes), Sampling(), retrier).complete(request)
+    return ServerPolicy(LLMServerClient(config, balancer), Sampling(), retrier)
+
+
+def request(query=0, episode=0):
+    return Request((query, episode), messages=(), max_tokens=4, stop_token_ids=(2,), seed=0, session=str(episode))
+
+
+async def complete(*outcomes):
+    return await policy_for(balancer_of([Server(*outcomes)])).complete(request())
+
+
+@pytest.mark.parametrize(("queries", "replicas", "lanes"), [(16, 8, 1), (16, 32, 2), (12, 8, 2), (1, 8, 8)])
+async def test_queries_load_the_replicas_evenly_and_each_keeps_to_as_few_as_that_allows(queries, replicas, lanes):
+    servers = [Server() for _ in range(replicas)]
+    balancer = balancer_of(servers)
+    # One after the other, so that no replica has a request in flight when a query begins.
+    for query in range(queries):
+        policy = policy_for(balancer, queries)
+        for _ in range(3):
+            await asyncio.gather(*(policy.complete(request(query, episode)) for episode in range(8)))
+    assert {len(server.prompts) for server in servers} == {queries * 8 * 3 // replicas}
+    assert set(Counter(query for s in servers for query in {query for query, _ in s.prompts}).values()) == {lanes}
+    assert set(Counter(episode for server in servers for episode in set(server.prompts)).values()) == {1}
+    assert (balancer.calls["acquire_server"], balancer.calls["release_server"]) == (queries * lanes, 0)
+
+
+async def test_a_query_moves_on_from_a_replica_that_died():
+    dead, live = Server(*[ActorDiedError()] * 3), Server()
+    balancer = balancer_of([live])
+    await policy_for(balancer).complete(request(0))
+    balancer.actor.add_servers({"dead": Handle(dead)})
+    await policy_for(balancer).complete(request(1))
+    assert (1, 0) in dead.prompts
+    assert live.prompts == [(0, 0), (1, 0)]
 
 
 async def test_an_aborted_request_and_a_lost_server_are_tried_again():
