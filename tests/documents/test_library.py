@@ -60,6 +60,7 @@ async def test_the_cache_is_bounded_by_size_but_keeps_the_newest(byte_tokenizer,
     monkeypatch.setattr("contextpilot.documents.document.split_into_chunks", lambda *_: chunks)
     library = Library(byte_tokenizer, DocumentSettings(cached_megabytes=1), lambda *_: None)
     opened = [weakref.ref(await library.open(stored(text))) for text in "abcd"]
+    library._builders.shutdown()  # A thread holds its result until it runs again.
     assert [document() is not None for document in opened] == [False] * (4 - kept) + [True] * kept
 
 

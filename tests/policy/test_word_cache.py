@@ -1,0 +1,70 @@
+import json
+import random
+from functools import cache
+
+import pytest
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, trainers
+from transformers import Qwen2Tokenizer
+from transformers.convert_slow_tokenizer import TikTokenConverter
+
+from contextpilot.policy.word_cache import WordCache, splits_at_spaces
+from tests.support.tokenizers import renderer_for
+
+PIECES = [*"    \n\r\t\x1c\x85\xa0\u180e\u2028\u3000\u0301.,'\"1灯😀", "'s", "the", "lantern", "1234", "e", "\\n"]
+BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+GPT2 = pre_tokenizers.ByteLevel(add_prefix_space=False)
+
+
+@cache
+def texts():
+    chance = random.Random(0)
+    return ["".join(chance.choices(PIECES, k=chance.randrange(12))) for _ in range(1500)]
+
+
+def trained(pre_tokenizer, normalizer=None):
+    """On the very texts, so that any two neighbours that it leaves together may merge."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer, tokenizer.normalizer = pre_tokenizer, normalizer
+    tokenizer.train_from_iterator(texts(), trainers.BpeTrainer(vocab_size=3000, show_progress=False))
+    return tokenizer
+
+
+def like_qwen():
+    backend = Qwen2Tokenizer().backend_tokenizer
+    return trained(backend.pre_tokenizer, backend.normalizer)
+
+
+def by_pattern(pattern):
+    return trained(pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(pattern), "isolated"), BYTES]))
+
+
+SAFE = {
+    "smollm2": lambda: renderer_for().codec.plain,
+    "digits": lambda: trained(pre_tokenizers.Sequence([pre_tokenizers.Digits(individual_digits=True), GPT2])),
+    "qwen": like_qwen,
+    "llama3": lambda: by_pattern(TikTokenConverter().pattern),
+}
+UNSAFE = {
+    "no split": lambda: trained(BYTES),
+    "spaces trail": lambda: by_pattern(r"\S+ ?"),
+    "strips": lambda: trained(GPT2, normalizers.Strip()),
+}
+
+
+def agrees(tokenizer, words):
+    cached = WordCache(tokenizer, words)
+    return all(list(cached.encode(text)) == tokenizer.encode(text).ids for text in texts())
+
+
+@pytest.mark.parametrize("name", SAFE)
+def test_words_give_the_tokens_of_the_whole_text_also_as_the_table_fills(name):
+    tokenizer = SAFE[name]()
+    assert splits_at_spaces(json.loads(tokenizer.to_str()))
+    assert agrees(tokenizer, words=300)
+
+
+@pytest.mark.parametrize("name", UNSAFE)
+def test_a_tokenizer_for_which_they_would_not_is_known(name):
+    tokenizer = UNSAFE[name]()
+    assert not splits_at_spaces(json.loads(tokenizer.to_str()))
+    assert not agrees(tokenizer, words=300)
