@@ -16,9 +16,12 @@ _EPSILON = 1e-6
 def assign_credit(tree: Tree, settings: RolloutSettings) -> tuple[Segment, ...]:
     """A segment that no scored episode speaks for is dropped. A user's rule replaces the advantages of `subtree`."""
     segments = _z_scored(tree, settings)
-    if not (segments and is_reference(settings.credit)):
+    if settings.credit == "balanced":
+        advantages = _balanced(tree, segments)
+    elif segments and is_reference(settings.credit):
+        advantages = own_credit(settings.credit)(tree, segments)
+    else:
         return segments
-    advantages = own_credit(settings.credit)(tree, segments)
     return tuple(
         segment.model_copy(update={"advantage": advantage})
         for segment, advantage in zip(segments, advantages, strict=True)
@@ -44,6 +47,20 @@ def _z_scored(tree: Tree, settings: RolloutSettings) -> tuple[Segment, ...]:
         Segment(first_node=turns[0].id, node=turns[-1].id, reward=reward, advantage=advantages[reward])
         for turns, reward in rewarded
     )
+
+
+def _balanced(tree: Tree, segments: Sequence[Segment]) -> list[float]:
+    """Each advantage is shared among a rollout and its scored branches that have begun by the segment's last turn."""
+    depths: list[int] = []
+    for node in tree.nodes:
+        depths.append(0 if node.parent is None else depths[node.parent] + 1)
+    origins, forks = [], defaultdict(list)
+    for number, episode in enumerate(tree.episodes):
+        origins.append(number if episode.resamples is None else tree.nodes[episode.resamples].episode)
+        if episode.resamples is not None and tree.nodes[episode.last_node].reward is not None:
+            forks[origins[-1]].append(depths[episode.resamples])
+    begun = [sum(depth <= depths[s.node] for depth in forks[origins[tree.nodes[s.node].episode]]) for s in segments]
+    return [segment.advantage / (1 + branches) for segment, branches in zip(segments, begun, strict=True)]
 
 
 def z_scores(rewards: Sequence[float]) -> list[float]:

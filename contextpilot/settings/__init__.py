@@ -104,8 +104,8 @@ class RolloutSettings(Section):
     )
     context_weight: float = Field(default=1.0, description="Weight of the change in context size in the sensitivity.")
     entropy_weight: float = Field(default=1.0, description="Weight of the change in entropy in the sensitivity.")
-    credit: Annotated[str, built_in_or_reference("subtree", "outcome")] = Field(
-        default="subtree", description="`outcome` is plain GRPO; or `module:attribute`."
+    credit: Annotated[str, built_in_or_reference("subtree", "balanced", "outcome")] = Field(
+        default="subtree", description="`subtree`, `balanced`, `outcome` (plain GRPO), or `module:attribute`."
     )
     train_on_cleanup: bool = Field(default=False, description="Give loss to the inserted cleanup turns.")
     seed: NonNegativeInt = Field(default=42, description="The run's seed.")

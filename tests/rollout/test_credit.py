@@ -48,6 +48,17 @@ def test_a_segment_gets_the_mean_of_the_episodes_through_its_last_turn():
     }
 
 
+def test_balanced_credit_shares_an_advantage_with_the_scored_branches_that_have_begun():
+    for tree, sharers in (
+        (branched(), {0: 1, 2: 3, 3: 3, 4: 1, 5: 3, 6: 3, 7: 2}),
+        (branched(third=None), {0: 1, 2: 2, 3: 2, 4: 1, 5: 2, 6: 2}),
+        (branched(first=None), {0: 1, 4: 1, 5: 3, 6: 3, 7: 2}),
+    ):
+        shared = {node: (r, pytest.approx(a / sharers[node], abs=1e-3)) for node, (r, a) in credit(tree).items()}
+        assert credit(tree, credit="balanced") == shared
+    assert credit(UNEQUAL, credit="balanced") == credit(UNEQUAL)
+
+
 def test_outcome_credit_gives_a_parent_nothing_from_its_branches():
     # 1, 0, 0, -0.5: mean 0.125, sample deviation 0.62915.
     good, zero = (1, 1.391), (0, -0.199)
@@ -72,7 +83,7 @@ def test_outcome_credit_drops_an_unscored_episode_whole():
     assert credit(branched(first=None), credit="outcome") == {4: zero, 5: zero, 6: zero, 7: (-0.5, -1.155)}
 
 
-@pytest.mark.parametrize("rule", ["subtree", "outcome"])
+@pytest.mark.parametrize("rule", ["subtree", "balanced", "outcome"])
 def test_a_query_with_nothing_to_compare_has_no_advantage(rule):
     assert credit(tree_of(turns("SS", None), turns("S", None)), credit=rule) == {}
     assert credit(tree_of(turns("Ss", 1), turns("S", None)), credit=rule) == {1: (1, 0)}

@@ -1,0 +1,1 @@
+"""How close each branching strategy and credit rule comes to the true policy gradient. See docs/credit.md."""
