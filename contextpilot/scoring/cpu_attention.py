@@ -21,18 +21,31 @@ _MASKED_TOKENS = 128
 class _Block(NamedTuple):
     queries: slice
     keys: slice
+    causal: bool
     mask: torch.Tensor | None
 
 
 class CpuAttention:
-    def __init__(self, pack: Pack) -> None:
-        self._blocks = _blocks(pack)
+    def __init__(self, pack: Pack, places: torch.Tensor | None = None) -> None:
+        """With `places`, ascending, the other queries get zeros."""
+        self._places = places
+        ends, spans = pack.ends, _spans(pack)
+        if places is None:
+            self._blocks = [_causal_block(queries, keys, ends) for queries, keys in spans]
+        else:
+            self._blocks = [block for span in spans if (block := _sparse_block(*span, ends, places))]
 
     def __call__(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> Any:
-        return _Attention.apply(query.to(value.dtype), key.to(value.dtype), value, self._blocks, scale)
+        query, others = query.to(value.dtype), (key.to(value.dtype), value, self._blocks, scale)
+        if self._places is None:
+            return _Attention.apply(query, *others)
+        return torch.zeros_like(query).index_copy_(
+            2, self._places, _Attention.apply(query[:, :, self._places], *others)
+        )
 
 
-def _blocks(pack: Pack) -> list[_Block]:
+def _spans(pack: Pack) -> list[tuple[slice, slice]]:
+    """The queries and the keys of each call."""
     spans: list[tuple[slice, slice]] = []
     for start, stop, end in pack.stretches:
         queries, keys = spans[-1] if spans else (slice(0, 0), slice(0, 0))
@@ -44,19 +57,25 @@ def _blocks(pack: Pack) -> list[_Block]:
             spans[-1] = (slice(keys.start, end),) * 2
         else:
             spans.append((slice(start, end),) * 2)
-    ends = pack.ends
-    return [_Block(queries, keys, _mask(queries, ends[keys])) for queries, keys in spans]
+    return spans
 
 
-def _mask(queries: slice, ends: torch.Tensor) -> torch.Tensor | None:
-    """What to add to causality, if anything."""
-    if int(ends.min()) == queries.stop:
-        return None
-    return torch.where(torch.arange(queries.start, queries.stop)[:, None] < ends, 0.0, -torch.inf)
+def _causal_block(queries: slice, keys: slice, ends: torch.Tensor) -> _Block:
+    if int(ends[keys].min()) == queries.stop:
+        return _Block(queries, keys, True, None)
+    return _Block(queries, keys, True, torch.arange(queries.start, queries.stop)[:, None] < ends[keys])
+
+
+def _sparse_block(queries: slice, keys: slice, ends: torch.Tensor, places: torch.Tensor) -> _Block | None:
+    chosen = slice(*torch.searchsorted(places, torch.tensor([queries.start, queries.stop])).tolist())
+    asking = places[chosen, None]
+    sees = (torch.arange(keys.start, keys.stop) <= asking) & (asking < ends[keys])
+    return _Block(chosen, keys, False, sees) if len(asking) else None
 
 
 def _options(block: _Block, query: torch.Tensor, scale: float | None) -> dict[str, Any]:
-    return {"attn_mask": None if block.mask is None else block.mask.to(query.dtype), "scale": scale}
+    mask = None if block.mask is None else torch.where(block.mask, 0.0, -torch.inf).to(query.dtype)
+    return {"dropout_p": 0.0, "is_causal": block.causal, "attn_mask": mask, "scale": scale}
 
 
 class _Attention(torch.autograd.Function):
@@ -67,9 +86,9 @@ class _Attention(torch.autograd.Function):
         output = query.new_zeros(1, tokens, heads, size, dtype=exact).transpose(1, 2)
         total = query.new_full((1, tokens, heads), -torch.inf, dtype=exact).transpose(1, 2)
         for block in blocks:
-            queries, keys, _ = block
+            queries, keys = block.queries, block.keys
             states = (query[:, :, queries], key[:, :, keys], value[:, :, keys])
-            part, weight = _FORWARD(*states, 0.0, True, **_options(block, query, scale))
+            part, weight = _FORWARD(*states, **_options(block, query, scale))
             so_far = total[:, :, queries]
             output[:, :, queries].lerp_(part.to(exact), (weight - so_far).sigmoid_()[..., None])
             so_far.copy_(torch.logaddexp(so_far, weight))
@@ -84,11 +103,11 @@ class _Attention(torch.autograd.Function):
         query, key, value, output, total = ctx.saved_tensors
         gradients = [torch.zeros_like(states, dtype=total.dtype) for states in (query, key, value)]
         for block in ctx.blocks:
-            queries, keys, _ = block
+            queries, keys = block.queries, block.keys
             # Given the joined output and log-sum-exp, the kernel returns exactly this block's share.
             states = (query[:, :, queries], key[:, :, keys], value[:, :, keys])
             joined = (output[:, :, queries], total[:, :, queries])
-            parts = _BACKWARD(incoming[:, :, queries], *states, *joined, 0.0, True, **_options(block, query, ctx.scale))
+            parts = _BACKWARD(incoming[:, :, queries], *states, *joined, **_options(block, query, ctx.scale))
             for gradient, span, part in zip(gradients, (queries, keys, keys), parts, strict=True):
                 gradient[:, :, span].add_(part)
         return *(gradient.to(query.dtype) for gradient in gradients), None, None

@@ -22,7 +22,7 @@ class FlexAttention:
 
 @functools.cache
 def _compiled() -> Any:
-    return torch.compile(flex_attention, dynamic=True)
+    return torch.compile(flex_attention)
 
 
 def block_mask(ends: torch.Tensor) -> Any:

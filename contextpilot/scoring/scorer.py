@@ -9,9 +9,10 @@ from torch.utils.checkpoint import checkpoint
 from contextpilot.scoring.attention import NAME
 from contextpilot.scoring.cpu_attention import CpuAttention
 from contextpilot.scoring.flex_attention import FlexAttention
+from contextpilot.scoring.last_layer import Ending, allow_ending
 from contextpilot.scoring.pack import Pack
 
-# In these, tokens meet only in attention, and the logits are the output layer's plain product.
+# In these, a layer is attention and then an MLP, each after a norm, and the logits are a plain product.
 _MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 
 
@@ -42,18 +43,11 @@ def score(model: Any, pack: Pack, *, temperature: float, logit_tokens: int, entr
     if reason := why_unpackable(model.config):
         raise ValueError(f"This model cannot score a pack: {reason}")
     device = model.get_input_embeddings().weight.device
-    hidden = model.model(
-        input_ids=pack.token_ids[None].to(device),
-        position_ids=pack.positions[None].to(device),
-        attend_in_pack=CpuAttention(pack) if device.type == "cpu" else FlexAttention(pack, device),
-        use_cache=False,
-    ).last_hidden_state[0]
-
     # Rows that fork at a trained token share its logits, and rows that agree on it share its score as well.
     vocabulary = model.config.vocab_size
     pairs, pair_of_token = (pack.predictors * vocabulary + pack.targets).unique(return_inverse=True)
     places, place_of_pair = (pairs // vocabulary).unique_consecutive(return_inverse=True)
-    states = hidden[places.to(device)].split(logit_tokens)
+    states = final_states(model, pack, places).split(logit_tokens)
     sizes = torch.bincount(place_of_pair // logit_tokens, minlength=1).tolist()
     lines, targets = ((values.to(device)).split(sizes) for values in (place_of_pair % logit_tokens, pairs % vocabulary))
 
@@ -63,6 +57,20 @@ def score(model: Any, pack: Pack, *, temperature: float, logit_tokens: int, entr
     found = torch.cat([run(*arguments) for arguments in zip(states, lines, targets, strict=True)], dim=1)
     found = found[:, pair_of_token.to(device)]
     return Scores(found[0].clone(), found[1].clone() if entropy else None)
+
+
+def final_states(model: Any, pack: Pack, places: torch.Tensor) -> torch.Tensor:
+    """What the output layer reads at these places."""
+    device = model.get_input_embeddings().weight.device
+    attend = CpuAttention(pack) if device.type == "cpu" else FlexAttention(pack, device)
+    allow_ending(model.model.layers[-1])
+    return model.model(
+        input_ids=pack.token_ids[None].to(device),
+        position_ids=pack.positions[None].to(device),
+        attend_in_pack=attend,
+        ending=Ending(places.to(device), CpuAttention(pack, places) if device.type == "cpu" else attend),
+        use_cache=False,
+    ).last_hidden_state[0]
 
 
 def _score_slice(weight: Any, temperature: float, entropy: bool, states: Any, lines: Any, targets: Any) -> Any:

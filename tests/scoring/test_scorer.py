@@ -31,6 +31,13 @@ def test_packed_logprobs_loss_and_gradients_equal_those_of_each_row_alone(family
         torch.testing.assert_close(with_gradients(packed, *scores), expected, atol=1e-5, rtol=0)
 
 
+def test_a_model_that_has_scored_a_pack_still_runs_as_before():
+    model, tokens = model_of("qwen3"), torch.arange(9)[None]
+    before = model(tokens).logits
+    score(model, Pack.of(random_rows(1)), temperature=1.0, logit_tokens=8)
+    assert torch.equal(model(tokens).logits, before)
+
+
 def test_stretches_longer_than_the_kernels_tiles_agree_too():
     stem, generator = torch.arange(700) % VOCABULARY, torch.Generator().manual_seed(0)
     tails = torch.randint(VOCABULARY, (3, 600), generator=generator)
