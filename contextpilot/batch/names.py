@@ -32,7 +32,7 @@ def is_name_of(name: str, task_id: str) -> bool:
 def _escaped(task_id: str) -> str:
     """No ordinary id has a tilde."""
     hint = re.sub(r"[^A-Za-z0-9]", "_", task_id[:_HINT_CHARS])
-    return f"{hint}~{hashlib.sha256(task_id.encode()).hexdigest()[:16]}"
+    return f"{hint}~{hashlib.sha256(task_id.encode(errors='surrogatepass')).hexdigest()[:16]}"
 
 
 def _folded(name: str) -> str:

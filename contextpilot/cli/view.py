@@ -7,7 +7,7 @@ from typing import Any
 
 from contextpilot.errors import UserError
 
-DEFAULT_MEGABYTES = 48
+DEFAULT_MEGABYTES = 16
 
 
 def add_commands(commands: Any) -> None:
@@ -19,7 +19,7 @@ def add_commands(commands: Any) -> None:
         "--megabytes",
         type=float,
         default=DEFAULT_MEGABYTES,
-        help="past this size of tree files, the page holds a sample of them (default: %(default)s)",
+        help="a page that reaches this size holds a sample of the trees (default: %(default)s)",
     )
     older = parser.add_argument_group("for trees whose folder does not record them")
     older.add_argument("--tokenizer", help="the model's tokenizer: a folder, a tokenizer.json or a Hugging Face id")

@@ -17,22 +17,28 @@ from contextpilot.report.vocabulary import Vocabulary
 from contextpilot.rollout.tree import Tree
 
 _COMPRESSION_LEVEL = 3
+# Trees that compress very well still take time to read, so they count for at least this share of their JSON.
+_LEAST_SHARE = 1 / 12
 
 
 class Page:
     def __init__(
         self, root: Path, budget: float, tokenizer: Vocabulary | None, thresholds: tuple[int, int] | None
     ) -> None:
-        """`budget` is in bytes of tree files. The last two are for files that do not record their own."""
+        """`budget` is in bytes of the page. The last two are for files that do not record their own."""
         self.root, self.budget, self.thresholds = root, budget, thresholds
         self.parts: dict[str, str] = {}
         self.notes: list[str] = []
         self.damaged: list[dict[str, str]] = []
         self.lacks_tokenizer = False
-        self._given = tokenizer
+        self._given, self._spent = tokenizer, 0.0
         self._vocabularies: dict[Vocabulary, str] = {}
         self._secrets = Secrets()
         self._stored = cache(self._load_vocabulary)
+
+    @property
+    def is_full(self) -> bool:
+        return self._spent >= self.budget
 
     def name(self, path: Path) -> str:
         return os.path.relpath(path, self.root)
@@ -58,7 +64,7 @@ class Page:
 
     def finish(self, index: dict[str, Any]) -> None:
         for vocabulary, name in self._vocabularies.items():
-            self.parts[name] = _packed(vocabulary.for_page())
+            self.parts[name] = _packed(_as_json(vocabulary.for_page()))
         self._add("index", index | {"notes": self.notes, "damaged": self.damaged})
 
     def _tokens(self, tree: Tree, used: set[int], texts: dict[str, Any], origin: Origin) -> dict[str, Any]:
@@ -78,7 +84,9 @@ class Page:
         return tree_tokens(tree) | {"vocabulary": name, "respaced": vocabulary.joined(opening) != decoded}
 
     def _add(self, name: str, value: Any) -> None:
-        self.parts[name] = _packed(self._secrets.hide_in(value))
+        text = _as_json(self._secrets.hide_in(value))
+        self.parts[name] = _packed(text)
+        self._spent += max(len(self.parts[name]), len(text) * _LEAST_SHARE)
 
     def _load_vocabulary(self, path: Path) -> Vocabulary | None:
         with self.skipping(path):
@@ -86,7 +94,10 @@ class Page:
         return None
 
 
-def _packed(value: Any) -> str:
+def _as_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def _packed(text: str) -> str:
     """As base64, no text can end its element, whatever it holds."""
-    text = json.dumps(value, separators=(",", ":"), allow_nan=False)
     return base64.b64encode(zlib.compress(text.encode(), _COMPRESSION_LEVEL)).decode()

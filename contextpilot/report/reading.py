@@ -33,14 +33,12 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
 
 
-def size_of_whole(path: Path) -> int:
+def check_ending(path: Path) -> None:
     """Looks at the end alone, which finds a file that was cut off without the cost of reading it."""
     with _opening(), path.open("rb") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - 64))
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 64))
         if not file.read().rstrip().endswith(b"}"):
             raise Damaged(_NOT_JSON)
-    return size
 
 
 def parse_object(content: bytes) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +11,8 @@ from urllib.parse import unquote
 from contextpilot.report import curves
 from contextpilot.report.legend import FOLDER, Legend
 from contextpilot.report.page import Page
-from contextpilot.report.reading import Damaged, check_tree, parse, read_bytes, size_of_whole
-from contextpilot.report.sampling import in_turn, spread_out, within
+from contextpilot.report.reading import Damaged, check_ending, check_tree, parse, read_bytes
+from contextpilot.report.sampling import in_turn, spread_out
 from contextpilot.report.trees import Origin, tree_summary
 from contextpilot.rollout.tree import Tree
 
@@ -27,7 +27,6 @@ class _File:
     step: int
     query: int
     path: Path
-    size: int
 
 
 def find_monitor(path: Path) -> Path | None:
@@ -42,17 +41,7 @@ def find_monitor(path: Path) -> Path | None:
 def run_view(page: Page, monitor: Path) -> dict[str, Any]:
     legends = _legends(page, monitor)
     training, validation = curves.training_steps(page, monitor), curves.validation_steps(page, monitor)
-    files = sorted(_tree_files(page, monitor, legends.values()))
-    chosen = _sample(page, files)
-    trees: dict[str, list[dict[str, Any]]] = defaultdict(list)
-    for file in files:
-        entry = {"split": file.split, "step": file.step, "query": file.query, "file": page.name(file.path)}
-        with page.skipping(file.path):
-            if file.path in chosen:
-                tree = check_tree(parse(Tree, read_bytes(file.path)))
-                origin = _origin(page, monitor, legends.get(file.experiment))
-                entry |= tree_summary(tree) | {"part": page.add_tree(tree, file.path, origin)}
-            trees[file.experiment].append(entry)
+    trees = _trees(page, monitor, legends)
 
     def describe(name: str) -> dict[str, Any]:
         legend = legends.get(name)
@@ -103,20 +92,38 @@ def _tree_files(page: Page, monitor: Path, legends: Iterable[Legend]) -> set[_Fi
             with page.skipping(path):
                 if not named:
                     raise Damaged("its name has no experiment, step and query")
-                files.add(_File(unquote(named[1]), split, int(named[2]), int(named[3]), path, size_of_whole(path)))
+                files.add(_File(unquote(named[1]), split, int(named[2]), int(named[3]), path))
     return files
 
 
-def _sample(page: Page, files: list[_File]) -> set[Path]:
-    groups: Mapping[tuple[str, str], dict[int, list[Path]]] = defaultdict(lambda: defaultdict(list))
-    for file in files:
-        groups[file.experiment, file.split][file.step].append(file.path)
-    order = in_turn(list(in_turn(spread_out(list(steps.values())))) for steps in groups.values())
-    chosen = within(page.budget, order, {file.path: file.size for file in files})
-    if len(chosen) < len(files):
+def _trees(page: Page, monitor: Path, legends: Mapping[str, Legend]) -> dict[str, list[dict[str, Any]]]:
+    """By experiment. Those that the page has no room for are only named."""
+    held: dict[_File, dict[str, Any]] = {}
+    for file in _sampling_order(_tree_files(page, monitor, legends.values())):
+        with page.skipping(file.path):
+            if page.is_full:
+                check_ending(file.path)
+                held[file] = {}
+                continue
+            tree = check_tree(parse(Tree, read_bytes(file.path)))
+            part = page.add_tree(tree, file.path, _origin(page, monitor, legends.get(file.experiment)))
+            held[file] = tree_summary(tree) | {"part": part}
+    if not all(held.values()):
         page.notes.append(
-            f"A sample of {len(chosen):,} of the {len(files):,} trees was read for this page, spread evenly over the "
-            f"steps, to stay within --megabytes {page.budget / 1e6:g}. The curves are not sampled. "
+            f"This page holds a sample of {sum(map(bool, held.values())):,} of the {len(held):,} trees, spread evenly "
+            f"over the steps, to stay near --megabytes {page.budget / 1e6:g}. The curves are not sampled. "
             "Any other tree opens with: contextpilot view FILE"
         )
-    return chosen
+    trees = defaultdict(list)
+    for file in sorted(held):
+        trees[file.experiment].append(
+            {"split": file.split, "step": file.step, "file": page.name(file.path)} | held[file]
+        )
+    return trees
+
+
+def _sampling_order(files: Iterable[_File]) -> Iterator[_File]:
+    groups: Mapping[tuple[str, str], dict[int, list[_File]]] = defaultdict(lambda: defaultdict(list))
+    for file in sorted(files):
+        groups[file.experiment, file.split][file.step].append(file)
+    return in_turn(list(in_turn(spread_out(list(steps.values())))) for steps in groups.values())

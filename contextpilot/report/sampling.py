@@ -1,8 +1,7 @@
-"""Which trees a page holds when it cannot hold them all."""
+"""The order in which a page takes trees, so that it has a fair sample whenever it is full."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import zip_longest
-from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -20,14 +19,3 @@ def spread_out(items: Sequence[T]) -> list[T]:
 def in_turn(groups: Iterable[Sequence[T]]) -> Iterator[T]:
     """The first of each group, then the second of each, and so on."""
     return (item for items in zip_longest(*groups) for item in items if item is not None)
-
-
-def within(budget: float, order: Iterable[Path], sizes: Mapping[Path, int]) -> set[Path]:
-    """The first files that fit, and at least one. It stops at one that does not, so as to favour no small trees."""
-    chosen: set[Path] = set()
-    for path in order:
-        budget -= sizes[path]
-        if budget < 0 and chosen:
-            break
-        chosen.add(path)
-    return chosen

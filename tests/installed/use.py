@@ -63,9 +63,11 @@ def light():
         filtered = command("filter", CONTEXTPILOT_GRADER="exact", **paths)
     assert pq.read_table("selected.parquet").num_rows == 1
     assert "sometimes" in str(pq.read_table("selected.parquet").to_pylist())
-    for done in (asked, filtered):
+    viewed = command("view", "results", "--out", "report.html")
+    assert "function resultsView" in Path("report.html").read_text(encoding="utf-8")
+    for done in (asked, filtered, viewed):
         assert "torch" not in (done.stdout + done.stderr).lower(), done.stderr
-    print("ask and filter work with no torch")
+    print("ask, filter and view work with no torch")
 
 
 def train():

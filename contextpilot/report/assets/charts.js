@@ -5,9 +5,11 @@ const PALETTE = [
   "#db77c0", "#1e3a8a", "#b91c1c", "#14532d", "#c9a400", "#581c87", "#5eb0a0", "#7c2d12", "#94a3b8",
 ];
 const [BLUE, ORANGE] = PALETTE;
-const [GREEN, RED, AMBER, GREY] = ["#15803d", "#c62828", "#b45309", "#aab2bf"];
+const [GREEN, RED, AMBER, GREY] = ["#15803d", "#c62828", "#8a6d00", "#aab2bf"];
 const colour = (place) => PALETTE[place % PALETTE.length];
 const swatch = (fill) => svg("svg", { width: 10, height: 10 }, svg("rect", { width: 10, height: 10, rx: 2, fill }));
+const dashes = (stroke) =>
+  svg("svg", { width: 14, height: 10 }, svg("line", { class: "rule", x2: 14, y1: 5, y2: 5, stroke }));
 const key = (fill, ...label) => span("key", swatch(fill), label);
 
 function ticks(low, high, most, whole) {
@@ -57,8 +59,8 @@ function lineChart(series, { format = figure, include = [], rules = [], unit = "
     fill(cursor, known(at) ? { x1: x(at), x2: x(at), visibility: "visible" } : { visibility: "hidden" }, []);
     show(legend,
       named.map((each) => key(each.colour, each.name, html("b", {}, format(value(each))))),
-      rules.map((rule) => key(rule.colour, rule.name, html("b", {}, format(rule.y)))),
-      span("hint", known(at) ? `${unit} ${at}` : `last ${unit}`));
+      rules.map((rule) => span("key", dashes(rule.colour), rule.name, html("b", {}, format(rule.y)))),
+      span("hint", known(at) ? `${unit} ${at}` : "latest"));
   }
 
   function onmousemove(event) {

@@ -1,19 +1,28 @@
 // A tree's branches: a row for each episode, a box for each turn, and under them a bar for each kept segment.
 
 const ROW = 34, BOX = 15, TOP = 22;
+// Pale, and with no red or green, which are the advantages'.
+const TOOL_COLOURS = [
+  "#a9c7fb", "#fbc98f", "#8fd8e6", "#d3bdf7", "#7fa8ee", "#f4e08a", "#b39ddb", "#d9c3a5", "#e8b4ec", "#69bfd6",
+  "#e6b94f", "#c5cff5",
+];
+const NO_CALL = "#d5d9e0";
 
 function toolColours(tree) {
   const names = [...new Set(tree.nodes.filter((node) => !node.inserted).map((node) => node.tool))].filter(known);
-  return new Map(names.sort().map((name, place) => [name, colour(place)]));
+  return new Map(names.sort().map((name, place) => [name, TOOL_COLOURS[place % TOOL_COLOURS.length]]));
 }
 
 function branchDiagram(tree, onPick) {
   const episodes = episodesInOrder(tree), colours = toolColours(tree), boxes = new Map();
   const depth = largest(tree.nodes.map((node) => node.depth)) + 1;
-  const cell = depth <= 12 ? 38 : depth <= 16 ? 30 : Math.max(14, Math.floor(470 / depth));
+  const cell = Math.min(44, Math.max(14, Math.floor(460 / depth)));
   const x = (node) => 12 + node.depth * cell;
   const y = (node) => TOP + episodes.indexOf(tree.episodes[node.episode]) * ROW;
   const height = TOP + episodes.length * ROW;
+
+  const abbreviation = (node) => (
+    node.inserted ? "" : (node.tool ?? NONE).split(/(?<=[a-z])(?=[A-Z])/)[0].slice(0, Math.floor((cell - 7) / 5.6)));
 
   function box(node) {
     const action = node.inserted ? "forced cleanup" : node.tool ?? "no call";
@@ -21,15 +30,15 @@ function branchDiagram(tree, onPick) {
     const kind = `turn${node.inserted ? " inserted" : ""}${node.tool_error ? " failed" : ""}`;
     boxes.set(node, svg("g", { class: kind, "data-node": node.id, role: "button", tabindex: 0, onclick: pick, onkeydown },
       svg("title", {}, `${turnName(node)}: ${action}, ${plural(node.tokens_before, "token")}`),
-      svg("rect", { x: x(node), y: y(node), width: cell - 4, height: BOX, rx: 3, fill: colours.get(node.tool) ?? GREY }),
-      node.tool_error && svg("text", { x: x(node) + cell / 2 - 2, y: y(node) + 11.5 }, "!")));
+      svg("rect", { x: x(node), y: y(node), width: cell - 4, height: BOX, rx: 3, fill: colours.get(node.tool) ?? NO_CALL }),
+      svg("text", { x: x(node) + cell / 2 - 2, y: y(node) + 11 }, node.tool_error ? "!" : abbreviation(node))));
     return boxes.get(node);
   }
 
   function bar({ turns, reward, advantage }) {
     const [first] = turns, width = turns.length * cell - 4, top = y(first) + BOX + 2;
     const fill = advantage > 0 ? GREEN : advantage < 0 ? RED : GREY;
-    const opacity = 0.16 + 0.14 * Math.min(2, Math.abs(advantage));
+    const opacity = 0.2 + 0.2 * Math.min(2, Math.abs(advantage));
     return svg("g", { class: "segment", onclick: () => onPick(turns.at(-1)) },
       svg("title", {}, `kept row: reward ${signed(reward)}, advantage ${signed(advantage)}`),
       svg("rect", { x: x(first), y: top, width, height: 11, rx: 2, fill, opacity }),
@@ -57,7 +66,7 @@ function branchDiagram(tree, onPick) {
       div("drawing", drawing)),
     div("legend",
       [...colours].map(([name, fill]) => key(fill, clip(name, 30))),
-      tree.nodes.some((node) => !known(node.tool)) && key(GREY, "no call"),
+      tree.nodes.some((node) => !known(node.tool)) && key(NO_CALL, "no call"),
       tree.nodes.some((node) => node.inserted) && span("key", span("dashed"), "forced cleanup"),
       tree.nodes.some((node) => node.tool_error) && span("key", html("b", {}, "!"), "tool error")));
 

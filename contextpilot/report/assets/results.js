@@ -1,5 +1,7 @@
 // A results folder: the histogram of pass counts, the band, and every task.
 
+const SHOWN_CHARS = 140;
+
 function resultsView({ systems }) {
   const body = div("stack"), choose = (place) => show(body, systemView(systems[place]));
   choose(0);
@@ -23,7 +25,7 @@ function systemView(system) {
 
   const list = table([
     { name: "Task", by: (task) => task.id, cell: (task) => taskDetails(task, trials) },
-    { name: "True answer", cell: (task) => div("answer", clip(task.truth, 120)) },
+    { name: "True answer", cell: (task) => div("answer", clip(task.truth, SHOWN_CHARS)) },
     { name: "Answers", cell: (task) => div("chips", task.trials.map((trial) => trialChip(trial, trials))) },
     { name: "Solved", right: true, by: (task) => task.passed, cell: (task) => `${task.passed} of ${task.scored}` },
     { name: "", cell: standing },
@@ -89,8 +91,9 @@ function taskDetails(task, trials) {
       ` · ${outcome(trial)}`),
     known(trial.answer) && html("pre", {}, trial.answer)];
   return html("details", { class: "task" },
-    html("summary", {}, html("b", {}, clip(task.id, 80)), " ", span("hint", task.category), div("", clip(task.question, 140))),
-    div("hint", "Question"), html("pre", {}, task.question),
-    div("hint", "True answer"), html("pre", {}, task.truth),
+    html("summary", {}, html("b", {}, clip(task.id, SHOWN_CHARS)), " ", span("hint", task.category),
+      div("", clip(task.question, SHOWN_CHARS))),
+    [["Id", task.id], ["Question", task.question], ["True answer", task.truth]].map(([name, text]) => (
+      text.length > SHOWN_CHARS && [div("hint", name), html("pre", {}, text)])),
     task.trials.map(describe));
 }
