@@ -31,6 +31,8 @@ Figures = dict[str, float]
 _VOCABULARY = 2048
 _TURNS, _ROWS, _DOCUMENT_TOKENS = 10, 128, 50_000
 _ENDLESS = 10**6
+# A query of 1,280 rows takes longer than all the rest.
+_QUERY_REPEATS = 2
 
 
 def measure(repeats: int) -> dict[str, Any]:
@@ -38,7 +40,7 @@ def measure(repeats: int) -> dict[str, Any]:
         workload = prepare(Path(folder), vocabulary=_VOCABULARY)
         growth = {
             "turns": _tenfold(partial(_episode, workload), _TURNS, repeats),
-            "rows": _tenfold(partial(_query, workload), _ROWS, repeats),
+            "rows": _tenfold(partial(_query, workload), _ROWS, min(repeats, _QUERY_REPEATS)),
             "document_tokens": _tenfold(partial(_document, workload), _DOCUMENT_TOKENS, repeats),
         }
         layouts = {layout: _sharing(workload, layout) for layout in ("first", "last")}

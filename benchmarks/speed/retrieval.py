@@ -1,6 +1,7 @@
 """8 rollouts at once, of 10 searches each, on a 500,000-token document that neither we nor the server have seen.
 
-The baseline is the same code with nothing shared: each rollout has its own library, and its own index on the server.
+In the baseline each rollout has its own index on the server and its own library, which hands the tokenizer the whole
+text. Ours tokenizes each distinct word once. `sharing_alone` is the ratio when the baseline's rollouts do that too.
 """
 
 import asyncio
@@ -36,22 +37,28 @@ _KEYWORDS = 3
 
 def measure(repeats: int) -> dict[str, Any]:
     tokenizer = Codec(real_tokenizer().backend_tokenizer).plain
+    # A tokenizer with added tokens is never run word by word.
+    whole = Tokenizer.from_str(tokenizer.to_str())
+    whole.add_special_tokens(["<|endoftext|>"])
     with tempfile.TemporaryDirectory() as folder, search_server() as port:
         # A server that has just started, and our first import of its client, would count against the first side.
-        asyncio.run(_rollouts(english_task(Path(folder), _WARM_UP_TOKENS, seed=1), tokenizer, port, 2))
+        for each in (tokenizer, whole):
+            asyncio.run(_rollouts(english_task(Path(folder), _WARM_UP_TOKENS, seed=1), each, port, 1))
         task = english_task(Path(folder), DOCUMENT_TOKENS)
 
-        def side(indexes: int) -> tuple[float, list[list[Hit]]]:
-            return asyncio.run(_rollouts(task, tokenizer, port, indexes))
+        def side(used: Tokenizer, indexes: int) -> tuple[float, list[list[Hit]]]:
+            return asyncio.run(_rollouts(task, used, port, indexes))
 
-        found = interleaved({"baseline": partial(side, ROLLOUTS), "ours": partial(side, 1)}, repeats)
+        sides = {"baseline": (whole, ROLLOUTS), "ours": (tokenizer, 1), "unshared": (tokenizer, ROLLOUTS)}
+        found = interleaved({name: partial(side, *how) for name, how in sides.items()}, repeats)
     hits = [hits for results in found.values() for _, hits in results]
     if any(other != hits[0] for other in hits):
-        raise RuntimeError("The two sides found different hits.")
+        raise RuntimeError("The sides found different hits.")
     seconds = {name: [taken for taken, _ in results] for name, results in found.items()}
     return {
         "retrieval_speedup": {
             **ratio(seconds["baseline"], seconds["ours"]),
+            "sharing_alone": ratio(seconds["unshared"], seconds["ours"]),
             **{f"{name}_seconds": spread(values) for name, values in seconds.items()},
             "document_tokens": DOCUMENT_TOKENS,
             "searches": len(hits[0]),

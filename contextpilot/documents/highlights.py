@@ -50,9 +50,16 @@ def _find_matches(text: str, phrases: Sequence[Phrase]) -> Iterator[_Match]:
     for place in compress(range(len(terms)), map(wanted.__contains__, terms)):
         places[terms[place]].append(place)
     for number, phrase in enumerate(phrases):
-        for first in places[phrase.terms[0]]:
+        for first in _starts(phrase, places):
             for place in _complete(phrase, first, places):
                 yield _Match(edges[2 * place], edges[2 * place + 1], number)
+
+
+def _starts(phrase: Phrase, places: dict[str, list[int]]) -> set[int]:
+    """The places of the phrase's first word that are near enough to its rarest."""
+    offset, rarest = min(enumerate(phrase.terms), key=lambda term: len(places[term[1]]))
+    shifts = range(-phrase.slop - offset, phrase.slop - offset + 1)
+    return {place + shift for place in places[rarest] for shift in shifts}.intersection(places[phrase.terms[0]])
 
 
 def _complete(phrase: Phrase, first: int, places: dict[str, list[int]]) -> list[int]:

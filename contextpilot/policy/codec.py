@@ -9,7 +9,8 @@ from typing import Any
 from tokenizers import Tokenizer
 
 from contextpilot.policy.piece_cache import PieceCache
-from contextpilot.policy.word_cache import WordCache, splits_at_spaces
+from contextpilot.policy.word_cache import WordCache
+from contextpilot.spaces import splits_at_spaces
 
 # Unicode noncharacters. A guard inside a control string hides it from templates, the parser and `encode`.
 _GUARD, _LITERAL = "\ufdd0", "\ufdd1"

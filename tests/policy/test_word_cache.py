@@ -7,7 +7,9 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, tr
 from transformers import Qwen2Tokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
-from contextpilot.policy.word_cache import WordCache, splits_at_spaces
+from contextpilot.documents.tokens import token_spans
+from contextpilot.policy.word_cache import WordCache
+from contextpilot.spaces import splits_at_spaces
 from tests.support.tokenizers import renderer_for
 
 PIECES = [*"    \n\r\t\x1c\x85\xa0\u180e\u2028\u3000\u0301.,'\"1灯😀", "'s", "the", "lantern", "1234", "e", "\\n"]
@@ -61,6 +63,13 @@ def test_words_give_the_tokens_of_the_whole_text_also_as_the_table_fills(name):
     tokenizer = SAFE[name]()
     assert splits_at_spaces(json.loads(tokenizer.to_str()))
     assert agrees(tokenizer, words=300)
+
+
+@pytest.mark.parametrize("name", [*SAFE, *UNSAFE])
+def test_a_documents_tokens_lie_where_the_tokenizer_says(name):
+    tokenizer = (SAFE | UNSAFE)[name]()
+    for text in (*texts()[:300], "".join(texts())):
+        assert list(token_spans(text, tokenizer)) == tokenizer.encode(text).offsets
 
 
 @pytest.mark.parametrize("name", UNSAFE)
