@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
+from transformers import DynamicCache, DynamicLayer
 
 from contextpilot.policy.prefix_cache import Slots
 
-_PADDED_TOKENS = 8192
+_PADDED_TOKENS = 16384
 
 
 class Span(NamedTuple):
@@ -60,9 +60,9 @@ class StockRunner:
         cache = DynamicCache()
         if slots.shape[1] > count:
             # Padding repeats a filled slot: an unwritten one may hold NaN, which no mask hides.
-            past = slots[:, :-count].masked_fill(slots[:, :-count] < 0, int(max(paths, key=len)[0]))
-            for layer, (keys, values) in enumerate(zip(self._stores[::2], self._stores[1::2], strict=True)):
-                cache.update(keys[past].transpose(1, 2), values[past].transpose(1, 2), layer)
+            read = slots.masked_fill(slots < 0, int(max(paths, key=len)[0])).flatten()
+            copies = [store.index_select(0, read).unflatten(0, slots.shape).transpose(1, 2) for store in self._stores]
+            cache.layers += [_LayerWithRoom(*pair, count) for pair in zip(copies[::2], copies[1::2], strict=True)]
         output = self.model(
             torch.tensor([span.token_ids for span in spans]),
             attention_mask=mask,
@@ -75,6 +75,22 @@ class StockRunner:
             store[slots[:, -count:]] = states[:, :, -count:].transpose(1, 2)
         logits: torch.Tensor = output.logits[:, -1].float()
         return logits
+
+
+class _LayerWithRoom(DynamicLayer):
+    """Its last `count` places are for the new tokens, which transformers would add by copying all the others."""
+
+    def __init__(self, keys: torch.Tensor, values: torch.Tensor, count: int) -> None:
+        super().__init__()
+        self.lazy_initialization(keys, values)
+        self.keys, self.values = keys[:, :, :-count], values[:, :, :-count]
+        self._whole, self._count = (keys, values), count
+
+    def update(self, key_states: torch.Tensor, value_states: torch.Tensor, *_: Any, **__: Any) -> Any:
+        self.keys, self.values = self._whole
+        self.keys[:, :, -self._count :] = key_states
+        self.values[:, :, -self._count :] = value_states
+        return self._whole
 
 
 def _states(cache: Any) -> list[torch.Tensor]:
