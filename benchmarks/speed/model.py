@@ -4,10 +4,16 @@ That keeps attention's share of a layer's cost, which packing saves less of. Its
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import AutoModelForCausalLM, Qwen3Config
+
+from benchmarks.speed.workload import Workload, prepare, rows_of, trees
+from contextpilot.rollout.tree import Tree
+
+SCALE, LAYERS, VOCABULARY = 1 / 16, 3, 3072
 
 
 def make_model(scale: float, layers: int, vocabulary: int, attention: str = "sdpa") -> Any:
@@ -39,3 +45,12 @@ def describe(config: Any, row_lengths: Sequence[int]) -> dict[str, float]:
         "output_layer_share": round(output / (linear + attention + output), 3),
         "attention_share": round(attention / (linear + attention + output), 3),
     }
+
+
+def scaled_workload(folder: Path, queries: int) -> tuple[Workload, dict[str, float], list[Tree]]:
+    """The workload of the update and step ratios, with the model saved beside its tokenizer; the shape; the trees."""
+    workload = prepare(folder, SCALE, VOCABULARY, queries)
+    found, model = trees(workload), make_model(SCALE, LAYERS, VOCABULARY)
+    model.save_pretrained(workload.tokenizer)
+    lengths = [len(row.prompt) + len(row.response) for tree in found for row in rows_of(tree)]
+    return workload, describe(model.config, lengths), found

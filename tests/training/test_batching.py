@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -33,6 +35,26 @@ def test_every_row_trains_once_in_a_step_that_does_not_depend_on_the_ranks(lengt
 
 def test_long_rows_are_spread_over_the_ranks():
     assert lay_out([900, 800, 10, 20], steps=1, ranks=2) == [0, 2, 1, 3]
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(st.integers(1, 999), min_size=6, max_size=60), st.integers(1, 6), st.integers(1, 5), st.randoms())
+def test_packing_keeps_each_steps_rows_and_gives_each_rank_a_run_of_neighbours(lengths, steps, ranks, chance):
+    shared = [0, *(chance.choice([0, chance.randint(0, min(pair))]) for pair in pairwise(lengths))]
+    order = lay_out(lengths, steps, ranks, shared)
+    assert sorted(order) == list(range(len(order)))
+    alone = blocks(lay_out(lengths, steps, 1), steps, 1)
+    for shares, (rows,) in zip(blocks(order, steps, ranks), alone, strict=True):
+        found = [row for share in shares for row in share if row < len(lengths)]
+        assert found == sorted(row for row in rows if row < len(lengths))
+
+
+def test_ranks_are_balanced_by_distinct_tokens_and_a_query_that_fits_stays_whole():
+    # Five rows of 140 distinct tokens, and two of 160.
+    lengths, shared = [100] * 7, [0, 90, 90, 90, 90, 0, 40]
+    assert blocks(lay_out(lengths, 1, 2, shared), 1, 2) == [[[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]]]
+    # A query with most of the tokens is divided.
+    assert blocks(lay_out([100] * 6, 1, 2, [0, 10, 10, 10, 10, 0]), 1, 2) == [[[0, 1, 2], [3, 4, 5]]]
 
 
 def random_row(length):
