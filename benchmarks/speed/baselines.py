@@ -24,6 +24,11 @@ class WholePrompter(Prompter):
 
     arguments: dict[str, Any] = field(default_factory=dict)
 
+    def shortened(self, state: State, context: Context) -> State | None:
+        """A deletion that is tried and frees no room makes no turn, so it costs no whole render."""
+        ours = Prompter(self.agent, self.renderer, self.limits)
+        return ours.shortened(state, context) and self.rendered(state, context)
+
     def render(self, context: Context) -> Sequence[int]:
         return self.renderer.tokenizer.apply_chat_template(
             list(map(as_dict, self.agent.messages(context))),

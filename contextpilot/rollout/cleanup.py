@@ -13,8 +13,7 @@ def clean_up(prompter: Prompter, state: State, *, train: bool) -> tuple[State, l
         return state, turns
     for msg_id in prompter.agent.cleanup_order(state.context, prompter.renderer.codec.count):
         step = prompter.agent.force_delete(state.context, msg_id)
-        cleaned = prompter.rendered(state, step.context)
-        if len(cleaned.prompt) >= len(state.prompt):
+        if not (cleaned := prompter.shortened(state, step.context)):
             continue  # The turn would take more room than the result frees.
         turn = Turn(tokens_before=len(state.prompt))
         if train:

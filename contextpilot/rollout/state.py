@@ -52,6 +52,11 @@ class Prompter:
         prompt = tuple(self.render(context))
         return replace(state, context=context, prompt=prompt, segment_start=len(prompt))
 
+    def shortened(self, state: State, context: Context) -> State | None:
+        """As `rendered`, but None unless the prompt gets shorter."""
+        shorter = self.rendered(state, context)
+        return shorter if len(shorter.prompt) < len(state.prompt) else None
+
     def advance(self, state: State, output: Sequence[int], step: Step) -> State:
         """Append the sampled ids as they came, unless the step, a new offer or the row's size ends the segment."""
         earlier = state.prompt + tuple(output)
