@@ -1,0 +1,38 @@
+"""Equal generated tokens for every arm: each step plays as many of its queries as its allowance pays for."""
+
+from typing import Any
+
+import transfer_queue as tq
+
+from contextpilot.training.manager import AgentManager
+from contextpilot.training.worker import PARTITION
+
+
+class Pacer:
+    """What a step spends too much or too little is made up in the next."""
+
+    def __init__(self, tokens_per_step: int) -> None:
+        self._tokens_per_step = tokens_per_step
+        self._steps = self._queries = self._tokens = 0
+
+    def queries(self, offered: int) -> int:
+        if not self._steps:
+            return max(1, offered // 3)
+        allowance = (self._steps + 1) * self._tokens_per_step - self._tokens
+        return min(offered, max(1, round(allowance * self._queries / self._tokens)))
+
+    def record(self, queries: int, tokens: int) -> None:
+        self._steps, self._queries, self._tokens = self._steps + 1, self._queries + queries, self._tokens + tokens
+
+
+class PacedManager(AgentManager):
+    def __init__(self, config: Any, llm_client: Any) -> None:
+        super().__init__(config, llm_client)
+        self._pacer = Pacer(config.study.tokens_per_step)
+
+    def generate_sequences(self, batch: Any) -> None:
+        count = self._pacer.queries(len(batch))
+        for uid in list(batch["uid"])[count:]:
+            tq.kv_put(key=uid, partition_id=PARTITION, tag={"status": "finished"})
+        super().generate_sequences(batch[:count])
+        self._pacer.record(count, sum(query.sampled_tokens for query in self.latest))

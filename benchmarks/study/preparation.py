@@ -1,0 +1,57 @@
+"""The warm start, and the tasks: one set for training, one for tuning and one for the test."""
+
+from pathlib import Path
+
+from benchmarks.study.commands import contextpilot
+from benchmarks.study.design import AGENT, TASKS, Design
+from contextpilot.agent.agent import Agent
+from contextpilot.config.compose import read_settings
+from contextpilot.errors import UserError
+from contextpilot.policy.loading import load_renderer
+from contextpilot.tasks.reader import read_tasks
+from contextpilot.tasks.selection import write_selection
+from contextpilot.tasks.task import Task
+from contextpilot.training.config import compose_train
+from contextpilot.warmstart.demonstrations import demonstrate
+
+_MANAGING = ("note", "deleteContext")
+
+
+def warm_model(folder: Path) -> Path:
+    return folder / "warm" / "sft" / "final"
+
+
+def prepare(folder: Path, design: Design) -> None:
+    """Each set has a seed of its own. Tuning and test tasks come from the split that shares no fact with training."""
+    if not warm_model(folder).is_dir():
+        warm = _synthesize(folder / "warm", 0, "train", design.warm_tasks).parent
+        arguments = ["sft", "recipe=quickstart", *AGENT]
+        contextpilot(arguments, warm / "sft.log", DATA_DIR=warm, SAVE_DIR=warm, MONITOR_DIR=warm / "monitor")
+    sets = {"test": (3, "val", design.held_out_tasks), "tuning": (2, "val", design.held_out_tasks)}
+    for name, (seed, split, count) in (sets | {"train": (1, "train", design.train_tasks)}).items():
+        if not (chosen := folder / f"{name}.parquet").exists():
+            source = _synthesize(folder / "candidates" / name, seed, split, count * 8 // 5 + 8)
+            ids = _needing_management(read_tasks(source, source.parent / "documents"), warm_model(folder))
+            if len(ids) < count:
+                raise UserError(f"Only {len(ids)} of the tasks in {source} need the context managed, not {count}.")
+            write_selection(source, ids[:count], chosen)
+
+
+def _synthesize(folder: Path, seed: int, split: str, count: int) -> Path:
+    sizes = {"train": 1, "val": 1} | {split: count}
+    options = [f"contextpilot.synth.seed={seed}", *(f"contextpilot.synth.{s}_tasks={n}" for s, n in sizes.items())]
+    contextpilot(["data", "synth", folder, *AGENT, *TASKS, *options], folder / "synth.log")
+    return folder / f"{split}.parquet"
+
+
+def _needing_management(tasks: list[Task], model: Path) -> list[str]:
+    """Those that the scripted teacher solves by notes and deletions alone, and cannot solve without them."""
+    settings = read_settings(compose_train(["recipe=quickstart", *AGENT]))
+    agent = Agent(settings.agent)
+    renderer = load_renderer(model, agent.tool_schemas, settings.template)
+    others = tuple(name for name in agent.tool_names if name not in _MANAGING)
+    unaided = Agent(settings.agent.model_copy(update={"tools": others}))
+    with_tools, without = (list(demonstrate(tasks, one, renderer, settings)) for one in (agent, unaided))
+    solved = {tree.task_id for tree in with_tools if tree.nodes[-1].correct and not any(n.inserted for n in tree.nodes)}
+    solved -= {tree.task_id for tree in without if tree.nodes[-1].correct}
+    return [task.id for task in tasks if task.id in solved]

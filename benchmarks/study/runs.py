@@ -1,0 +1,91 @@
+"""One run of the trainer, and its figures. A finished run is kept; one that was cut off starts again."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.study.commands import contextpilot
+from benchmarks.study.design import AGENT, ARMS, TRAINING, Design
+from benchmarks.study.preparation import warm_model
+from contextpilot.files import write_text
+from contextpilot.rollout.tree import Tree
+
+
+@dataclass(frozen=True)
+class Run:
+    stage: str
+    """`tuning` and `test` train, and validate on the tasks of that name. `greedy` only validates the warm start."""
+    arm: str
+    learning_rate: float
+    seed: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.stage}-{self.arm}-{self.learning_rate:g}-{self.seed}"
+
+
+def figures_of(run: Run, folder: Path, design: Design) -> dict[str, Any]:
+    home = folder / "runs" / run.name
+    if not (kept := home / "figures.json").exists():
+        if home.exists():
+            shutil.rmtree(home)
+        print(f"Running {run.name}", flush=True)
+        _train(run, folder, home, design)
+        write_text(kept, json.dumps(vars(run) | _collect(home / "monitor")))
+    return json.loads(kept.read_text())
+
+
+def _train(run: Run, folder: Path, home: Path, design: Design) -> None:
+    tuning = run.stage == "tuning"
+    branching, credit = ARMS[run.arm]
+    overrides = [
+        f"contextpilot.rollout.branching={branching}",
+        f"contextpilot.rollout.credit={credit}",
+        f"actor_rollout_ref.actor.optim.lr={run.learning_rate}",
+        f"+study.tokens_per_step={design.tokens_per_step}",
+    ]
+    if run.stage == "greedy":
+        overrides += ["trainer.val_only=true", "actor_rollout_ref.rollout.val_kwargs.do_sample=false"]
+    steps = design.tuning_steps if tuning else design.steps
+    contextpilot(
+        ["train", "recipe=quickstart", *AGENT, *TRAINING, *overrides],
+        home / "train.log",
+        MODEL_PATH=warm_model(folder),
+        TRAIN_FILE=folder / "train.parquet",
+        VAL_FILE=folder / ("tuning.parquet" if tuning else "test.parquet"),
+        SAVE_DIR=home / "saved",
+        MONITOR_DIR=home / "monitor",
+        ROLLOUT_SEED=run.seed,
+        TRAIN_BATCH_SIZE=design.most_queries,
+        TOTAL_TRAINING_STEPS=steps,
+        SAVE_FREQ=steps,
+        TEST_FREQ=steps if tuning else design.test_every,
+        VAL_BEFORE_TRAIN=not tuning,
+    )
+
+
+def _collect(monitor: Path) -> dict[str, Any]:
+    log = monitor / "metrics.jsonl"
+    steps = [_step(json.loads(line)) for line in log.read_text().splitlines()] if log.exists() else []
+    validations = []
+    for path in sorted((monitor / "valid_logs").iterdir()):
+        summary = json.loads(path.read_text())
+        trees = map(Tree.load, sorted((monitor / "validation_data").glob(f"{path.stem}_*.json")))
+        names = [name for name in summary if name in ("step", "turns", "peak_tokens", "cleanups") or "calls/" in name]
+        solved = "".join(str(int(bool(tree.nodes[-1].correct))) for tree in trees)
+        validations.append({name: round(summary[name], 3) for name in names} | {"solved": solved})
+    return {"steps": {name: [step[name] for step in steps] for name in (steps or [{}])[0]}, "validations": validations}
+
+
+def _step(metrics: dict[str, Any]) -> dict[str, float]:
+    queries = round(metrics["scoring/row_tokens"] / metrics["scoring/row_length/mean"] / metrics["rollout/rows"])
+    return {
+        "queries": queries,
+        "generated_tokens": round(queries * metrics["rollout/sampled_tokens"]),
+        "trained_tokens": round(metrics["scoring/trained_tokens"]),
+        "seconds": round(metrics["timing_s/step"], 1),
+        "accuracy": round(metrics["rollout/accuracy"], 3),
+        "no_signal_share": round(metrics["rollout/no_signal_share"], 3),
+    }
