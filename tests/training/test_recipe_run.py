@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from benchmarks.speed.workload import token_counts
 from contextpilot.grading.exact import matches_exactly
 from contextpilot.policy.loading import CHATML_TEMPLATE_FILE
 from contextpilot.rollout.rows import build_row
@@ -128,6 +129,15 @@ def test_the_trainer_gets_the_trees_rows_and_credit(trained):
         assert step["critic/advantages/mean"] == pytest.approx(by_token, abs=1e-5)
         assert step["critic/advantages/max"] == pytest.approx(max(s.advantage for s in segments), abs=1e-5)
     assert any(step["critic/advantages/max"] > 0 for step in trained.steps)
+
+
+def test_the_rows_were_scored_in_packs_and_their_tokens_counted(trained):
+    assert "Rows are scored in packs" in trained.output
+    for step in trained.steps:
+        counts = token_counts(tree for tree in trained.trees if tree.step == step["step"])
+        names = ("row_tokens", "distinct_tokens", "trained_tokens")
+        assert [step[f"scoring/{name}"] for name in names] == [counts[name] for name in names]
+        assert 1 <= step["scoring/completion_length/min"] < step["scoring/completion_length/max"] <= 32
 
 
 def test_the_final_model_loads_with_changed_weights_and_its_template(trained, warm_model):

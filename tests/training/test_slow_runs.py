@@ -16,9 +16,15 @@ def first_moments(checkpoint):
     return [torch.cat([rank[number]["exp_avg"].to_local() for rank in ranks]) for number in ranks[0]]
 
 
-def test_two_ranks_give_the_gradient_of_one_and_resume_at_the_end_of_an_epoch(tmp_path, tasks, warm_model):
-    def train(ranks, epochs):
+def test_packs_on_one_rank_and_on_two_give_verls_own_gradient_and_resume_at_the_end_of_an_epoch(
+    tmp_path, tasks, warm_model
+):
+    def train(name, ranks, epochs):
         recipe(
+            f"contextpilot.scoring.packed={name != 'stock'}",
+            "actor_rollout_ref.model.enable_gradient_checkpointing=true",
+            "actor_rollout_ref.actor.ppo_max_token_len_per_gpu=512",
+            "trainer.max_actor_ckpt_to_keep=2",
             "device=cpu",
             "agent=tiny",
             "contextpilot.training.optimizer_steps=1",
@@ -29,8 +35,8 @@ def test_two_ranks_give_the_gradient_of_one_and_resume_at_the_end_of_an_epoch(tm
             cwd=tmp_path,
             MODEL_PATH=warm_model,
             DATA_DIR=tasks,
-            SAVE_DIR=tmp_path / f"saved{ranks}",
-            MONITOR_DIR=tmp_path / f"monitor{ranks}",
+            SAVE_DIR=tmp_path / f"saved{name}",
+            MONITOR_DIR=tmp_path / f"monitor{name}",
             GPUS_PER_NODE=ranks,
             TRAIN_BATCH_SIZE=1,
             TOTAL_EPOCHS=epochs,
@@ -41,13 +47,25 @@ def test_two_ranks_give_the_gradient_of_one_and_resume_at_the_end_of_an_epoch(tm
             CHECKPOINT_SAVE_CONTENTS="[model,optimizer,extra]",
             VAL_BEFORE_TRAIN=False,
             TEST_FREQ=-1,
+            SAVE_FREQ=1,
             WANDB_MODE="disabled",
         )
-        return logged_steps(tmp_path / f"monitor{ranks}")
+        return logged_steps(tmp_path / f"monitor{name}")
 
-    one_rank = train(ranks=1, epochs=2)
-    assert len(train(ranks=2, epochs=1)) == 1
-    two_ranks = train(ranks=2, epochs=2)
+    (stock,) = train("stock", ranks=1, epochs=1)
+    one_rank = train(1, ranks=1, epochs=2)
+    assert len(train(2, ranks=2, epochs=1)) == 1
+    two_ranks = train(2, ranks=2, epochs=2)
+
+    assert [step["scoring/packed"] for step in (stock, one_rank[0], two_ranks[0])] == [0, 1, 1]
+    assert stock["actor/grad_norm"] > 0.01
+    names = ("actor/loss", "actor/pg_loss", "actor/entropy")
+    for ranks, packed in ((1, one_rank[0]), (2, two_ranks[0])):
+        assert packed["rollout/logprob_gap_max"] < 1e-4
+        assert [packed[name] for name in names] == pytest.approx([stock[name] for name in names], abs=1e-5)
+        # After one step, Adam's first moment is a tenth of the gradient.
+        moments = (first_moments(tmp_path / f"saved{name}" / "global_step_1") for name in (ranks, "stock"))
+        torch.testing.assert_close(*moments, rtol=0, atol=1e-6)
 
     assert [step["rollout/rows"] for step in two_ranks] == [13, 13]
     assert any(step["rollout/has_signal"] and step["actor/grad_norm"] > 0 for step in two_ranks)
