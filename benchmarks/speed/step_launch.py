@@ -1,6 +1,7 @@
 """`contextpilot train`, with the classes of `step_sides` in place of the plugin's."""
 
 import sys
+from pathlib import Path
 
 from contextpilot.training.config import compose_train
 from contextpilot.training.process import before_torch, prepare_process
@@ -12,7 +13,7 @@ if __name__ == "__main__":
         [*sys.argv[1:], f"actor_rollout_ref.rollout.agent.agent_loop_manager_class={_SIDES}.Manager"]
     )
     before_torch()
-    prepare_process("cpu", config.paths.monitor_dir, local=True)
+    prepare_process("cpu", Path(config.paths.monitor_dir), local=True)
 
     # These load verl and Ray, which read the environment as they do.
     from benchmarks.speed.step_sides import SwitchingTrainer
