@@ -9,7 +9,8 @@ from contextpilot.agent.agent import Agent, Step
 from contextpilot.agent.context import Context
 from contextpilot.documents.document import Document, build_document
 from contextpilot.policy.policy import Policy
-from contextpilot.policy.renderer import Renderer, as_dict
+from contextpilot.policy.renderer import Renderer
+from contextpilot.policy.template import as_dict
 from contextpilot.rollout.episode import EpisodeRunner, OnTurn, Rollout
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services

@@ -43,7 +43,8 @@ class CountingRenderer(Renderer):
 
     def __init__(self, tokenizer: Tokenizer, tool_schemas: Sequence[dict[str, Any]]) -> None:
         super().__init__(_ChatMLTokenizer(tokenizer), tool_schemas)
-        self.tokenizer.fixed_json = {id(tool["function"]): _to_json(tool["function"]) for tool in self._tools}
+        functions = [tool["function"] for tool in self._template.guarded_tools]
+        self.tokenizer.fixed_json = {id(function): _to_json(function) for function in functions}
 
     def _check_template(self, tool_names: Sequence[str]) -> None:
         """Its tokens are never read back, so it does no harm if the tokenizer loses case or spaces."""

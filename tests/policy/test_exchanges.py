@@ -6,7 +6,8 @@ import pytest
 
 from contextpilot.messages import Message, ToolCall
 from contextpilot.policy.exchanges import split_exchanges
-from contextpilot.policy.renderer import Renderer, as_dict
+from contextpilot.policy.renderer import Renderer
+from contextpilot.policy.template import as_dict
 from tests.support.tokenizers import STYLES, agent_with, renderer_for, template_text, tokenizer_with
 
 OURS = template_text("ours")

@@ -6,7 +6,7 @@ from contextpilot.agent.agent import Agent
 from contextpilot.agent.results import shown_result
 from contextpilot.files import CONFIG_DIR
 from contextpilot.policy.chat_messages import chat_messages
-from contextpilot.policy.renderer import as_dict
+from contextpilot.policy.template import as_dict
 from contextpilot.remote.keys import Keys
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
