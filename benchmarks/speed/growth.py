@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.speed.replay import Replay
 from benchmarks.speed.timing import interleaved, ratio, seconds, spread
-from benchmarks.speed.workload import Workload, WorkloadPolicy, prepare, rows_of, token_counts, trees
+from benchmarks.speed.workload import Workload, WorkloadPolicy, prepare, token_counts, trees
 from benchmarks.speed.workload_language import make_text, make_words
 from contextpilot.agent.agent import Agent
 from contextpilot.documents.document import Document, build_document
@@ -20,11 +20,12 @@ from contextpilot.policy.loading import load_renderer
 from contextpilot.policy.renderer import Renderer
 from contextpilot.remote.keys import Keys
 from contextpilot.rollout.query import QueryRunner
+from contextpilot.rollout.rows import build_rows
+from contextpilot.rollout.segments import episode_segments
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.state import Prompter
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import DocumentSettings, Limits, Settings
-from contextpilot.warmstart.demonstrations import episode_rows
 
 Figures = dict[str, float]
 
@@ -67,7 +68,8 @@ def _episode(workload: Workload, turns: int) -> Figures:
     replay.play(Prompter(agent, renderer, limits))
     tree, host = replay.play(Prompter(*_agent(workload), limits))
     sampled = sum(not node.inserted for node in tree.nodes)
-    return {"turns": sampled, "host_seconds": host, **_stored(tree, episode_rows)}
+    ends = [(segment[0].id, segment[-1].id) for segment in episode_segments(tree, 0)]
+    return {"turns": sampled, "host_seconds": host, **_stored(tree, ends)}
 
 
 def _query(workload: Workload, rows: int) -> Figures:
@@ -79,7 +81,7 @@ def _query(workload: Workload, rows: int) -> Figures:
     policy = WorkloadPolicy(renderer, workload.scale)
     gc.collect()
     taken = seconds(lambda: made.append(asyncio.run(runner.train(workload.tasks[0], policy, 1))))
-    return {"rows": len(made[0].segments), "rollout_seconds": taken, **_stored(made[0], rows_of)}
+    return {"rows": len(made[0].segments), "rollout_seconds": taken, **_stored(made[0])}
 
 
 def _document(workload: Workload, tokens: int) -> Figures:
@@ -97,9 +99,9 @@ def _sharing(workload: Workload, layout: str) -> dict[str, float]:
     return {**counts, "row_tokens_per_distinct_token": round(counts["row_tokens"] / counts["distinct_tokens"], 3)}
 
 
-def _stored(tree: Tree, build_rows: Callable[[Tree], object]) -> Figures:
+def _stored(tree: Tree, ends: list[tuple[int, int]] | None = None) -> Figures:
     gc.collect()
-    building = seconds(partial(build_rows, tree))
+    building = seconds(partial(build_rows, tree, ends))
     return {"tree_bytes": len(tree.model_dump_json(exclude_defaults=True)), "row_building_seconds": building}
 
 

@@ -21,7 +21,7 @@ from contextpilot.policy.loading import load_renderer
 from contextpilot.policy.renderer import Renderer
 from contextpilot.remote.keys import Keys
 from contextpilot.rollout.query import QueryRunner
-from contextpilot.rollout.rows import Row, build_row
+from contextpilot.rollout.rows import Row, build_rows
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import DocumentSettings, Limits, Settings
@@ -86,7 +86,7 @@ def trees(workload: Workload, settings: Settings | None = None, step: int = 1) -
 
 
 def rows_of(tree: Tree) -> list[Row]:
-    return [build_row(tree, segment.first_node, segment.node) for segment in tree.segments]
+    return build_rows(tree)
 
 
 def token_counts(queries: Iterable[Tree]) -> dict[str, int]:

@@ -17,7 +17,7 @@ from contextpilot.policy.policy import Policy
 from contextpilot.remote.keys import Keys
 from contextpilot.remote.retry import Retrier
 from contextpilot.rollout.query import QueryRunner
-from contextpilot.rollout.rows import build_row
+from contextpilot.rollout.rows import Row, build_rows
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.summary import QuerySummary, summarize
 from contextpilot.rollout.tree import Segment, Tree
@@ -83,7 +83,8 @@ async def _put_rows(tree: Tree, query: Query, uid: str, end_ids: Collection[int]
 
 def _rows(tree: Tree, query: Query, uid: str, end_ids: Collection[int]) -> tuple[Any, list[dict[str, Any]]]:
     """In the order of their prefix tree, so that the trainer can keep relatives together without reading tokens."""
-    rows, completions = zip(*(row_fields(tree, segment, uid, end_ids) for segment in tree.segments), strict=True)
+    built = zip(build_rows(tree), tree.segments, strict=True)
+    rows, completions = zip(*(row_fields(row, segment, uid, end_ids) for row, segment in built), strict=True)
     order = Order.of([row["input_ids"] for row in rows])
     tags = [
         _row_tag(rows[number], query)
@@ -99,10 +100,9 @@ def _rows(tree: Tree, query: Query, uid: str, end_ids: Collection[int]) -> tuple
 
 
 def row_fields(
-    tree: Tree, segment: Segment, uid: str, end_ids: Collection[int]
+    row: Row, segment: Segment, uid: str, end_ids: Collection[int]
 ) -> tuple[dict[str, Any], list[tuple[int, bool]]]:
     """What verl reads of a row, and the row's completions."""
-    row = build_row(tree, segment.first_node, segment.node)
     trained, completions = close_turns(row.response, row.mask, end_ids)
     # NumPy reads a list several times faster than torch does.
     token_ids, mask = (torch.from_numpy(np.array(ids, np.int64)) for ids in (row.prompt + row.response, trained))

@@ -4,7 +4,8 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contextpilot.rollout.rows import build_row
+from contextpilot.rollout.rows import build_row, build_rows
+from contextpilot.rollout.segments import episode_segments
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import Limits
 from tests.support.episodes import make_runner, opening_tokens
@@ -75,6 +76,15 @@ def test_each_trained_token_was_sampled_after_exactly_that_prefix_and_is_trained
         inserted = sum(len(turn.output) for turn in turns if turn.inserted)
         assert sum(map(bool, row.logprobs)) == sampled
         assert sum(row.mask) == sampled + inserted * setup["rollout"]["train_on_cleanup"]
+
+
+@quick
+@given(setups())
+def test_one_walk_gives_the_rows_that_are_built_one_by_one(task, setup):
+    tree, _ = grow(task, setup)
+    assert build_rows(tree) == [build_row(tree, segment.first_node, segment.node) for segment in tree.segments] != []
+    ends = [(turns[0].id, turn.id) for turns in episode_segments(tree, len(tree.episodes) - 1) for turn in turns][::-1]
+    assert build_rows(tree, ends) == [build_row(tree, *each) for each in ends]
 
 
 @quick
