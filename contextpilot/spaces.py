@@ -20,10 +20,11 @@ def splits_at_spaces(spec: Mapping[str, Any]) -> bool:
     if spec["normalizer"] not in (None, {"type": "NFC"}) or not spec["pre_tokenizer"] or spec["model"].get("dropout"):
         return False
     splits = False
-    for step in spec["pre_tokenizer"].get("pretokenizers", [spec["pre_tokenizer"]]):
+    steps = spec["pre_tokenizer"].get("pretokenizers", [spec["pre_tokenizer"]])
+    for step in steps:
         match step:
             case {"type": "ByteLevel", "add_prefix_space": False}:
-                return splits or step["use_regex"]
+                return step is steps[-1] and (splits or step["use_regex"])
             case {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"} if pattern in _PATTERNS:
                 splits = True
             case {"type": "Digits"}:

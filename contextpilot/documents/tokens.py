@@ -12,20 +12,22 @@ from contextpilot.spaces import split_at_spaces, splits_at_spaces
 Span = tuple[int, int]
 
 _BLOCK_CHARS = 1 << 16
-_KNOWN_WORDS = 100_000
+# Not a count of words: in a script with few spaces, one may be a whole paragraph.
+_KNOWN_CHARS = 500_000
 
 
 def token_spans(text: str, tokenizer: Tokenizer) -> Iterator[Span]:
     """Each token's character span. Byte-level tokens that share a character have overlapping spans."""
     plain, by_words = _for_plain_text(tokenizer)
     known: dict[str, list[Span]] = {}
-    start = 0
+    start = known_chars = 0
     while start < len(text):
         end = _block_end(text, start)
         first, *words = split_at_spaces(text[start:end]) if by_words else [text[start:end]]
-        if len(known) > _KNOWN_WORDS:
-            known = {}
+        if known_chars > _KNOWN_CHARS:
+            known, known_chars = {}, 0
         new = list(set(words).difference(known))
+        known_chars += sum(map(len, new))
         # `encode` would hold the GIL, and so stall the event loop from another thread.
         opening, *encodings = plain.encode_batch([first, *(" " + word for word in new)], add_special_tokens=False)
         known.update((word, encoding.offsets) for word, encoding in zip(new, encodings, strict=True))

@@ -1,5 +1,6 @@
 import json
 import random
+import tracemalloc
 from functools import cache
 
 import pytest
@@ -7,6 +8,7 @@ from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, tr
 from transformers import Qwen2Tokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
+from contextpilot.documents import tokens
 from contextpilot.documents.tokens import token_spans
 from contextpilot.policy.word_cache import WordCache
 from contextpilot.spaces import splits_at_spaces
@@ -49,6 +51,7 @@ SAFE = {
 UNSAFE = {
     "no split": lambda: trained(BYTES),
     "spaces trail": lambda: by_pattern(r"\S+ ?"),
+    "a step after bytes": lambda: trained(pre_tokenizers.Sequence([GPT2, pre_tokenizers.Metaspace()])),
     "strips": lambda: trained(GPT2, normalizers.Strip()),
 }
 
@@ -77,3 +80,16 @@ def test_a_tokenizer_for_which_they_would_not_is_known(name):
     tokenizer = UNSAFE[name]()
     assert not splits_at_spaces(json.loads(tokenizer.to_str()))
     assert not agrees(tokenizer, words=300)
+
+
+def test_the_words_kept_of_a_document_with_few_spaces_are_bounded(monkeypatch):
+    monkeypatch.setattr(tokens, "_BLOCK_CHARS", 500)
+    monkeypatch.setattr(tokens, "_KNOWN_CHARS", 500)
+    chance, tokenizer = random.Random(0), SAFE["smollm2"]()
+    text = " ".join("".join(chance.choices("灯塔守人船", k=100)) for _ in range(150))
+    assert list(token_spans(text, tokenizer)) == tokenizer.encode(text).offsets
+    tracemalloc.start()
+    count = sum(1 for _ in token_spans(text, tokenizer))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 30 * count  # A span that is kept takes 64 bytes.
