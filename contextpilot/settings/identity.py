@@ -21,7 +21,7 @@ EPISODE_KEYS: Mapping[str, Any] = {
     "embeddings": {"model"},
 }
 # How runs behaved that were recorded before the setting existed.
-_BEFORE = {"contextpilot.agent.memory_layout": "first"}
+_BEFORE = {"contextpilot.agent.memory_layout": "first", "contextpilot.grader (your own)": None}
 # Reading all of the weights takes minutes on a network disk.
 _SAMPLES, _SAMPLE_BYTES = 64, 4096
 
