@@ -1,16 +1,26 @@
 """The pages in headless Chromium."""
 
+import asyncio
 import json
+import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
 from benchmarks.browser import READY
+from contextpilot.agent.agent import Agent
+from contextpilot.remote.keys import Keys
+from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_row
+from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Tree
 from tests.batch.rig import PASSES, QUICK, with_passes, write_tasks
 from tests.report.runs import MARKUP, Report, change, tree_file
+from tests.rollout.test_memory_layout import TURNS, settings_for
 from tests.support.commands import run
+from tests.support.episodes import TEXT, make_task
+from tests.support.scripted import ScriptedPolicy, call, in_order
 from tests.support.tokenizers import renderer_for
 
 HOSTILE = f"{MARKUP}\ud800"
@@ -23,7 +33,8 @@ EVERY_TURN = """() => Object.fromEntries([...document.querySelectorAll(".turn")]
     edited[message] = (edited[message] ?? "") + textContent;
   return [turn.dataset.node, {
     prompt: text(".prompt"), output: text(".output"), trained: text("pre .trained"), edited,
-    inexact: text(".inexact"), markup: document.querySelectorAll("img, marquee").length }];
+    stored: text(".prompt .stored"), inexact: text(".inexact"),
+    markup: document.querySelectorAll("img, marquee").length }];
 }))"""
 
 
@@ -105,6 +116,26 @@ def test_each_turn_shows_its_exact_prompt_with_its_edits_and_its_rows_mask(brows
                     assert "<tool_call>" in text or json.loads(text)["msg_id"] == int(msg_id)
                 seen.add("untrained" if not row else "long row" if row.turns > 1 else "short row")
     assert seen == {"cleanup", "turn", "result", "untrained", "long row", "short row"}
+
+
+def test_with_the_keys_last_their_list_and_the_edits_are_marked(browser, tmp_path):
+    settings, renderer = settings_for("last"), renderer_for()
+    note = call("note", key="c", summary="One\u2028two", content="More.")
+    turns = (*TURNS[:3], note, *(call("deleteContext", msg_id=each) for each in (9, 4)), *TURNS[3:5], TURNS[-1])
+    runner = QueryRunner(settings, Agent(settings.agent), renderer, Services(settings, Keys()))
+    episode = runner.evaluate(make_task(tmp_path, TEXT), ScriptedPolicy(renderer, in_order(turns)))
+    with ThreadPoolExecutor(1) as pool:
+        (tree := pool.submit(asyncio.run, episode).result()).save(tmp_path / "tree.json")
+    renderer.tokenizer.backend_tokenizer.save(str(tokenizer := tmp_path / "tokenizer.json"))
+    with opened(browser, Report(tmp_path / "tree.json", tmp_path, "--tokenizer", tokenizer)) as page:
+        panels = page.evaluate(EVERY_TURN)
+    for node in tree.nodes:
+        panel, prompt = panels[str(node.id)], decode(tree.prompt_ids(node.id))
+        assert panel["prompt"] == prompt
+        assert panel["stored"] == "".join(re.findall(r"(?s)<external_note>\n- .*?</external_note>", prompt))
+        assert len(panel["edited"]) == prompt.count("[deleted]")
+    assert "One\u2028two" in panel["stored"]
+    assert json.loads(panel["edited"]["9"])["msg_id"] == 9 and "readChunk" in panel["edited"]["4"]
 
 
 def test_a_lone_tree_with_no_tokenizer_says_so(browser, monitor, tmp_path):

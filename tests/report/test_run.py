@@ -124,6 +124,18 @@ def test_no_key_reaches_the_page(monitor, tmp_path, monkeypatch):
     assert [(tree["step"], tree["inexact"]) for tree in report.trees if "prompts" not in tree] == [(1, "key")]
 
 
+def test_a_password_is_also_hidden_as_json_spells_it_and_leaves_the_pages_fields_alone(monitor, tmp_path, monkeypatch):
+    password = 'open"sesame\\42'
+    monkeypatch.setenv("ES_PASSWORD", password)
+    monkeypatch.setenv("DB_PASSWORD", "experiments")
+    tree = json.loads(tree_file(monitor, 1).read_text())
+    tree["nodes"][0]["results"] = [json.dumps({"content": password})]
+    change(tree_file(monitor, 1), **tree)
+    report = Report(monitor, tmp_path)
+    assert "sesame" not in "".join(report.parts.values()) and report.index["experiments"]
+    assert [tree["step"] for tree in report.trees if "prompts" not in tree] == [1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -3,7 +3,7 @@
 // Some tokenizers have these as control tokens. Unlike the others, they stand inside a message.
 const INNER_CONTROL = /^<\/?(think|tool_call|tool_response)>$/;
 const JSON_STRING = String.raw`"(?:[^"\\]|\\.)*"`;
-const STORED_KEYS = /<external_(memory|note)>\n(?:- ".*\n)+<\/external_\1>/g;
+const STORED_KEYS = /<external_(memory|note)>\n(?:- "[^\n]*\n)+<\/external_\1>/g;
 
 // `starts` has each token's place in the text, then the text's end. A character counts for its last token.
 function decode(vocabulary, ids) {
