@@ -88,7 +88,7 @@ def main() -> int:
 
 def table(report: dict[str, Any]) -> str:
     columns = ("median", "min", "max", "target")
-    lines = [("", *columns)]
+    lines: list[tuple[str, ...]] = [("", *columns)]
     lines += [(name, *(str(found.get(c, "")) for c in columns)) for name, found in report.items() if "median" in found]
     return "\n".join(f"{name:28}" + "".join(f"{cell:>9}" for cell in cells) for name, *cells in lines)
 

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, Qwen3Config
 
-from benchmarks.speed.workload import Workload, prepare, rows_of, trees
+from benchmarks.speed.workload import Workload, prepare, trees
+from contextpilot.rollout.rows import build_rows
 from contextpilot.rollout.tree import Tree
 
 SCALE, LAYERS, VOCABULARY = 1 / 16, 3, 3072
@@ -52,5 +53,5 @@ def scaled_workload(folder: Path, queries: int) -> tuple[Workload, dict[str, flo
     workload = prepare(folder, SCALE, VOCABULARY, queries)
     found, model = trees(workload), make_model(SCALE, LAYERS, VOCABULARY)
     model.save_pretrained(workload.tokenizer)
-    lengths = [len(row.prompt) + len(row.response) for tree in found for row in rows_of(tree)]
+    lengths = [len(row.prompt) + len(row.response) for tree in found for row in build_rows(tree)]
     return workload, describe(model.config, lengths), found

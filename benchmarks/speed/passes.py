@@ -107,7 +107,7 @@ class Passes:
 def as_batch(rows: Sequence[Row], advantages: Sequence[float]) -> Any:
     from tensordict import TensorDict
 
-    columns = {
+    columns: dict[str, list[Any]] = {
         "prompts": [row.prompt for row in rows],
         "responses": [row.response for row in rows],
         "input_ids": [row.prompt + row.response for row in rows],

@@ -13,7 +13,8 @@ import torch
 
 from benchmarks.speed.model import LAYERS, SCALE, VOCABULARY, describe, make_model
 from benchmarks.speed.timing import interleaved, ratio, seconds, spread
-from benchmarks.speed.workload import prepare, rows_of, token_counts, trees
+from benchmarks.speed.workload import prepare, token_counts, trees
+from contextpilot.rollout.rows import build_rows
 from contextpilot.scoring.attention import NAME
 from contextpilot.scoring.pack import Pack
 from contextpilot.scoring.prefixes import Order, Row, cut_packs
@@ -21,7 +22,8 @@ from contextpilot.scoring.scorer import score
 
 # Scale, layers, vocabulary and the tokens of a pack. On a GPU: four of Qwen3-8B's layers, and the recipe's rows.
 _SIZES = {"cpu": (SCALE, LAYERS, VOCABULARY, 4096), "cuda": (1, 4, 32768, 28048)}
-_CHECKED_ROWS = 8
+# In fp32 a GPU has no flash kernel, and the baseline's attention is quadratic in memory.
+_CHECKED_ROWS, _CHECKED_TOKENS = 8, 6000
 
 Scorer = Callable[[Sequence[Row]], Iterator[torch.Tensor]]
 
@@ -32,13 +34,14 @@ def measure(repeats: int, device: str = "cpu") -> dict[str, Any]:
     scale, layers, vocabulary, budget = _SIZES[device]
     with tempfile.TemporaryDirectory() as folder:
         (tree,) = trees(prepare(Path(folder), scale, VOCABULARY, tasks=1))
-    rows = [Row.of(torch.tensor(row.prompt + row.response), torch.tensor(row.mask)) for row in rows_of(tree)]
+    rows = [Row.of(torch.tensor(row.prompt + row.response), torch.tensor(row.mask)) for row in build_rows(tree)]
     rows = [rows[row] for row in Order.of([row.inputs for row in rows]).rows]
     model = make_model(scale, layers, vocabulary, NAME).to(device).train()
     model.gradient_checkpointing_enable({"use_reentrant": False})
     sides = {"baseline": partial(_row_by_row, model), "ours": partial(_in_packs, model, budget)}
 
-    found = (_logprobs_and_gradient(model, side, rows[:_CHECKED_ROWS]) for side in sides.values())
+    checked = [row for row in rows if len(row.token_ids) <= _CHECKED_TOKENS][:_CHECKED_ROWS]
+    found = (_logprobs_and_gradient(model, side, checked) for side in sides.values())
     gaps = [float((one - other).abs().max()) for one, other in zip(*found, strict=True)]
     if device == "cuda":
         model.to(torch.bfloat16)

@@ -24,6 +24,7 @@ def is_baseline(step: int) -> bool:
 
 
 def measure(repeats: int) -> dict[str, Any]:
+    repeats = max(1, 2 * repeats // 3)  # A baseline step takes minutes.
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         workload, shape, trees = scaled_workload(folder, repeats + 1)

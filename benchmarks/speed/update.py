@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 from benchmarks.speed.model import scaled_workload
 from benchmarks.speed.passes import Passes, Setup, as_batch, load_verl, one_rank
 from benchmarks.speed.timing import interleaved, ratio, seconds, spread
-from benchmarks.speed.workload import rows_of, token_counts
-from contextpilot.rollout.rows import Row
+from benchmarks.speed.workload import token_counts
+from contextpilot.rollout.rows import Row, build_rows
 from contextpilot.rollout.tree import Tree
 from contextpilot.scoring import scorer
 from contextpilot.scoring.cpu_attention import CpuAttention
@@ -35,12 +35,12 @@ def measure(repeats: int) -> dict[str, Any]:
         tried = {
             setup: taken
             for fused in (True, False)
-            for setup, taken in _apart(_try_budgets, model, fused, rows_of(trees[0])[:_TUNING_ROWS]).items()
+            for setup, taken in _apart(_try_budgets, model, fused, build_rows(trees[0])[:_TUNING_ROWS]).items()
         }
         stock = min(tried, key=tried.__getitem__)
         ours = replace(stock, packed=True)
 
-        def side(setup: Setup, **options: bool) -> Callable[[], tuple[float, float]]:
+        def side(setup: Setup, **options: Any) -> Callable[[], tuple[float, float]]:
             queries = iter(trees)
             return lambda: _apart(partial(_passes, **options), model, setup, next(queries))
 
@@ -80,7 +80,7 @@ def _warmed(model: Path, setup: Setup, rows: Sequence[Row]) -> Passes:
 
 def _passes(model: Path, setup: Setup, tree: Tree, *, sharing: bool = True, ending: bool = True) -> tuple[float, float]:
     """Seconds, and the megabytes that the process gained at its peak: weights, optimizer and activations."""
-    rows = rows_of(tree)
+    rows = build_rows(tree)
     if not sharing:
         rows = [replace(row, prompt=[number, *row.prompt[1:]]) for number, row in enumerate(rows)]
     if not ending:

@@ -21,7 +21,7 @@ from contextpilot.policy.loading import load_renderer
 from contextpilot.policy.renderer import Renderer
 from contextpilot.remote.keys import Keys
 from contextpilot.rollout.query import QueryRunner
-from contextpilot.rollout.rows import Row, build_rows
+from contextpilot.rollout.rows import build_rows
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import DocumentSettings, Limits, Settings
@@ -29,7 +29,7 @@ from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.task import Task
 from contextpilot.tasks.writer import task_row, write_rows
 
-__all__ = ["Workload", "WorkloadPolicy", "prepare", "rows_of", "token_counts", "trees"]
+__all__ = ["Workload", "WorkloadPolicy", "prepare", "token_counts", "trees"]
 
 # Tokens at scale 1. The frame is the default system prompt with the schemas of all 18 tools.
 _FRAME, _QUESTION, _DOCUMENT = 2400, 150, 120_000
@@ -85,14 +85,10 @@ def trees(workload: Workload, settings: Settings | None = None, step: int = 1) -
     return [asyncio.run(runner.train(task, policy, step)) for task in workload.tasks]
 
 
-def rows_of(tree: Tree) -> list[Row]:
-    return build_rows(tree)
-
-
 def token_counts(queries: Iterable[Tree]) -> dict[str, int]:
     """A token is distinct if no other row of its query has the same tokens up to it."""
     counts = Counter[str]()
-    for rows in map(rows_of, queries):
+    for rows in map(build_rows, queries):
         before: Sequence[int] = ()
         for token_ids in sorted(row.prompt + row.response for row in rows):
             differs = (at for at, (one, other) in enumerate(zip(before, token_ids, strict=False)) if one != other)

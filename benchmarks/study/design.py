@@ -12,16 +12,23 @@ AGENT = (
     "contextpilot.limits.turns=16",
     "contextpilot.limits.turn_tokens=20",
 )
-TASKS = ("contextpilot.synth.kinds=[chain,gather]", "contextpilot.synth.document_scale=20")
-TRAINING = (
+WARM_TASKS = ("contextpilot.synth.kinds=[chain,gather]", "contextpilot.synth.document_scale=20")
+TASKS = ("contextpilot.synth.kinds=[chain,gather,gather,gather]", "contextpilot.synth.document_scale=20")
+WARM_ACCURACY = (0.2, 0.6)
+SAMPLING = (
     "contextpilot.sampling.temperature=1.0",
     "contextpilot.sampling.top_p=1.0",
     "contextpilot.sampling.top_k=-1",
+)
+TRAINING = (
+    *SAMPLING,
     "contextpilot.rollout.row_budget=128",
     "contextpilot.rollout.segments_per_rollout=8",
     "contextpilot.training.optimizer_steps=2",
     "contextpilot.training.saved_trees=2",
     "actor_rollout_ref.actor.use_kl_loss=false",
+    # With no top-p or top-k, the sampler's log-probs are the trainer's, which spares a pass.
+    "algorithm.rollout_correction.bypass_mode=true",
     "actor_rollout_ref.rollout.agent.agent_loop_manager_class=benchmarks.study.pacing.PacedManager",
 )
 PLAIN = "grpo"
@@ -33,7 +40,9 @@ ARMS = {PLAIN: ("none", "outcome")} | {
 
 @dataclass(frozen=True)
 class Design:
-    warm_tasks: int = 1152
+    warm_seed: int = 42
+    warm_pool: int = 2048
+    warm_tasks: int = 1280
     train_tasks: int = 896
     held_out_tasks: int = 256
     """For tuning, and as many others for the test."""

@@ -1,13 +1,21 @@
 """The warm start, and the tasks: one set for training, one for tuning and one for the test."""
 
+import asyncio
+from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.study.commands import contextpilot
-from benchmarks.study.design import AGENT, TASKS, Design
+from benchmarks.study.design import AGENT, SAMPLING, TASKS, WARM_ACCURACY, WARM_TASKS, Design
 from contextpilot.agent.agent import Agent
 from contextpilot.config.compose import read_settings
 from contextpilot.errors import UserError
+from contextpilot.policy.embedded import EmbeddedEngine, EmbeddedPolicy
 from contextpilot.policy.loading import load_renderer
+from contextpilot.policy.renderer import Renderer
+from contextpilot.remote.keys import Keys
+from contextpilot.rollout.query import QueryRunner, gather
+from contextpilot.rollout.services import Services
+from contextpilot.settings import Settings
 from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.selection import write_selection
 from contextpilot.tasks.task import Task
@@ -24,34 +32,53 @@ def warm_model(folder: Path) -> Path:
 def prepare(folder: Path, design: Design) -> None:
     """Each set has a seed of its own. Tuning and test tasks come from the split that shares no fact with training."""
     if not warm_model(folder).is_dir():
-        warm = _synthesize(folder / "warm", 0, "train", design.warm_tasks).parent
-        arguments = ["sft", "recipe=quickstart", *AGENT]
+        warm = _synthesize(folder / "warm", 0, "train", design.warm_pool, WARM_TASKS).parent
+        arguments = ["sft", "recipe=quickstart", *AGENT, f"data.train_max_samples={design.warm_tasks}"]
+        arguments.append(f"contextpilot.rollout.seed={design.warm_seed}")
         contextpilot(arguments, warm / "sft.log", DATA_DIR=warm, SAVE_DIR=warm, MONITOR_DIR=warm / "monitor")
     sets = {"test": (3, "val", design.held_out_tasks), "tuning": (2, "val", design.held_out_tasks)}
     for name, (seed, split, count) in (sets | {"train": (1, "train", design.train_tasks)}).items():
         if not (chosen := folder / f"{name}.parquet").exists():
-            source = _synthesize(folder / "candidates" / name, seed, split, count * 8 // 5 + 8)
+            source = _synthesize(folder / "candidates" / name, seed, split, 2 * count + 8, TASKS)
             ids = _needing_management(read_tasks(source, source.parent / "documents"), warm_model(folder))
             if len(ids) < count:
                 raise UserError(f"Only {len(ids)} of the tasks in {source} need the context managed, not {count}.")
             write_selection(source, ids[:count], chosen)
+    # So small a model finds how to copy a word abruptly, and whether it has by the end can hang on rounding.
+    accuracy = asyncio.run(_accuracy(read_tasks(folder / "tuning.parquet", folder / "documents"), warm_model(folder)))
+    print(f"The warm start solves {accuracy:.0%} of the tuning tasks", flush=True)
+    if not WARM_ACCURACY[0] <= accuracy <= WARM_ACCURACY[1]:
+        wanted = " to ".join(f"{share:.0%}" for share in WARM_ACCURACY)
+        raise UserError(f"The study needs {wanted}. Try another --warm-seed, in another --folder.")
 
 
-def _synthesize(folder: Path, seed: int, split: str, count: int) -> Path:
+def _synthesize(folder: Path, seed: int, split: str, count: int, kinds: Sequence[str]) -> Path:
     sizes = {"train": 1, "val": 1} | {split: count}
     options = [f"contextpilot.synth.seed={seed}", *(f"contextpilot.synth.{s}_tasks={n}" for s, n in sizes.items())]
-    contextpilot(["data", "synth", folder, *AGENT, *TASKS, *options], folder / "synth.log")
+    contextpilot(["data", "synth", folder, *AGENT, *kinds, *options], folder / "synth.log")
     return folder / f"{split}.parquet"
 
 
 def _needing_management(tasks: list[Task], model: Path) -> list[str]:
     """Those that the scripted teacher solves by notes and deletions alone, and cannot solve without them."""
-    settings = read_settings(compose_train(["recipe=quickstart", *AGENT]))
-    agent = Agent(settings.agent)
-    renderer = load_renderer(model, agent.tool_schemas, settings.template)
+    settings, agent, renderer = _agent(model)
     others = tuple(name for name in agent.tool_names if name not in _MANAGING)
     unaided = Agent(settings.agent.model_copy(update={"tools": others}))
     with_tools, without = (list(demonstrate(tasks, one, renderer, settings)) for one in (agent, unaided))
     solved = {tree.task_id for tree in with_tools if tree.nodes[-1].correct and not any(n.inserted for n in tree.nodes)}
     solved -= {tree.task_id for tree in without if tree.nodes[-1].correct}
     return [task.id for task in tasks if task.id in solved]
+
+
+async def _accuracy(tasks: list[Task], model: Path) -> float:
+    settings, agent, renderer = _agent(model)
+    runner = QueryRunner(settings, agent, renderer, Services(settings, Keys()))
+    policy = EmbeddedPolicy(EmbeddedEngine(model, len(renderer.tokenizer)), settings.sampling)
+    trees = await gather(runner.evaluate(task, policy) for task in tasks)
+    return sum(bool(tree.nodes[-1].correct) for tree in trees) / len(trees)
+
+
+def _agent(model: Path) -> tuple[Settings, Agent, Renderer]:
+    settings = read_settings(compose_train(["recipe=quickstart", *AGENT, *SAMPLING]))
+    agent = Agent(settings.agent)
+    return settings, agent, load_renderer(model, agent.tool_schemas, settings.template)

@@ -21,7 +21,8 @@ class Request:
     stop_token_ids: Sequence[int]
     seed: int
     session: str
-    """Requests of one session share prefixes, so they are best served by one replica."""
+    """Requests of one session share prefixes, so they are best served by one replica. A branch has
+    `ROLLOUT/BRANCH`, and shares its rollout's too."""
     tools: Sequence[dict[str, Any]] | None = None
     """The tools that `token_ids` was rendered with: None is the renderer's own, and `()` is none."""
     require_call: bool = False

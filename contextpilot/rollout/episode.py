@@ -1,7 +1,7 @@
 """One episode: sample a turn, run its call, clean up, and again until something ends it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from contextpilot.agent.tool import Effect, Workspace
 from contextpilot.documents.document import Document
@@ -40,6 +40,7 @@ class EpisodeRunner:
     """Called as each turn ends, so before the last one is graded."""
 
     async def run(self, state: State, seed: int) -> Rollout:
+        state = replace(state, session=f"{state.session}/{seed}" if state.session else str(seed))
         turns: list[Turn] = []
         states: dict[int, State] = {}
         while not (stop_reason := self._limit_reached(state)):
@@ -85,7 +86,7 @@ class EpisodeRunner:
                 max_tokens=min(limits.turn_tokens, limits.context_tokens - len(state.prompt)),
                 stop_token_ids=renderer.stop_ids,
                 seed=derive_seed(seed, state.turns),
-                session=str(seed),
+                session=state.session,
                 tools=agent.gated_schemas(state.context),
                 require_call=agent.gated,
             )

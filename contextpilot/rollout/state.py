@@ -26,6 +26,7 @@ class State:
     """The last turn's prompt and output."""
     turns: int = 0
     tool_error: bool = False
+    session: str = ""
 
     def record(self, output: Sequence[int]) -> Turn:
         """The token fields of a turn that is taken from here."""

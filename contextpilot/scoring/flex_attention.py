@@ -17,12 +17,14 @@ class FlexAttention:
 
     def __call__(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> Any:
         states = (query.to(value.dtype), key.to(value.dtype), value)
-        return _compiled()(*states, block_mask=self._mask, scale=scale, enable_gqa=True)
+        # Packs of a new kind of size compile anew. Past the limit, torch would run them with dense scores.
+        with torch._dynamo.config.patch(recompile_limit=64):
+            return _compiled()(*states, block_mask=self._mask, scale=scale, enable_gqa=True)
 
 
 @functools.cache
 def _compiled() -> Any:
-    return torch.compile(flex_attention)
+    return torch.compile(flex_attention, fullgraph=True)
 
 
 def block_mask(ends: torch.Tensor) -> Any:

@@ -42,7 +42,7 @@ def score(model: Any, pack: Pack, *, temperature: float, logit_tokens: int, entr
     """At most `logit_tokens` positions have logits at a time, in the backward pass too."""
     if reason := why_unpackable(model.config):
         raise ValueError(f"This model cannot score a pack: {reason}")
-    device = model.get_input_embeddings().weight.device
+    device = _device(model)
     # Rows that fork at a trained token share its logits, and rows that agree on it share its score as well.
     vocabulary = model.config.vocab_size
     pairs, pair_of_token = (pack.predictors * vocabulary + pack.targets).unique(return_inverse=True)
@@ -61,7 +61,7 @@ def score(model: Any, pack: Pack, *, temperature: float, logit_tokens: int, entr
 
 def final_states(model: Any, pack: Pack, places: torch.Tensor) -> torch.Tensor:
     """What the output layer reads at these places."""
-    device = model.get_input_embeddings().weight.device
+    device = _device(model)
     attend = CpuAttention(pack) if device.type == "cpu" else FlexAttention(pack, device)
     allow_ending(model.model.layers[-1])
     return model.model(
@@ -71,6 +71,11 @@ def final_states(model: Any, pack: Pack, places: torch.Tensor) -> torch.Tensor:
         ending=Ending(places.to(device), CpuAttention(pack, places) if device.type == "cpu" else attend),
         use_cache=False,
     ).last_hidden_state[0]
+
+
+def _device(model: Any) -> torch.device:
+    # Under FSDP with offloading, untied embeddings are still on the CPU when a pass begins.
+    return model.get_output_embeddings().weight.device
 
 
 def _score_slice(weight: Any, temperature: float, entropy: bool, states: Any, lines: Any, targets: Any) -> Any:

@@ -16,6 +16,7 @@ from verl.workers.engine.fsdp import transformer_impl
 from contextpilot.scoring.pack import Pack
 from contextpilot.scoring.prefixes import Order, Row, cut_further, cut_packs
 from contextpilot.scoring.scorer import score
+from contextpilot.training import output_layer  # noqa: F401 - a pack reads that layer's weight too
 from contextpilot.training.packing import PACKED
 
 _verls_micro_batches = transformer_impl.prepare_micro_batches
@@ -25,7 +26,7 @@ _verls_micro_batches = transformer_impl.prepare_micro_batches
 class PackedEngine(FSDPEngineWithLMHead):
     def initialize(self) -> None:
         super().initialize()
-        # FSDP gathers the embeddings and the output layer only around a call of the whole model.
+        # FSDP gathers the last norm and the output layer only around a call of the whole model.
         self.module.forward = partial(_forward, self.module, self.module.forward)
 
     def prepare_model_inputs(self, micro_batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -26,6 +26,7 @@ _NEEDED = {
     "ref.ulysses_sequence_parallel_size": 1,
     "actor.calculate_sum_pi_squared": False,
     "model.use_liger": False,
+    "model.enable_activation_offload": False,
 }
 
 

@@ -7,6 +7,9 @@ from typing import Any
 from omegaconf import OmegaConf
 from verl.workers.rollout.llm_server import LLMServerClient
 
+# The most that the busiest replica may have, as a multiple of the mean.
+_UNEVEN = 1.25
+
 
 class QueryClient(LLMServerClient):
     """Asks verl's load balancer once, not twice a turn, and never gives the replica back.
@@ -25,13 +28,13 @@ class QueryClient(LLMServerClient):
 
     def leave_replica(self, session: str) -> None:
         """After a failure: the session's next turn asks for a replica anew."""
-        if session in self._lane_of:
-            self._replicas.pop(self._lane_of[session], None)
+        if _rollout(session) in self._lane_of:
+            self._replicas.pop(self._lane_of[_rollout(session)], None)
 
     async def _acquire_server(self, request_id: str, **extra: Any) -> tuple[str, Any]:
         async with self._asking:
             self._lanes = self._lanes or await self._count_lanes()
-            lane = self._lane_of.setdefault(request_id, len(self._lane_of) % self._lanes)
+            lane = self._lane_of.setdefault(_rollout(request_id), len(self._lane_of) % self._lanes)
             if lane not in self._replicas:
                 # The balancer gives a name that it knows the replica that it gave before. This name is new each time,
                 # unless verl is set to route by the hash of a name.
@@ -46,4 +49,9 @@ class QueryClient(LLMServerClient):
         """The replicas that a query's episodes share: one, unless whole queries would load the replicas unevenly."""
         replicas = len(await self._load_balancer.get_all_servers.remote())
         queries = OmegaConf.select(self.config, "data.train_batch_size", default=replicas)
-        return max(1, replicas // math.gcd(replicas, queries))
+        loads = {lanes: queries * lanes / replicas for lanes in range(1, replicas + 1)}
+        return next((lanes for lanes, load in loads.items() if math.ceil(load) <= _UNEVEN * load), 1)
+
+
+def _rollout(session: str) -> str:
+    return session.partition("/")[0]

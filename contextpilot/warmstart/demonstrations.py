@@ -17,7 +17,7 @@ from contextpilot.files import replacing
 from contextpilot.policy.renderer import Renderer
 from contextpilot.remote.keys import Keys
 from contextpilot.rollout.query import QueryRunner
-from contextpilot.rollout.rows import Row, build_row
+from contextpilot.rollout.rows import Row, build_rows
 from contextpilot.rollout.segments import episode_segments
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Tree
@@ -46,7 +46,7 @@ def demonstrate(tasks: Sequence[Task], agent: Agent, renderer: Renderer, setting
 
 
 def episode_rows(tree: Tree) -> list[Row]:
-    return [build_row(tree, turns[0].id, turns[-1].id) for turns in episode_segments(tree, 0)]
+    return build_rows(tree, [(turns[0].id, turns[-1].id) for turns in episode_segments(tree, 0)])
 
 
 def write_demonstrations(

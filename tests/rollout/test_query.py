@@ -83,6 +83,14 @@ async def test_no_more_branches_run_at_once_than_the_bound(task, bound, expected
     assert (len(tree.episodes), peak) == (6, expected)
 
 
+async def test_a_branchs_session_names_its_rollouts(task):
+    policy = ScriptedPolicy(renderer_for(), three_turns)
+    await make_runner(rollout={"initial": 2}).train(task, policy, 1)
+    sessions = {request.session for request in policy.requests}
+    families = Counter(session.partition("/")[0] for session in sessions)
+    assert families.keys() < sessions and list(families.values()) == [3, 3]
+
+
 async def test_evaluation_never_branches_and_its_seeds_ignore_the_step(task):
     early, late = (ScriptedPolicy(renderer_for(), three_turns) for _ in range(2))
     tree = await make_runner().evaluate(task, early, episodes=2, step=1)

@@ -63,6 +63,7 @@ def test_an_nvidia_rank_gets_our_engine(monkeypatch):
         ("actor_rollout_ref.actor.strategy=fsdp", True, "strategy is fsdp, and packing needs fsdp2"),
         ("actor_rollout_ref.actor.use_dynamic_bsz=false", True, "use_dynamic_bsz is False"),
         ("actor_rollout_ref.actor.ulysses_sequence_parallel_size=2", True, "ulysses_sequence_parallel_size is 2"),
+        ("actor_rollout_ref.model.enable_activation_offload=true", True, "enable_activation_offload is True"),
         ("actor_rollout_ref.model.external_lib=[contextpilot.training.attention]", True, "external_lib lacks"),
     ],
 )

@@ -86,6 +86,16 @@ async def test_queries_load_the_replicas_evenly_and_each_keeps_to_as_few_as_that
     assert (balancer.calls["acquire_server"], balancer.calls["release_server"]) == (queries * lanes, 0)
 
 
+@pytest.mark.parametrize(("queries", "sessions"), [(1, ["a", "b", "c", "a/1", "a/2"]), (15, ["a", "b", "c", "d", "e"])])
+async def test_a_branch_follows_its_rollout_and_a_nearly_even_batch_keeps_queries_whole(queries, sessions):
+    servers = [Server() for _ in range(8)]
+    policy = policy_for(balancer_of(servers), queries)
+    for session in sessions:
+        await policy.complete(request(episode=session))
+    (first,) = (server for server in servers if (0, "a") in server.prompts)
+    assert [session for _, session in first.prompts] == [s for s in sessions if queries == 15 or s[0] == "a"]
+
+
 async def test_a_query_moves_on_from_a_replica_that_died():
     dead, live = Server(*[ActorDiedError()] * 3), Server()
     balancer = balancer_of([live])

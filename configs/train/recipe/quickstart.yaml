@@ -8,11 +8,15 @@ paths:
   data_dir: ${paths.run_dir}/tasks
 
 contextpilot:
+  sampling: # At the method's 0.7 and 0.8, this model's rollouts are mostly all alike, which teaches nothing.
+    temperature: 1.0
+    top_p: 1.0
+    top_k: -1
   rollout:
     row_budget: 64
     segments_per_rollout: 4
   training:
-    optimizer_steps: 4
+    optimizer_steps: 2
     saved_trees: null
 
 data:
@@ -21,13 +25,13 @@ data:
 actor_rollout_ref:
   actor:
     optim:
-      lr: 1.0e-4
+      lr: 2.0e-4
     ppo_max_token_len_per_gpu: 4096
 
 trainer:
   project_name: contextpilot
   experiment_name: quickstart
   logger: [wandb]
-  total_training_steps: 12
-  test_freq: 12
-  save_freq: 6
+  total_training_steps: 24
+  test_freq: 24
+  save_freq: 12
