@@ -4,7 +4,7 @@ transformers' own pass spends more on calls than a small model does on arithmeti
 layer for tokens of which only the keys and values are wanted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -83,7 +83,10 @@ class LlamaRunner:
         counts = [len(span.token_ids) for span in spans]
         singles, heads, rotated = counts.count(1), self._heads, self._heads + self._key_heads
         attend = [self._last_tokens(spans[:singles])] if singles else []
-        parts = [*attend, *(SpanAttention(span, self._head_starts) for span in spans[singles:])]
+        parts: list[Callable[..., torch.Tensor]] = [
+            *attend,
+            *(SpanAttention(span, self._head_starts) for span in spans[singles:]),
+        ]
         sizes = [singles] * len(attend) + counts[singles:]
         slots = np.concatenate([span.slots[span.start :] for span in spans]).astype(np.int64)
         written = torch.from_numpy(

@@ -98,8 +98,9 @@ class Trainer(ResumingTrainer):
         return batch
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        """Replace verl's advantages by the trees' own. Its pass still runs, for the rollout correction."""
-        real_fields = super()._compute_advantage(self._real_rows, metrics).fields
+        """Replace verl's advantages by the trees' own. Its pass runs only for the rollout correction."""
+        bypassed = self.config.algorithm.rollout_correction.bypass_mode
+        real_fields = [] if bypassed else super()._compute_advantage(self._real_rows, metrics).fields
         padding = [key for key in batch.keys if key not in self._advantages]
         if padding and "rollout_is_weights" in real_fields:
             _put(padding, {"rollout_is_weights": [torch.zeros(1)] * len(padding)})
@@ -108,7 +109,8 @@ class Trainer(ResumingTrainer):
         masks = data["response_mask"]
         gaps = (data["old_log_probs"].values() - data["rollout_log_probs"].values()).abs() * masks.values()
         metrics["rollout/logprob_gap_max"] = gaps.max().item()
-        rows = [mask * self._advantages.get(key, 0.0) for key, mask in zip(batch.keys, masks.unbind(), strict=True)]
+        by_row = masks.values().split(masks.offsets().diff().tolist())  # Many times faster than `unbind`.
+        rows = [mask * self._advantages.get(key, 0.0) for key, mask in zip(batch.keys, by_row, strict=True)]
         return _put(batch.keys, {"advantages": rows, "returns": rows})
 
     def _update_actor(self, batch: Any, metrics: dict[str, Any]) -> Any:
