@@ -44,7 +44,8 @@ async def connect(url: str) -> tuple[Endpoint, PolicySettings]:
     names = list(await listed_models(url, None))
     if not names:
         raise UserError(f"{url} lists no model. Give the address of a running vLLM that needs no key, ending in /v1.")
-    settings = PolicySettings(base_url=url, model=names[0], api="tokens", options={"ignore_eos": True})
+    # On CPUs, vLLM 0.27.1 crashes when it reads a seeded request's prompt in two parts.
+    settings = PolicySettings(base_url=url, model=names[0], api="tokens", options={"ignore_eos": True, "seed": None})
     # A retry's wait would count as the server's time.
     once = RetrySettings(attempts=1)
     return Endpoint(SERVICE, settings, None, Keys(), once, Usage(), LeanTransport(url, None)), settings

@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks.study.design import AGENT, ARMS, PLAIN, TASKS, TRAINING, WARM_TASKS, Design
 from benchmarks.study.preparation import prepare
-from benchmarks.study.runs import Run, figures_of
+from benchmarks.study.runs import Run, figures_of, greedy_outcomes
 from contextpilot.errors import UserError
 from contextpilot.files import write_text
 from contextpilot.locking import locked
@@ -48,7 +48,8 @@ def run_study(folder: Path, design: Design, arms: list[str], seeds: int, jobs: i
     ranked = sorted(tuning, key=lambda run: -run["validations"][-1]["solved"].count("1"))
     rates = {run["arm"]: run["learning_rate"] for run in reversed(ranked)}
     tests = [Run("test", arm, rates[arm], seed) for seed in range(1, seeds + 1) for arm in arms]
-    return {"design": fixed, "runs": tuning + all_of([*tests, Run("greedy", PLAIN, rates[PLAIN], 0)])}
+    tested = [found | {"greedy": greedy_outcomes(folder, run)} for run, found in zip(tests, all_of(tests), strict=True)]
+    return {"design": fixed, "warm_start_greedy": greedy_outcomes(folder), "runs": tuning + tested}
 
 
 def main() -> None:

@@ -10,7 +10,11 @@ _T = (0, 12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26)
 
 def outcomes(runs: list[dict[str, Any]], place: int) -> np.ndarray:
     """1 or 0, by seed and task, at one of the runs' validations."""
-    return np.array([list(map(float, run["validations"][place]["solved"])) for run in runs])
+    return as_array([run["validations"][place]["solved"] for run in runs])
+
+
+def as_array(by_seed: list[str]) -> np.ndarray:
+    return np.array([list(map(float, solved)) for solved in by_seed])
 
 
 def interval(by_seed_and_task: np.ndarray) -> tuple[float, float, float]:

@@ -1,25 +1,16 @@
 """The warm start, and the tasks: one set for training, one for tuning and one for the test."""
 
-import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.study.commands import contextpilot
-from benchmarks.study.design import AGENT, SAMPLING, TASKS, WARM_ACCURACY, WARM_TASKS, Design
+from benchmarks.study.design import AGENT, TASKS, WARM_ACCURACY, WARM_TASKS, Design
+from benchmarks.study.playing import agent_of, solved
 from contextpilot.agent.agent import Agent
-from contextpilot.config.compose import read_settings
 from contextpilot.errors import UserError
-from contextpilot.policy.embedded import EmbeddedEngine, EmbeddedPolicy
-from contextpilot.policy.loading import load_renderer
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
-from contextpilot.rollout.query import QueryRunner, gather
-from contextpilot.rollout.services import Services
-from contextpilot.settings import Settings
 from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.selection import write_selection
 from contextpilot.tasks.task import Task
-from contextpilot.training.config import compose_train
 from contextpilot.warmstart.demonstrations import demonstrate
 
 _MANAGING = ("note", "deleteContext")
@@ -45,7 +36,7 @@ def prepare(folder: Path, design: Design) -> None:
                 raise UserError(f"Only {len(ids)} of the tasks in {source} need the context managed, not {count}.")
             write_selection(source, ids[:count], chosen)
     # So small a model finds how to copy a word abruptly, and whether it has by the end can hang on rounding.
-    accuracy = asyncio.run(_accuracy(read_tasks(folder / "tuning.parquet", folder / "documents"), warm_model(folder)))
+    accuracy = solved(warm_model(folder), folder / "tuning.parquet").count("1") / design.held_out_tasks
     print(f"The warm start solves {accuracy:.0%} of the tuning tasks", flush=True)
     if not WARM_ACCURACY[0] <= accuracy <= WARM_ACCURACY[1]:
         wanted = " to ".join(f"{share:.0%}" for share in WARM_ACCURACY)
@@ -61,24 +52,12 @@ def _synthesize(folder: Path, seed: int, split: str, count: int, kinds: Sequence
 
 def _needing_management(tasks: list[Task], model: Path) -> list[str]:
     """Those that the scripted teacher solves by notes and deletions alone, and cannot solve without them."""
-    settings, agent, renderer = _agent(model)
+    settings, agent, renderer = agent_of(model)
     others = tuple(name for name in agent.tool_names if name not in _MANAGING)
     unaided = Agent(settings.agent.model_copy(update={"tools": others}))
     with_tools, without = (list(demonstrate(tasks, one, renderer, settings)) for one in (agent, unaided))
-    solved = {tree.task_id for tree in with_tools if tree.nodes[-1].correct and not any(n.inserted for n in tree.nodes)}
-    solved -= {tree.task_id for tree in without if tree.nodes[-1].correct}
-    return [task.id for task in tasks if task.id in solved]
-
-
-async def _accuracy(tasks: list[Task], model: Path) -> float:
-    settings, agent, renderer = _agent(model)
-    runner = QueryRunner(settings, agent, renderer, Services(settings, Keys()))
-    policy = EmbeddedPolicy(EmbeddedEngine(model, len(renderer.tokenizer)), settings.sampling)
-    trees = await gather(runner.evaluate(task, policy) for task in tasks)
-    return sum(bool(tree.nodes[-1].correct) for tree in trees) / len(trees)
-
-
-def _agent(model: Path) -> tuple[Settings, Agent, Renderer]:
-    settings = read_settings(compose_train(["recipe=quickstart", *AGENT, *SAMPLING]))
-    agent = Agent(settings.agent)
-    return settings, agent, load_renderer(model, agent.tool_schemas, settings.template)
+    needing = {
+        tree.task_id for tree in with_tools if tree.nodes[-1].correct and not any(n.inserted for n in tree.nodes)
+    }
+    needing -= {tree.task_id for tree in without if tree.nodes[-1].correct}
+    return [task.id for task in tasks if task.id in needing]

@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from benchmarks.study.design import PLAIN
-from benchmarks.study.intervals import interval, outcomes
+from benchmarks.study.intervals import as_array, interval, outcomes
 from contextpilot.files import write_text
 
 Arms = dict[str, list[dict[str, Any]]]
@@ -18,7 +18,8 @@ Arms = dict[str, list[dict[str, Any]]]
 
 def write_report(figures: dict[str, Any], folder: Path) -> str:
     runs = ",\n".join(json.dumps(run, separators=(",", ":")) for run in figures["runs"])
-    write_text(folder / "figures.json", f'{{"design": {json.dumps(figures["design"])},\n"runs": [\n{runs}\n]}}\n')
+    others = json.dumps({name: value for name, value in figures.items() if name != "runs"})
+    write_text(folder / "figures.json", f'{others[:-1]},\n"runs": [\n{runs}\n]}}\n')
     _plot(_arms(figures, "test")).savefig(folder / "study.png", dpi=110)
     text = "\n\n".join(tables(figures)) + "\n"
     write_text(folder / "tables.md", text)
@@ -30,7 +31,8 @@ def tables(figures: dict[str, Any]) -> list[str]:
     tuning = _arms(figures, "tuning")
     rates = [f"tuning accuracy at {run['learning_rate']:g}" for run in tuning[PLAIN]]
     tuned = [[arm, *(f"{100 * outcomes([run], -1).mean():.1f}" for run in runs)] for arm, runs in tuning.items()]
-    return [_accuracy(arms, _arms(figures, "greedy")[PLAIN]), _cost(arms), _conduct(arms), _table(rates, tuned)]
+    greedy = _greedy(arms, as_array([figures["warm_start_greedy"]]))
+    return [_accuracy(arms), greedy, _cost(arms), _conduct(arms), _table(rates, tuned)]
 
 
 def _arms(figures: dict[str, Any], stage: str) -> Arms:
@@ -41,18 +43,21 @@ def _arms(figures: dict[str, Any], stage: str) -> Arms:
     return arms
 
 
-def _accuracy(arms: Arms, greedy: list[dict[str, Any]]) -> str:
+def _accuracy(arms: Arms) -> str:
     plain, half = outcomes(arms[PLAIN], -1), len(arms[PLAIN][0]["validations"]) // 2
-    lines = [
-        [name, _span(outcomes(runs, 0)), _seeds(runs, 0), "", "", ""]
-        for name, runs in (("warm start", arms[PLAIN]), ("warm start, greedy", greedy))
-    ]
+    lines = [["warm start", _span(outcomes(arms[PLAIN], 0)), _seeds(arms[PLAIN], 0), "", "", ""]]
     for arm, runs in arms.items():
         final = outcomes(runs, -1)
         lead = "" if arm == PLAIN else _span(final - plain, "+")
         gain = _span(final - outcomes(runs, 0), "+")
         lines.append([arm, _span(final), _seeds(runs, -1), gain, lead, _span(outcomes(runs, half))])
     return _table(["accuracy, %", "by seed", "over the warm start", f"over {PLAIN}", "at half the tokens"], lines)
+
+
+def _greedy(arms: Arms, warm: Any) -> str:
+    finals = {arm: as_array([run["greedy"] for run in runs]) for arm, runs in arms.items()}
+    lines = [[arm, _span(final), _span(final - warm, "+")] for arm, final in finals.items()]
+    return _table(["greedy accuracy, %", "over the warm start"], [["warm start", _span(warm), ""], *lines])
 
 
 def _cost(arms: Arms) -> str:

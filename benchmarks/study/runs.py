@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks.study.commands import contextpilot
 from benchmarks.study.design import AGENT, ARMS, TRAINING, Design
+from benchmarks.study.playing import solved
 from benchmarks.study.preparation import warm_model
 from contextpilot.files import write_text
 from contextpilot.rollout.tree import Tree
@@ -16,7 +17,7 @@ from contextpilot.rollout.tree import Tree
 @dataclass(frozen=True)
 class Run:
     stage: str
-    """`tuning` and `test` train, and validate on the tasks of that name. `greedy` only validates the warm start."""
+    """`tuning` or `test`: the tasks that it is validated on."""
     arm: str
     learning_rate: float
     seed: int
@@ -31,10 +32,19 @@ def figures_of(run: Run, folder: Path, design: Design) -> dict[str, Any]:
     if not (kept := home / "figures.json").exists():
         if home.exists():
             shutil.rmtree(home)
-        print(f"Running {run.name}", flush=True)
+        print(f"Running {run.name}\n", end="", flush=True)  # One write, since runs start together.
         _train(run, folder, home, design)
         write_text(kept, json.dumps(vars(run) | _collect(home / "monitor")))
     return json.loads(kept.read_text())
+
+
+def greedy_outcomes(folder: Path, run: Run | None = None) -> str:
+    """Of a run's final model, or of the warm start, on the test tasks."""
+    home = folder / "runs" / run.name if run else folder / "warm"
+    if not (kept := home / "greedy.txt").exists():
+        model = home / "saved" / "final" if run else warm_model(folder)
+        write_text(kept, solved(model, folder / "test.parquet", greedy=True))
+    return kept.read_text()
 
 
 def _train(run: Run, folder: Path, home: Path, design: Design) -> None:
@@ -46,8 +56,6 @@ def _train(run: Run, folder: Path, home: Path, design: Design) -> None:
         f"actor_rollout_ref.actor.optim.lr={run.learning_rate}",
         f"+study.tokens_per_step={design.tokens_per_step}",
     ]
-    if run.stage == "greedy":
-        overrides += ["trainer.val_only=true", "actor_rollout_ref.rollout.val_kwargs.do_sample=false"]
     steps = design.tuning_steps if tuning else design.steps
     contextpilot(
         ["train", "recipe=quickstart", *AGENT, *TRAINING, *overrides],
@@ -67,16 +75,15 @@ def _train(run: Run, folder: Path, home: Path, design: Design) -> None:
 
 
 def _collect(monitor: Path) -> dict[str, Any]:
-    log = monitor / "metrics.jsonl"
-    steps = [_step(json.loads(line)) for line in log.read_text().splitlines()] if log.exists() else []
+    steps = [_step(json.loads(line)) for line in (monitor / "metrics.jsonl").read_text().splitlines()]
     validations = []
     for path in sorted((monitor / "valid_logs").iterdir()):
         summary = json.loads(path.read_text())
         trees = map(Tree.load, sorted((monitor / "validation_data").glob(f"{path.stem}_*.json")))
         names = [name for name in summary if name in ("step", "turns", "peak_tokens", "cleanups") or "calls/" in name]
-        solved = "".join(str(int(bool(tree.nodes[-1].correct))) for tree in trees)
-        validations.append({name: round(summary[name], 3) for name in names} | {"solved": solved})
-    return {"steps": {name: [step[name] for step in steps] for name in (steps or [{}])[0]}, "validations": validations}
+        outcomes = "".join(str(int(bool(tree.nodes[-1].correct))) for tree in trees)
+        validations.append({name: round(summary[name], 3) for name in names} | {"solved": outcomes})
+    return {"steps": {name: [step[name] for step in steps] for name in steps[0]}, "validations": validations}
 
 
 def _step(metrics: dict[str, Any]) -> dict[str, float]:

@@ -27,8 +27,7 @@ class _Block(NamedTuple):
 
 class CpuAttention:
     def __init__(self, pack: Pack, places: torch.Tensor | None = None) -> None:
-        """With `places`, ascending, the other queries get zeros."""
-        self._places = places
+        """With `places`, ascending, it takes the queries at those alone."""
         ends, spans = pack.ends, _spans(pack)
         if places is None:
             self._blocks = [_causal_block(queries, keys, ends) for queries, keys in spans]
@@ -36,12 +35,7 @@ class CpuAttention:
             self._blocks = [block for span in spans if (block := _sparse_block(*span, ends, places))]
 
     def __call__(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> Any:
-        query, others = query.to(value.dtype), (key.to(value.dtype), value, self._blocks, scale)
-        if self._places is None:
-            return _Attention.apply(query, *others)
-        return torch.zeros_like(query).index_copy_(
-            2, self._places, _Attention.apply(query[:, :, self._places], *others)
-        )
+        return _Attention.apply(query.to(value.dtype), key.to(value.dtype), value, self._blocks, scale)
 
 
 def _spans(pack: Pack) -> list[tuple[slice, slice]]:

@@ -21,6 +21,11 @@ class FlexAttention:
         with torch._dynamo.config.patch(recompile_limit=64):
             return _compiled()(*states, block_mask=self._mask, scale=scale, enable_gqa=True)
 
+    def at(self, places: torch.Tensor, query: torch.Tensor, key: torch.Tensor, *others: Any) -> Any:
+        """For the queries at these places alone. The others are computed too, which spares a second mask."""
+        queries = query.new_zeros(*query.shape[:2], *key.shape[2:]).index_copy(2, places, query)
+        return self(queries, key, *others)[:, :, places]
+
 
 @functools.cache
 def _compiled() -> Any:

@@ -62,13 +62,13 @@ def score(model: Any, pack: Pack, *, temperature: float, logit_tokens: int, entr
 def final_states(model: Any, pack: Pack, places: torch.Tensor) -> torch.Tensor:
     """What the output layer reads at these places."""
     device = _device(model)
-    attend = CpuAttention(pack) if device.type == "cpu" else FlexAttention(pack, device)
+    places, flex = places.to(device), None if device.type == "cpu" else FlexAttention(pack, device)
     allow_ending(model.model.layers[-1])
     return model.model(
         input_ids=pack.token_ids[None].to(device),
         position_ids=pack.positions[None].to(device),
-        attend_in_pack=attend,
-        ending=Ending(places.to(device), CpuAttention(pack, places) if device.type == "cpu" else attend),
+        attend_in_pack=flex or CpuAttention(pack),
+        ending=Ending(places, partial(flex.at, places) if flex else CpuAttention(pack, places)),
         use_cache=False,
     ).last_hidden_state[0]
 

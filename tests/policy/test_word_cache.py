@@ -14,7 +14,16 @@ from contextpilot.policy.word_cache import WordCache
 from contextpilot.spaces import splits_at_spaces
 from tests.support.tokenizers import renderer_for
 
-PIECES = [*"    \n\r\t\x1c\x85\xa0\u180e\u2028\u3000\u0301.,'\"1灯😀", "'s", "the", "Lantern", "AB", "1234", "e", "\\n"]
+PIECES = [
+    *"    \n\r\t\x1c\x85\xa0\u180e\u2028\u3000\u0301.,_(-'\"1灯😀",
+    "'s",
+    "the",
+    "Lantern",
+    "AB",
+    "1234",
+    "e",
+    "\\n",
+]
 BYTES = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
 GPT2 = pre_tokenizers.ByteLevel(add_prefix_space=False)
 

@@ -1,0 +1,34 @@
+"""The study's agent in this process, for what needs no trainer."""
+
+import asyncio
+from pathlib import Path
+
+from benchmarks.study.design import AGENT, SAMPLING
+from contextpilot.agent.agent import Agent
+from contextpilot.config.compose import read_settings
+from contextpilot.policy.embedded import EmbeddedEngine, EmbeddedPolicy
+from contextpilot.policy.loading import load_renderer
+from contextpilot.policy.renderer import Renderer
+from contextpilot.remote.keys import Keys
+from contextpilot.rollout.query import QueryRunner, gather
+from contextpilot.rollout.services import Services
+from contextpilot.settings import Sampling, Settings
+from contextpilot.tasks.reader import read_tasks
+from contextpilot.training.config import compose_train
+
+
+def agent_of(model: Path) -> tuple[Settings, Agent, Renderer]:
+    settings = read_settings(compose_train(["recipe=quickstart", *AGENT, *SAMPLING]))
+    agent = Agent(settings.agent)
+    return settings, agent, load_renderer(model, agent.tool_schemas, settings.template)
+
+
+def solved(model: Path, task_file: Path, *, greedy: bool = False) -> str:
+    """A 1 or a 0 for each task."""
+    settings, agent, renderer = agent_of(model)
+    runner = QueryRunner(settings, agent, renderer, Services(settings, Keys()))
+    engine = EmbeddedEngine(model, len(renderer.tokenizer))
+    policy = EmbeddedPolicy(engine, Sampling(temperature=0) if greedy else settings.sampling)
+    tasks = read_tasks(task_file, task_file.parent / "documents")
+    trees = asyncio.run(gather(runner.evaluate(task, policy) for task in tasks))
+    return "".join(str(int(bool(tree.nodes[-1].correct))) for tree in trees)

@@ -1,0 +1,56 @@
+import json
+import random
+
+import numpy as np
+import pytest
+
+from benchmarks.study import __main__ as study
+from benchmarks.study.design import Design
+from benchmarks.study.intervals import interval
+from benchmarks.study.pacing import Pacer
+from benchmarks.study.report import tables, write_report
+from contextpilot.errors import UserError
+from tests.support.commands import ROOT
+
+PUBLISHED = json.loads((ROOT / "docs" / "study" / "figures.json").read_text())
+
+
+@pytest.mark.parametrize("tokens_a_query", [400, 1100])
+def test_cheap_and_dear_queries_come_to_the_same_tokens(tokens_a_query):
+    chance, pacer, spent = random.Random(0), Pacer(6500), 0
+    for _ in range(32):
+        count = pacer.queries(24)
+        tokens = round(sum(tokens_a_query * chance.uniform(0.6, 1.4) for _ in range(count)))
+        pacer.record(count, tokens)
+        spent += tokens
+    assert spent == pytest.approx(32 * 6500, rel=0.01)
+
+
+def test_an_interval_widens_with_the_spread_of_tasks_and_of_seeds():
+    assert interval(np.ones((3, 100))) == pytest.approx((100, 100, 100))
+    assert interval(np.tile([0, 1], (3, 200))) == pytest.approx((50, 45.1, 54.9), abs=0.5)
+    assert interval(np.array([[0.4] * 9, [0.5] * 9, [0.6] * 9])) == pytest.approx((50, 25.2, 74.8), abs=0.1)
+
+
+def test_each_arm_is_tested_at_its_best_tuning_rate_and_another_design_is_refused(tmp_path, monkeypatch):
+    def figures_of(run, *_):
+        return vars(run) | {
+            "validations": [{"solved": "11" if (run.arm, run.learning_rate) == ("random", 2) else "10"}]
+        }
+
+    monkeypatch.setattr(study, "prepare", lambda *_: None)
+    monkeypatch.setattr(study, "greedy_outcomes", lambda *_: "10")
+    monkeypatch.setattr(study, "figures_of", figures_of)
+    runs = study.run_study(tmp_path, Design(learning_rates=[1, 2]), ["grpo", "random"], seeds=2, jobs=2)["runs"]
+    tested = [(run["arm"], run["learning_rate"], run["seed"]) for run in runs if run["stage"] == "test"]
+    assert tested == [("grpo", 1, 1), ("random", 2, 1), ("grpo", 1, 2), ("random", 2, 2)]
+    with pytest.raises(UserError, match="another design"):
+        study.run_study(tmp_path, Design(), ["grpo"], seeds=1, jobs=1)
+
+
+def test_the_manuals_tables_are_those_of_the_raw_figures(tmp_path):
+    page = (ROOT / "docs" / "study.md").read_text()
+    assert [table for table in tables(PUBLISHED) if table not in page] == []
+    write_report(PUBLISHED, tmp_path)
+    assert json.loads((tmp_path / "figures.json").read_text()) == PUBLISHED
+    assert (tmp_path / "study.png").read_bytes().startswith(b"\x89PNG")
