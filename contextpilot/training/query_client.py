@@ -49,8 +49,9 @@ class QueryClient(LLMServerClient):
         """The replicas that a query's episodes share: one, unless whole queries would load the replicas unevenly."""
         replicas = len(await self._load_balancer.get_all_servers.remote())
         queries = OmegaConf.select(self.config, "data.train_batch_size", default=replicas)
-        loads = {lanes: queries * lanes / replicas for lanes in range(1, replicas + 1)}
-        return next((lanes for lanes, load in loads.items() if math.ceil(load) <= _UNEVEN * load), 1)
+        if queries >= replicas and math.ceil(queries / replicas) <= _UNEVEN * queries / replicas:
+            return 1
+        return max(1, replicas // math.gcd(replicas, queries))
 
 
 def _rollout(session: str) -> str:

@@ -204,7 +204,8 @@ def test_no_key_is_kept(trained):
 
 def test_a_bug_in_an_episode_stops_the_run_with_its_traceback(tmp_path, tasks, warm_model):
     template = tmp_path / "template.jinja"
-    fault = "{%- if 'total_chunks' in messages[-1].content -%}{{ 1 // 0 }}{%- endif -%}"
+    # In capitals, since the renderer tries a template on its own strings before the run starts.
+    fault = "{%- if 'TOTAL_CHUNKS' | lower in messages[-1].content -%}{{ 1 // 0 }}{%- endif -%}"
     template.write_text(fault + CHATML_TEMPLATE_FILE.read_text())
     process = recipe(
         *SMALL,
