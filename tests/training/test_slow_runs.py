@@ -59,9 +59,8 @@ def test_packs_on_one_rank_and_on_two_give_verls_own_gradient_and_resume_at_the_
 
     assert [step["scoring/packed"] for step in (stock, one_rank[0], two_ranks[0])] == [0, 1, 1]
     assert stock["actor/grad_norm"] > 0.01
-    names = ("actor/loss", "actor/pg_loss", "actor/entropy")
+    names = ("actor/loss", "actor/pg_loss", "actor/entropy", "rollout/logprob_gap_max")
     for ranks, packed in ((1, one_rank[0]), (2, two_ranks[0])):
-        assert packed["rollout/logprob_gap_max"] < 1e-4
         assert [packed[name] for name in names] == pytest.approx([stock[name] for name in names], abs=1e-5)
         # After one step, Adam's first moment is a tenth of the gradient.
         moments = (first_moments(tmp_path / f"saved{name}" / "global_step_1") for name in (ranks, "stock"))
