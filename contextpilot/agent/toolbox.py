@@ -1,6 +1,5 @@
 """From settings to the tools on offer and their schemas."""
 
-import importlib
 import inspect
 import re
 from collections.abc import Sequence
@@ -14,6 +13,7 @@ from contextpilot.agent.tools import BUILT_IN
 from contextpilot.agent.wording import load_tool_descriptions
 from contextpilot.errors import UserError
 from contextpilot.settings import AgentSettings
+from contextpilot.settings.references import import_reference, is_reference
 
 
 def tools_on_offer(settings: AgentSettings) -> tuple[dict[str, Tool], list[dict[str, Any]]]:
@@ -44,16 +44,9 @@ def _known_tools(references: Sequence[str]) -> dict[str, Tool]:
 
 
 def _import_tool(reference: str) -> Tool:
-    if not re.fullmatch(r"\w+(\.\w+)*:\w+", reference):
+    if not is_reference(reference):
         raise UserError(f"The extra tool '{reference}' must be written as `module:attribute`.")
-    module_name, attribute = reference.split(":")
-    try:
-        module = importlib.import_module(module_name)
-    except ImportError as error:
-        raise UserError(f"Cannot import the extra tool {reference}: {error}. Is it on PYTHONPATH?") from error
-    if not hasattr(module, attribute):
-        raise UserError(f"Cannot import the extra tool {reference}: {module_name} has no attribute {attribute}.")
-    tool = getattr(module, attribute)
+    tool = import_reference(reference, "extra tool")
     if not isinstance(tool, Tool):
         raise UserError(f"The extra tool {reference} is not a Tool. Decorate it with `contextpilot.agent.tool(...)`.")
     if not inspect.iscoroutinefunction(tool.run):

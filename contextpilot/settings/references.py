@@ -24,8 +24,8 @@ def built_in_or_reference(*names: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def import_function(reference: str, role: str, *parameters: str, is_async: bool = False) -> Callable[..., Any]:
-    """`role` names it in messages, and `parameters` are what it will be called with."""
+def import_reference(reference: str, role: str) -> Any:
+    """`role` names it in messages."""
     module_name, attribute = reference.split(":")
     try:
         module = importlib.import_module(module_name)
@@ -33,9 +33,14 @@ def import_function(reference: str, role: str, *parameters: str, is_async: bool 
         raise UserError(f"Cannot import the {role} {reference}: {error}. Is it on PYTHONPATH?") from error
     if not hasattr(module, attribute):
         raise UserError(f"Cannot import the {role} {reference}: {module_name} has no attribute {attribute}.")
-    function: Callable[..., Any] = getattr(module, attribute)
+    return getattr(module, attribute)
+
+
+def import_function(reference: str, role: str, *parameters: str, is_async: bool = False) -> Callable[..., Any]:
+    """`parameters` are what it will be called with."""
+    function: Callable[..., Any] = import_reference(reference, role)
     if not _takes(function, parameters) or inspect.iscoroutinefunction(function) != is_async:
-        shape = f"{'async ' * is_async}def {attribute}({', '.join(parameters)})"
+        shape = f"{'async ' * is_async}def {reference.partition(':')[2]}({', '.join(parameters)})"
         raise UserError(f"The {role} {reference} must be a function of the form `{shape}`.")
     return function
 
