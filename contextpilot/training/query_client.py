@@ -46,12 +46,14 @@ class QueryClient(LLMServerClient):
         pass
 
     async def _count_lanes(self) -> int:
-        """The replicas that a query's episodes share: one, unless whole queries would load the replicas unevenly."""
+        """The replicas that a query's episodes share: the fewest that leave none idle and load them evenly."""
         replicas = len(await self._load_balancer.get_all_servers.remote())
         queries = OmegaConf.select(self.config, "data.train_batch_size", default=replicas)
-        if queries >= replicas and math.ceil(queries / replicas) <= _UNEVEN * queries / replicas:
-            return 1
-        return max(1, replicas // math.gcd(replicas, queries))
+        for lanes in range(1, replicas):
+            load = queries * lanes / replicas
+            if load >= 1 and math.ceil(load) <= _UNEVEN * load:
+                return lanes
+        return max(1, replicas)
 
 
 def _rollout(session: str) -> str:

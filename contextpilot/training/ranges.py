@@ -21,6 +21,7 @@ _TRAIN_CHOICES: Mapping[str, tuple[Sequence[Any], str]] = {
     "algorithm.filter_groups.enable": ([False], "a step trains on every query that it draws"),
     "data.gen_batch_size": ([None], "a step draws data.train_batch_size queries at once"),
     "critic.enable": ([None, False], "GRPO has no critic"),
+    "trainer.critic_warmup": ([0, 1], "GRPO has no critic"),
     "reward.reward_model.enable": ([False], "episodes are graded by the agent workers"),
     "reward.custom_reward_function.path": ([None], "episodes are graded by the agent workers"),
     "distillation.enabled": ([False], "rows carry no teacher log-probs"),

@@ -1,5 +1,6 @@
 """verl's settings that are out of range, or that contradict ours or each other."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 
@@ -11,6 +12,8 @@ from contextpilot.settings import Settings
 from contextpilot.training.config import validation_sampling
 from contextpilot.training.ranges import bad_sft_values, bad_train_values, named
 from contextpilot.training.topology import GPUS, check_topology
+
+logger = logging.getLogger(__name__)
 
 _BATCH = "data.train_batch_size"
 _CHECKPOINT_PARTS = {"model", "optimizer", "extra", "hf_model"}
@@ -30,13 +33,7 @@ def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist 
     checks.run("the temperature", _check_temperature, settings, needs=["contextpilot.sampling"])
     needs = [_BATCH, "contextpilot.rollout", "contextpilot.training"]
     checks.run("the optimizer steps against the batch", _check_optimizer_steps, config, settings, needs=needs)
-    correction = config.algorithm.rollout_correction
-    if settings.rollout.train_on_cleanup and (correction.rollout_is or correction.rollout_rs or correction.bypass_mode):
-        checks.refuse(
-            "algorithm.rollout_correction",
-            "contextpilot.rollout.train_on_cleanup contradicts algorithm.rollout_correction: "
-            "an inserted turn has no sampler's log-probs.",
-        )
+    _check_rollout_correction(checks, config, settings)
     if config.trainer.val_only and not config.trainer.val_before_train:
         problem = "trainer.val_only=true contradicts trainer.val_before_train (VAL_BEFORE_TRAIN) being false."
         checks.refuse("trainer.val_only", problem)
@@ -87,6 +84,27 @@ def _check_row_fits(checks: Checklist, config: DictConfig, keys: Sequence[str], 
         )
 
     checks.run("the longest row against a micro-batch", check, needs=["contextpilot.limits", "contextpilot.rollout"])
+
+
+def _check_rollout_correction(checks: Checklist, config: DictConfig, settings: Settings) -> None:
+    correction = config.algorithm.rollout_correction or {}
+    if settings.rollout.train_on_cleanup and any(map(correction.get, ("rollout_is", "rollout_rs", "bypass_mode"))):
+        checks.refuse(
+            "algorithm.rollout_correction",
+            "contextpilot.rollout.train_on_cleanup contradicts algorithm.rollout_correction: "
+            "an inserted turn has no sampler's log-probs.",
+        )
+    sampling = settings.sampling
+    if config.actor_rollout_ref.rollout.logprobs_mode == "raw_logprobs":
+        differ, remedy = sampling.temperature != 1, "ROLLOUT_TEMPERATURE=1"
+    else:
+        differ, remedy = sampling.top_p < 1 or sampling.top_k > 0, "ROLLOUT_TOP_P=1 ROLLOUT_TOP_K=-1"
+    if differ and correction.get("bypass_mode"):
+        logger.warning(
+            "algorithm.rollout_correction.bypass_mode takes the sampler's log-probs for the trainer's. They differ "
+            "here, so the update clips tokens that have not moved. Set %s, or turn it off.",
+            remedy,
+        )
 
 
 def _check_temperature(settings: Settings) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import transfer_queue as tq
+from omegaconf import OmegaConf
 from tensordict import TensorDict
 from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
@@ -99,7 +100,7 @@ class Trainer(ResumingTrainer):
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
         """Replace verl's advantages by the trees' own. Its pass runs only for the rollout correction."""
-        bypassed = self.config.algorithm.rollout_correction.bypass_mode
+        bypassed = OmegaConf.select(self.config, "algorithm.rollout_correction.bypass_mode")
         real_fields = [] if bypassed else super()._compute_advantage(self._real_rows, metrics).fields
         padding = [key for key in batch.keys if key not in self._advantages]
         if padding and "rollout_is_weights" in real_fields:
@@ -107,8 +108,9 @@ class Trainer(ResumingTrainer):
         fields = ["response_mask", "old_log_probs", "rollout_log_probs"]
         data = tq.kv_batch_get(keys=batch.keys, partition_id=PARTITION, select_fields=fields)
         masks = data["response_mask"]
-        gaps = (data["old_log_probs"].values() - data["rollout_log_probs"].values()).abs() * masks.values()
-        metrics["rollout/logprob_gap_max"] = gaps.max().item()
+        if not bypassed:  # Otherwise one is a copy of the other.
+            gaps = (data["old_log_probs"].values() - data["rollout_log_probs"].values()).abs() * masks.values()
+            metrics["rollout/logprob_gap_max"] = gaps.max().item()
         by_row = masks.values().split(masks.offsets().diff().tolist())  # Many times faster than `unbind`.
         rows = [mask * self._advantages.get(key, 0.0) for key, mask in zip(batch.keys, by_row, strict=True)]
         return _put(batch.keys, {"advantages": rows, "returns": rows})
@@ -135,6 +137,8 @@ class Trainer(ResumingTrainer):
     ) -> None:
         if metrics["actor/optimizer_steps"]:
             super()._compute_metrics(self._real_rows, metrics, timing_raw, global_steps, epoch)
+        else:
+            metrics |= {f"timing_s/{phase}": seconds for phase, seconds in timing_raw.items()}
         self.monitor.record_step(global_steps, self.total_training_steps, metrics)
 
 

@@ -51,6 +51,7 @@ def test_the_run_that_the_other_tests_spoil_would_launch():
         ("contextpilot.training.optimizer_steps=17", "as few as 16 rows"),
         ("contextpilot.template.file=none.jinja", "none.jinja"),
         ("data.max_prompt_length=100", "tasks.jsonl, row 1"),
+        ("trainer.critic_warmup=2", "GRPO has no critic"),
         ("algorithm.adv_estimator=gae", "advantages come from the tree"),
         ("actor_rollout_ref.actor.ppo_mini_batch_size=4", "optimizer_steps"),
         ("actor_rollout_ref.actor.ppo_max_token_len_per_gpu=100", "a row of 28048 tokens"),

@@ -145,6 +145,22 @@ def test_every_shipped_recipe_passes_the_rules(command, compose, check):
         check(config, read_settings(config))
 
 
+@pytest.mark.parametrize(
+    ("overrides", "remedy"),
+    [
+        ([], "ROLLOUT_TOP_P=1 ROLLOUT_TOP_K=-1"),
+        ([f"{ROLLOUT}.top_p=1"], "ROLLOUT_TOP_P=1 ROLLOUT_TOP_K=-1"),
+        ([f"{ROLLOUT}.top_p=1", f"{ROLLOUT}.top_k=-1"], None),
+        ([f"{ROLLOUT}.logprobs_mode=raw_logprobs"], "ROLLOUT_TEMPERATURE=1"),
+        ([f"{ROLLOUT}.logprobs_mode=raw_logprobs", f"{ROLLOUT}.temperature=1"], None),
+    ],
+)
+def test_the_samplers_logprobs_as_the_old_ones_bring_a_warning_where_they_differ(caplog, overrides, remedy):
+    config = compose_train(["algorithm.rollout_correction.bypass_mode=true", *overrides])
+    rules.check_train_rules(config, read_settings(config))
+    assert [remedy in message for message in caplog.messages] == [True] * bool(remedy)
+
+
 def test_the_entry_script_prints_settings_without_loading_torch(tmp_path):
     output = run(sys.executable, "-X", "importtime", ROOT / "train" / "rl.py", "--cfg", "job", cwd=tmp_path).stdout
     assert "experiment_name: qwen3-8b" in output

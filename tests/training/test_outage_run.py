@@ -23,6 +23,7 @@ def stopped(tmp_path_factory, tasks, warm_model):
         "contextpilot.training.optimizer_steps=8",
         "contextpilot.unscored.limit=0.75",
         "actor_rollout_ref.actor.optim.lr=1e-4",
+        "algorithm.rollout_correction=null",
         "trainer.max_actor_ckpt_to_keep=3",
         "data.val_max_samples=1",
         "trainer.log_val_generations=1",
@@ -49,6 +50,7 @@ def test_unscored_queries_leave_the_step_and_an_empty_step_passes(stopped):
     assert [step["rollout/dropped_queries"] for step in steps] == [1, 2, 0, 2, 2]
     assert [step["rollout/unscored"] for step in steps] == [4, 8, 0, 8, 8]
     assert [step["actor/optimizer_steps"] for step in steps] == [4, 0, 8, 0, 0]
+    assert all(step["timing_s/step"] >= step["timing_s/gen"] > 0 for step in steps)
     for step in (steps[0], steps[2]):
         assert step["critic/score/mean"] == pytest.approx(step["rollout/reward"], abs=1e-5)
     (summary,) = (json.loads(path.read_text()) for path in (stopped.folder / "watched" / "valid_logs").iterdir())

@@ -86,6 +86,17 @@ async def test_queries_load_the_replicas_evenly_and_each_keeps_to_as_few_as_that
     assert (balancer.calls["acquire_server"], balancer.calls["release_server"]) == (queries * lanes, 0)
 
 
+@pytest.mark.parametrize(("queries", "lanes"), [(7, 2), (9, 3), (17, 2), (19, 2)])
+async def test_an_odd_batch_spreads_its_queries_no_further_than_an_even_load_needs(queries, lanes):
+    servers = [Server() for _ in range(8)]
+    balancer = balancer_of(servers)
+    for query in range(queries):
+        policy = policy_for(balancer, queries)
+        await asyncio.gather(*(policy.complete(request(query, episode)) for episode in range(6)))
+    assert max(len(server.prompts) for server in servers) <= 1.25 * queries * 6 / 8
+    assert max(Counter(query for s in servers for query in {query for query, _ in s.prompts}).values()) == lanes
+
+
 @pytest.mark.parametrize(("queries", "sessions"), [(1, ["a", "b", "c", "a/1", "a/2"]), (15, ["a", "b", "c", "d", "e"])])
 async def test_a_branch_follows_its_rollout_and_a_nearly_even_batch_keeps_queries_whole(queries, sessions):
     servers = [Server() for _ in range(8)]
