@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from contextpilot.policy.runner import Span
 from contextpilot.policy.slot_attention import LastTokenAttention, SpanAttention
@@ -42,6 +41,11 @@ class _Linear:
 
     def __call__(self, states: torch.Tensor) -> torch.Tensor:
         return states.mm(self._weight) if self._bias is None else torch.addmm(self._bias, states, self._weight)
+
+    def add_to(self, total: torch.Tensor, states: torch.Tensor) -> None:
+        total.addmm_(states, self._weight)
+        if self._bias is not None:
+            total += self._bias
 
 
 class _Layer:
@@ -92,8 +96,8 @@ class LlamaRunner:
         written = torch.from_numpy(
             (slots[:, None] + np.append(self._head_starts, self._head_starts + self._rows)).ravel()
         )
-        cos, sin = self._rotation([place for span in spans for place in range(span.start, len(span.slots))])
-        token_ids = torch.tensor([token_id for span in spans for token_id in span.token_ids])
+        cos, sin = self._rotation(np.concatenate([np.arange(span.start, len(span.slots)) for span in spans]))
+        token_ids = torch.from_numpy(np.concatenate([span.token_ids for span in spans]))
         states = self.model.model.embed_tokens(token_ids)
         for layer, store in zip(self._layers, self._stores, strict=True):
             qkv = layer.qkv(self._norm(states, layer.first_norm)).view(len(states), -1, self._size)
@@ -107,13 +111,14 @@ class LlamaRunner:
             mixed = [
                 part(own, keys, values, self._scale) for part, own in zip(parts, queries.split(sizes), strict=True)
             ]
-            states += layer.out(mixed[0] if len(mixed) == 1 else torch.cat(mixed))
+            layer.out.add_to(states, mixed[0] if len(mixed) == 1 else torch.cat(mixed))
             gate, up = layer.gate_up(self._norm(states, layer.second_norm)).chunk(2, -1)
-            states += layer.down(layer.activation(gate).mul_(up))
+            layer.down.add_to(states, layer.activation(gate).mul_(up))
         states = self._norm(states, self.model.model.norm.weight)
         if singles < len(spans):
             states = states[torch.tensor(order).argsort()]
-        return functional.linear(states, self.model.lm_head.weight)
+        # For a few tokens this order of the product is up to three times as fast on AMD's cores.
+        return self.model.lm_head.weight.mm(states.T).T.contiguous()
 
     def _last_tokens(self, spans: Sequence[Span]) -> LastTokenAttention:
         return LastTokenAttention(spans, self._head_starts, self._heads // self._key_heads, self._rows)
@@ -122,10 +127,10 @@ class LlamaRunner:
         length = torch.linalg.vector_norm(states, dim=-1, keepdim=True)
         return (states * torch.addcmul(self._epsilon, length, length, value=1 / states.shape[-1]).rsqrt_()).mul_(weight)
 
-    def _rotation(self, positions: list[int]) -> Sequence[torch.Tensor]:
-        if max(positions) >= len(self._rotations):
-            cos, sin = self.model.model.rotary_emb(self._epsilon, torch.arange(2 * max(positions) + 1)[None])
+    def _rotation(self, positions: np.ndarray) -> Sequence[torch.Tensor]:
+        if (last := int(positions.max())) >= len(self._rotations):
+            cos, sin = self.model.model.rotary_emb(self._epsilon, torch.arange(2 * last + 1)[None])
             # With the sign in the table, swapping a head's halves is all that is left to do.
             sin[..., : self._size // 2] *= -1
             self._rotations = torch.stack((cos[0], sin[0]), dim=1)
-        return self._rotations[torch.tensor(positions)].split(1, dim=1)
+        return self._rotations.index_select(0, torch.from_numpy(positions)).chunk(2, 1)

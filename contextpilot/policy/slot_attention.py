@@ -17,7 +17,8 @@ class LastTokenAttention:
 
     def __init__(self, spans: Sequence[Span], head_starts: np.ndarray, group: int, rows: int) -> None:
         """`head_starts` is the first row of each key head, and `group` the query heads that share one."""
-        paths = [path for span in spans for path in [np.sort(span.slots)] * group]
+        # A path is a few ascending runs, which the stable sort merges twice as fast.
+        paths = [path for span in spans for path in [np.sort(span.slots, kind="stable")] * group]
         self._shape = (len(spans), len(head_starts), group, -1)
         self._lengths = np.array([len(path) for path in paths] * len(head_starts))
         bounds = np.concatenate(([0], self._lengths.cumsum())).astype(np.int32)

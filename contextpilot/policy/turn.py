@@ -48,7 +48,7 @@ class Turn:
     def sample(self, distribution: Distribution) -> None:
         token_id = distribution.draw(self._random.random())
         self.token_ids.append(token_id)
-        self._logprobs.append(distribution.logprobs.item(token_id))
+        self._logprobs.append(distribution.logprob(token_id))
         self._alternatives.append(distribution.likeliest)
         self.finished = len(self._logprobs) >= self.job.max_tokens or token_id in self.job.stop_token_ids
 

@@ -1,10 +1,11 @@
 """Attention over a pack on CPUs, where flex attention has no backward pass and a dense mask is quadratic.
 
-A stretch's keys are seen by one contiguous run of queries, so each is one causal call of torch's flash kernel, with
-no copy and no mask. The calls' softmaxes are then joined by their log-sum-exps.
+A stretch's keys are seen by one contiguous run of queries, so each needs only causal calls of torch's flash kernel,
+with no copy and no mask. The calls' softmaxes are then joined by their log-sum-exps.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,9 @@ _FORWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
 _BACKWARD = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward
 # Subtrees this small share one masked call, which costs less than a call for each of their stretches.
 _MASKED_TOKENS = 128
+# The kernel works on 512 keys at a time, and within those computes the pairs that causality then masks.
+_CAUSAL_KEYS = 192
+_MOST_PIECES = 4  # In a long stretch those pairs are too few to pay for more joins.
 
 
 class _Block(NamedTuple):
@@ -30,7 +34,7 @@ class CpuAttention:
         """With `places`, ascending, it takes the queries at those alone."""
         ends, spans = pack.ends, _spans(pack)
         if places is None:
-            self._blocks = [_causal_block(queries, keys, ends) for queries, keys in spans]
+            self._blocks = [_causal_block(*piece, ends) for span in spans for piece in _pieces(*span)]
         else:
             self._blocks = [block for span in spans if (block := _sparse_block(*span, ends, places))]
 
@@ -52,6 +56,13 @@ def _spans(pack: Pack) -> list[tuple[slice, slice]]:
         else:
             spans.append((slice(start, end),) * 2)
     return spans
+
+
+def _pieces(queries: slice, keys: slice) -> list[tuple[slice, slice]]:
+    length = keys.stop - keys.start
+    count = min(_MOST_PIECES, max(1, round(length / _CAUSAL_KEYS)))
+    bounds = [keys.start + length * piece // count for piece in range(count + 1)]
+    return [(slice(start, queries.stop), slice(start, stop)) for start, stop in pairwise(bounds)]
 
 
 def _causal_block(queries: slice, keys: slice, ends: torch.Tensor) -> _Block:

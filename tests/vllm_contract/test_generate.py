@@ -16,12 +16,12 @@ from vllm.v1.engine.exceptions import EngineGenerateError
 
 from contextpilot.errors import ServiceError
 from contextpilot.policy.policy import Request
-from contextpilot.policy.sampling import sampling_logprobs
 from contextpilot.remote.retry import Retrier
 from contextpilot.remote.usage import Usage
 from contextpilot.settings import Sampling
 from contextpilot.settings.services import RetrySettings
 from contextpilot.training.server_policy import ServerPolicy
+from tests.support.sampling import sampling_logprobs
 from tests.vllm_contract.scripted_engine import NEXT_LOGITS, VOCABULARY, LocalHandle
 
 PROMPT = [3, 1, 4]
@@ -38,7 +38,7 @@ def distributions(token_ids, sampling, prompt=PROMPT):
     """The log-probs that each token was drawn from, as the embedded engine computes them."""
     logits = NEXT_LOGITS[[prompt[-1], *token_ids[:-1]]]
     settings = (sampling.temperature, sampling.top_k, sampling.top_p)
-    return sampling_logprobs(logits, *(torch.tensor([value] * len(token_ids)) for value in settings))
+    return sampling_logprobs(logits, [settings] * len(token_ids))
 
 
 def entropy_of(logprobs):
