@@ -31,7 +31,6 @@ from contextpilot.settings.services import SearchSettings
 from contextpilot.tasks.task import Task
 
 ROLLOUTS, SEARCHES, DOCUMENT_TOKENS = 8, 10, 500_000
-_WARM_UP_TOKENS = 40_000
 _KEYWORDS = 3
 
 
@@ -42,8 +41,8 @@ def measure(repeats: int) -> dict[str, Any]:
     whole.add_special_tokens(["<|endoftext|>"])
     with tempfile.TemporaryDirectory() as folder, search_server() as port:
         # A server that has just started, and our first import of its client, would count against the first side.
-        for each in (tokenizer, whole):
-            asyncio.run(_rollouts(english_task(Path(folder), _WARM_UP_TOKENS, seed=1), each, port, 1))
+        for each, indexes in ((tokenizer, 1), (whole, ROLLOUTS)):
+            asyncio.run(_rollouts(english_task(Path(folder), DOCUMENT_TOKENS, seed=1), each, port, indexes))
         task = english_task(Path(folder), DOCUMENT_TOKENS)
 
         def side(used: Tokenizer, indexes: int) -> tuple[float, list[list[Hit]]]:

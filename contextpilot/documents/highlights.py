@@ -6,6 +6,7 @@ tantivy's own snippets come one to a hit, and mark a phrase's words wherever the
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import compress
 from typing import NamedTuple
 
@@ -50,9 +51,10 @@ def _find_matches(text: str, phrases: Sequence[Phrase]) -> Iterator[_Match]:
     for place in compress(range(len(terms)), map(wanted.__contains__, terms)):
         places[terms[place]].append(place)
     for number, phrase in enumerate(phrases):
-        for first in _starts(phrase, places):
-            for place in _complete(phrase, first, places):
-                yield _Match(edges[2 * place], edges[2 * place + 1], number)
+        found = places[phrase.terms[0]]
+        if len(phrase.terms) > 1:
+            found = [place for first in _starts(phrase, places) for place in _complete(phrase, first, places)]
+        yield from [_Match(edges[2 * place], edges[2 * place + 1], number) for place in found]
 
 
 def _starts(phrase: Phrase, places: dict[str, list[int]]) -> set[int]:
@@ -90,23 +92,22 @@ def _best_stretch(
 ) -> tuple[int, int]:
     """The run of matches that shows the most and the rarest phrases, and leaves room for the text around it."""
     starts = [match.start for match in matches]
+    phrases = [match.phrase for match in matches]
     reach = max(1, chars // 2)
+    ceilings = [*sorted(start for start, _ in taken), starts[-1] + reach]
 
-    def run_from(first: int) -> list[_Match]:
-        limit = starts[first] + reach
-        return matches[first : bisect_left(starts, min(limit, _next_taken(taken, starts[first], limit)))]
+    @cache
+    def worth(shown: frozenset[int]) -> float:
+        return sum(weights[phrase] for phrase in sorted(shown))
 
-    def worth(run: list[_Match]) -> float:
-        return sum(weights[phrase] for phrase in sorted({match.phrase for match in run}))
-
-    best: list[_Match] = []
-    most, possible = 0.0, worth(matches)
-    for run in map(run_from, range(len(matches))):
-        if (value := worth(run)) > most:
-            best, most = run, value
-        if most == possible:  # Spares a long search in repetitive text.
-            break
-    return best[0].start, best[-1].end
+    best, most, possible = (0, 0), 0.0, worth(frozenset(phrases))
+    for first, start in enumerate(starts):
+        stop = bisect_left(starts, min(start + reach, ceilings[bisect_right(ceilings, start)]))
+        if (value := worth(frozenset(phrases[first:stop]))) > most:
+            best, most = (start, matches[stop - 1].end), value
+            if most == possible:  # Spares a long search in repetitive text.
+                break
+    return best
 
 
 def _widen(text: str, first: int, last: int, chars: int, floor: int, ceiling: int) -> tuple[int, int]:

@@ -18,7 +18,10 @@ UNSPACED = (
     "\u2600-\u27bf\U0001f000-\U0001faff"  # emoji
 )
 
-WORD = re.compile(rf"[{UNSPACED}][{MARKS}]*|[^\W_{UNSPACED}]+(?:[{MARKS}]+[^\W_{UNSPACED}]*)*")
+# The first form is a case of the last, which finds it more slowly.
+WORD = re.compile(
+    rf"[a-zA-Z0-9]++(?![^\0-\x7f])|[{UNSPACED}][{MARKS}]*|[^\W_{UNSPACED}]+(?:[{MARKS}]+[^\W_{UNSPACED}]*)*"
+)
 _split_at_words = re.compile(f"({WORD.pattern})").split
 
 # Accents, Hebrew and Arabic vowel points, variation selectors, and the spaces that NFKD can introduce.

@@ -9,7 +9,7 @@ from transformers import Qwen2Tokenizer
 from transformers.convert_slow_tokenizer import TikTokenConverter
 
 from contextpilot.documents import tokens
-from contextpilot.documents.tokens import token_spans
+from contextpilot.documents.tokens import TokenSpans, token_spans
 from contextpilot.policy.word_cache import WordCache
 from contextpilot.spaces import splits_at_spaces
 from tests.support.tokenizers import renderer_for
@@ -82,6 +82,17 @@ def test_a_documents_tokens_lie_where_the_tokenizer_says(name):
     tokenizer = (SAFE | UNSAFE)[name]()
     for text in (*texts()[:300], "".join(texts())):
         assert list(token_spans(text, tokenizer)) == tokenizer.encode(text).offsets
+
+
+@pytest.mark.parametrize("name", [*SAFE, *UNSAFE])
+def test_spans_by_number_are_those_in_order_across_blocks(name, monkeypatch):
+    monkeypatch.setattr(tokens, "_BLOCK_CHARS", 200)
+    chance, tokenizer, text = random.Random(0), (SAFE | UNSAFE)[name](), "".join(texts()[:300])
+    expected, spans, first = list(token_spans(text, tokenizer)), TokenSpans(text, tokenizer), 0
+    while count := spans.count(first, most := chance.choice([1, 7, 300])):
+        assert [spans[token] for token in range(first, first + count)] == expected[first : first + most]
+        first += chance.randint(0, count)
+    assert first == len(expected) > 500
 
 
 @pytest.mark.parametrize("name", UNSAFE)
