@@ -23,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--folder", type=Path, default=Path("runs/study"))
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=[PLAIN, "sensitivity", "random"])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--warm-seed", type=int, default=Design.warm_seed, help="of the warm start's first weights")
+    parser.add_argument("--warm-seed", type=int, default=Design.warm_seed, help="the first to try for the warm start")
     parser.add_argument("--jobs", type=int, default=min(2, os.cpu_count() or 1), help="runs at once, of 4 GiB each")
     arguments = parser.parse_args()
     if min(arguments.seeds, arguments.jobs) < 1:

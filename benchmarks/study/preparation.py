@@ -14,6 +14,7 @@ from contextpilot.tasks.task import Task
 from contextpilot.warmstart.demonstrations import demonstrate
 
 _MANAGING = ("note", "deleteContext")
+_WARM_TRIES = 8
 
 
 def warm_model(folder: Path) -> Path:
@@ -21,12 +22,34 @@ def warm_model(folder: Path) -> Path:
 
 
 def prepare(folder: Path, design: Design) -> None:
+    """So small a model finds how to copy a word abruptly, and whether it has by the end can hang on rounding.
+
+    So seeds are tried in turn, and each warm start that is out of range is set aside.
+    """
+    wanted = " to ".join(f"{share:.0%}" for share in WARM_ACCURACY)
+    for seed in range(design.warm_seed, design.warm_seed + _WARM_TRIES):
+        if (aside := folder / "warm" / f"out-of-range-{seed}").exists():
+            continue
+        if not warm_model(folder).is_dir():
+            _warm_start(folder, design, seed)
+        _choose_tasks(folder, design)
+        accuracy = solved(warm_model(folder), folder / "tuning.parquet").count("1") / design.held_out_tasks
+        print(f"The warm start of seed {seed} solves {accuracy:.0%} of the tuning tasks; {wanted} will do", flush=True)
+        if WARM_ACCURACY[0] <= accuracy <= WARM_ACCURACY[1]:
+            return
+        warm_model(folder).parent.rename(aside)
+    raise UserError(f"No warm start solved {wanted} of the tuning tasks. Try another --warm-seed, in another --folder.")
+
+
+def _warm_start(folder: Path, design: Design, seed: int) -> None:
+    warm = _synthesize(folder / "warm", 0, "train", design.warm_pool, WARM_TASKS).parent
+    arguments = ["sft", "recipe=quickstart", *AGENT, f"data.train_max_samples={design.warm_tasks}"]
+    arguments.append(f"contextpilot.rollout.seed={seed}")
+    contextpilot(arguments, warm / "sft.log", DATA_DIR=warm, SAVE_DIR=warm, MONITOR_DIR=warm / "monitor")
+
+
+def _choose_tasks(folder: Path, design: Design) -> None:
     """Each set has a seed of its own. Tuning and test tasks come from the split that shares no fact with training."""
-    if not warm_model(folder).is_dir():
-        warm = _synthesize(folder / "warm", 0, "train", design.warm_pool, WARM_TASKS).parent
-        arguments = ["sft", "recipe=quickstart", *AGENT, f"data.train_max_samples={design.warm_tasks}"]
-        arguments.append(f"contextpilot.rollout.seed={design.warm_seed}")
-        contextpilot(arguments, warm / "sft.log", DATA_DIR=warm, SAVE_DIR=warm, MONITOR_DIR=warm / "monitor")
     sets = {"test": (3, "val", design.held_out_tasks), "tuning": (2, "val", design.held_out_tasks)}
     for name, (seed, split, count) in (sets | {"train": (1, "train", design.train_tasks)}).items():
         if not (chosen := folder / f"{name}.parquet").exists():
@@ -35,12 +58,6 @@ def prepare(folder: Path, design: Design) -> None:
             if len(ids) < count:
                 raise UserError(f"Only {len(ids)} of the tasks in {source} need the context managed, not {count}.")
             write_selection(source, ids[:count], chosen)
-    # So small a model finds how to copy a word abruptly, and whether it has by the end can hang on rounding.
-    accuracy = solved(warm_model(folder), folder / "tuning.parquet").count("1") / design.held_out_tasks
-    print(f"The warm start solves {accuracy:.0%} of the tuning tasks", flush=True)
-    if not WARM_ACCURACY[0] <= accuracy <= WARM_ACCURACY[1]:
-        wanted = " to ".join(f"{share:.0%}" for share in WARM_ACCURACY)
-        raise UserError(f"The study needs {wanted}. Try another --warm-seed, in another --folder.")
 
 
 def _synthesize(folder: Path, seed: int, split: str, count: int, kinds: Sequence[str]) -> Path:

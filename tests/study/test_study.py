@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from benchmarks.study import __main__ as study
+from benchmarks.study import preparation
 from benchmarks.study.design import Design
 from benchmarks.study.intervals import interval
 from benchmarks.study.pacing import Pacer
@@ -46,6 +47,25 @@ def test_each_arm_is_tested_at_its_best_tuning_rate_and_another_design_is_refuse
     assert tested == [("grpo", 1, 1), ("random", 2, 1), ("grpo", 1, 2), ("random", 2, 2)]
     with pytest.raises(UserError, match="another design"):
         study.run_study(tmp_path, Design(), ["grpo"], seeds=1, jobs=1)
+
+
+def test_warm_starts_out_of_range_are_set_aside_and_not_made_again(tmp_path, monkeypatch):
+    made, outcomes = [], {1: "1110", 2: "0000", 3: "0110"}
+
+    def warm_start(folder, _, seed):
+        made.append(seed)
+        preparation.warm_model(folder).mkdir(parents=True)
+        (preparation.warm_model(folder) / "solved").write_text(outcomes.get(seed, "0000"))
+
+    monkeypatch.setattr(preparation, "_warm_start", warm_start)
+    monkeypatch.setattr(preparation, "_choose_tasks", lambda *_: None)
+    monkeypatch.setattr(preparation, "solved", lambda model, _: (model / "solved").read_text())
+    for _ in range(2):
+        preparation.prepare(tmp_path, Design(warm_seed=1, held_out_tasks=4))
+    assert made == [1, 2, 3]
+    assert sorted(path.name for path in (tmp_path / "warm").iterdir()) == ["out-of-range-1", "out-of-range-2", "sft"]
+    with pytest.raises(UserError, match="No warm start solved 20% to 60%"):
+        preparation.prepare(tmp_path / "other", Design(warm_seed=4, held_out_tasks=4))
 
 
 def test_the_manuals_tables_are_those_of_the_raw_figures(tmp_path):
