@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks.study.design import AGENT, ARMS, PLAIN, TASKS, TRAINING, WARM_TASKS, Design
+from benchmarks.study.design import AGENT, ARMS, CARELESS_SHARE, CURRICULUM, PLAIN, TASKS, TRAINING, WARM_TASKS, Design
 from benchmarks.study.preparation import prepare
 from benchmarks.study.runs import Run, figures_of, greedy_outcomes
 from contextpilot.errors import UserError
@@ -23,6 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--folder", type=Path, default=Path("runs/study"))
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=[PLAIN, "sensitivity", "random"])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--warm-start", choices=["careless", "faithful"], default=Design.warm_start)
     parser.add_argument("--warm-seed", type=int, default=Design.warm_seed, help="the first to try for the warm start")
     parser.add_argument("--jobs", type=int, default=min(2, os.cpu_count() or 1), help="runs at once, of 4 GiB each")
     arguments = parser.parse_args()
@@ -34,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_study(folder: Path, design: Design, arms: list[str], seeds: int, jobs: int) -> dict[str, Any]:
     fixed = asdict(design) | {"overrides": [*AGENT, *TRAINING], "warm_start_on": [*WARM_TASKS], "tasks": [*TASKS]}
+    fixed |= {"curriculum": [list(stage) for stage in CURRICULUM], "careless_share": CARELESS_SHARE}
     if (record := folder / "design.json").exists() and json.loads(record.read_text()) != fixed:
         raise UserError(f"{folder} holds a study of another design. Choose another --folder.")
     write_text(record, json.dumps(fixed))
@@ -59,7 +61,8 @@ def main() -> None:
     folder = arguments.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder, "--folder"):
-        figures = run_study(folder, Design(arguments.warm_seed), arguments.arms, arguments.seeds, arguments.jobs)
+        design = Design(arguments.warm_seed, arguments.warm_start)
+        figures = run_study(folder, design, arguments.arms, arguments.seeds, arguments.jobs)
     from benchmarks.study.report import write_report
 
     print(write_report(figures, folder))

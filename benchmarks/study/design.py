@@ -14,6 +14,10 @@ AGENT = (
 )
 WARM_TASKS = ("contextpilot.synth.kinds=[chain,gather]", "contextpilot.synth.document_scale=20")
 TASKS = ("contextpilot.synth.kinds=[chain,gather,gather,gather]", "contextpilot.synth.document_scale=20")
+MANAGING = ("note", "deleteContext")
+CURRICULUM = ((24, 1280), (64, 640), (176, 1280))
+"""The careless warm start's stages: tokens a chunk, and tasks."""
+CARELESS_SHARE = 0.5
 WARM_ACCURACY = (0.2, 0.6)
 SAMPLING = (
     "contextpilot.sampling.temperature=1.0",
@@ -41,6 +45,8 @@ ARMS = {PLAIN: ("none", "outcome")} | {
 @dataclass(frozen=True)
 class Design:
     warm_seed: int = 42
+    warm_start: str = "careless"
+    """Or `faithful`, which `contextpilot sft` makes from `warm_tasks` of `warm_pool` tasks."""
     warm_pool: int = 2048
     warm_tasks: int = 1280
     train_tasks: int = 896

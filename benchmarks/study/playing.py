@@ -17,8 +17,12 @@ from contextpilot.tasks.reader import read_tasks
 from contextpilot.training.config import compose_train
 
 
+def study_settings(*overrides: str) -> Settings:
+    return read_settings(compose_train(["recipe=quickstart", *AGENT, *SAMPLING, *overrides]))
+
+
 def agent_of(model: Path) -> tuple[Settings, Agent, Renderer]:
-    settings = read_settings(compose_train(["recipe=quickstart", *AGENT, *SAMPLING]))
+    settings = study_settings()
     agent = Agent(settings.agent)
     return settings, agent, load_renderer(model, agent.tool_schemas, settings.template)
 

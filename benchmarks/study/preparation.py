@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from benchmarks.study.careless import make_warm_start
 from benchmarks.study.commands import contextpilot
-from benchmarks.study.design import AGENT, TASKS, WARM_ACCURACY, WARM_TASKS, Design
+from benchmarks.study.design import AGENT, MANAGING, TASKS, WARM_ACCURACY, WARM_TASKS, Design
 from benchmarks.study.playing import agent_of, solved
 from contextpilot.agent.agent import Agent
 from contextpilot.errors import UserError
@@ -13,7 +14,6 @@ from contextpilot.tasks.selection import write_selection
 from contextpilot.tasks.task import Task
 from contextpilot.warmstart.demonstrations import demonstrate
 
-_MANAGING = ("note", "deleteContext")
 _WARM_TRIES = 8
 
 
@@ -42,6 +42,9 @@ def prepare(folder: Path, design: Design) -> None:
 
 
 def _warm_start(folder: Path, design: Design, seed: int) -> None:
+    if design.warm_start == "careless":
+        make_warm_start(warm_model(folder), seed)
+        return
     warm = _synthesize(folder / "warm", 0, "train", design.warm_pool, WARM_TASKS).parent
     arguments = ["sft", "recipe=quickstart", *AGENT, f"data.train_max_samples={design.warm_tasks}"]
     arguments.append(f"contextpilot.rollout.seed={seed}")
@@ -70,7 +73,7 @@ def _synthesize(folder: Path, seed: int, split: str, count: int, kinds: Sequence
 def _needing_management(tasks: list[Task], model: Path) -> list[str]:
     """Those that the scripted teacher solves by notes and deletions alone, and cannot solve without them."""
     settings, agent, renderer = agent_of(model)
-    others = tuple(name for name in agent.tool_names if name not in _MANAGING)
+    others = tuple(name for name in agent.tool_names if name not in MANAGING)
     unaided = Agent(settings.agent.model_copy(update={"tools": others}))
     with_tools, without = (list(demonstrate(tasks, one, renderer, settings)) for one in (agent, unaided))
     needing = {
