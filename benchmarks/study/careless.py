@@ -1,4 +1,4 @@
-"""A warm start that manages its context only half the time.
+"""A warm start that often fails to manage its context.
 
 `contextpilot sft` learns from solved episodes alone, so this one has a training loop of its own.
 """
@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM
 from benchmarks.study.design import CARELESS_SHARE, CURRICULUM, MANAGING
 from benchmarks.study.playing import agent_of, study_settings
 from contextpilot.agent.agent import Agent
-from contextpilot.messages import Message
+from contextpilot.messages import Message, ToolCall
 from contextpilot.policy.policy import Completion, Request
 from contextpilot.policy.renderer import Renderer
 from contextpilot.remote.keys import Keys
@@ -43,7 +43,12 @@ class CarelessTeacher:
         call = next_call(request.messages, self._tools)
         if call.name == "note" and self._chance.random() < self._share:
             call = next_call(request.messages, [name for name in self._tools if name not in MANAGING])
+        if call.arguments == {"answer": "unknown"}:
+            # The tokenizer never met this call, and would spell all of it in bytes; a name is a piece of its own.
+            call = ToolCall(call.name, {"answer": "Unknown"})
         token_ids = self._renderer.encode_turn(Message("assistant", calls=(call,)))
+        if len(token_ids) > request.max_tokens:
+            raise ValueError(f"{call} takes {len(token_ids)} tokens, and the student has {request.max_tokens} a turn")
         return Completion(token_ids, [0.0] * len(token_ids), entropy=0.0)
 
 

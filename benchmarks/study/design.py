@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-# Two chunks do not fit under the cleanup threshold together, and every task needs two or three.
+# Two chunks seldom fit under the cleanup threshold together, and every task needs two or three.
 AGENT = (
     "agent=tiny",
     "contextpilot.documents.chunk_tokens=176",

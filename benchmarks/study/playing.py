@@ -1,8 +1,11 @@
 """The study's agent in this process, for what needs no trainer."""
 
 import asyncio
+import os
 from pathlib import Path
+from unittest.mock import patch
 
+from benchmarks.speed.launching import clean_environment
 from benchmarks.study.design import AGENT, SAMPLING
 from contextpilot.agent.agent import Agent
 from contextpilot.config.compose import read_settings
@@ -18,7 +21,8 @@ from contextpilot.training.config import compose_train
 
 
 def study_settings(*overrides: str) -> Settings:
-    return read_settings(compose_train(["recipe=quickstart", *AGENT, *SAMPLING, *overrides]))
+    with patch.dict(os.environ, clean_environment(), clear=True):
+        return read_settings(compose_train(["recipe=quickstart", *AGENT, *SAMPLING, *overrides]))
 
 
 def agent_of(model: Path) -> tuple[Settings, Agent, Renderer]:

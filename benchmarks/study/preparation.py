@@ -26,6 +26,8 @@ def prepare(folder: Path, design: Design) -> None:
 
     So seeds are tried in turn, and each warm start that is out of range is set aside.
     """
+    if (folder / "runs").exists():
+        return  # They began from the warm start that is there, whatever it would score today.
     wanted = " to ".join(f"{share:.0%}" for share in WARM_ACCURACY)
     for seed in range(design.warm_seed, design.warm_seed + _WARM_TRIES):
         if (aside := folder / "warm" / f"out-of-range-{seed}").exists():

@@ -33,6 +33,7 @@ def test_the_more_careless_the_teacher_the_fewer_its_notes_and_its_right_answers
         runner = QueryRunner(settings, agent, renderer, Services(settings, Keys()))
         teacher = CarelessTeacher(renderer, agent.tool_names, share, random.Random(0))
         trees = [await runner.evaluate(task, teacher) for task in tasks]
+        assert max(len(node.output) for tree in trees for node in tree.nodes) <= settings.limits.turn_tokens
         notes = sum(node.message.calls[0].name == "note" for tree in trees for node in tree.nodes)
         return notes, sum(bool(tree.nodes[-1].correct) for tree in trees)
 

@@ -9,6 +9,7 @@ from benchmarks.study import preparation
 from benchmarks.study.design import Design
 from benchmarks.study.intervals import interval
 from benchmarks.study.pacing import Pacer
+from benchmarks.study.playing import study_settings
 from benchmarks.study.report import tables, write_report
 from contextpilot.errors import UserError
 from tests.support.commands import ROOT
@@ -64,8 +65,19 @@ def test_warm_starts_out_of_range_are_set_aside_and_not_made_again(tmp_path, mon
         preparation.prepare(tmp_path, Design(warm_seed=1, held_out_tasks=4))
     assert made == [1, 2, 3]
     assert sorted(path.name for path in (tmp_path / "warm").iterdir()) == ["out-of-range-1", "out-of-range-2", "sft"]
+    (tmp_path / "runs").mkdir()
+    (preparation.warm_model(tmp_path) / "solved").write_text("1111")
+    preparation.prepare(tmp_path, Design(warm_seed=1, held_out_tasks=4))
+    assert made == [1, 2, 3]
     with pytest.raises(UserError, match="No warm start solved 20% to 60%"):
         preparation.prepare(tmp_path / "other", Design(warm_seed=4, held_out_tasks=4))
+
+
+def test_the_users_own_variables_do_not_reach_the_study(monkeypatch):
+    expected = study_settings()
+    monkeypatch.setenv("ES_HOST", "127.0.0.1")
+    monkeypatch.setenv("ROLLOUT_SEED", "7")
+    assert study_settings() == expected
 
 
 def test_the_manuals_tables_are_those_of_the_raw_figures(tmp_path):
