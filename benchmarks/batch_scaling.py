@@ -90,8 +90,8 @@ def run_filter(variables: dict[str, str]) -> dict[str, float]:
     import contextpilot.batch.filter  # noqa: F401
     from contextpilot.batch.results import read_trials
     from contextpilot.cli.main import main
-    from contextpilot.config.environment import FILTER
-    from contextpilot.remote.keys import KEY_VARIABLES
+    from contextpilot.clients.keys import KEY_VARIABLES
+    from contextpilot.settings.loading.environment import FILTER
 
     for name in (*FILTER, *KEY_VARIABLES, "PREFLIGHT_ONLY"):
         os.environ.pop(name, None)

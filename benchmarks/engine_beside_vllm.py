@@ -25,16 +25,16 @@ from transformers import AutoConfig
 
 from benchmarks.speed.engine_episodes import MODEL, QUERIES, SAMPLING, Generate, Played, describe, play
 from benchmarks.speed.timing import interleaved, ratio, spread
+from contextpilot.clients.endpoint import Endpoint
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.lean_transport import LeanTransport
+from contextpilot.clients.usage import Usage
+from contextpilot.engine.embedded import EmbeddedEngine
+from contextpilot.engine.sequence import Job
 from contextpilot.errors import UserError
-from contextpilot.policy.embedded import EmbeddedEngine
-from contextpilot.policy.loading import locate_model
 from contextpilot.policy.policy import SERVICE, Completion, Request
 from contextpilot.policy.tokens import TokensPolicy
-from contextpilot.policy.turn import Job
-from contextpilot.remote.endpoint import Endpoint
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.lean_transport import LeanTransport
-from contextpilot.remote.usage import Usage
+from contextpilot.rendering.loading import locate_model
 from contextpilot.serving.clients import listed_models
 from contextpilot.settings.policy import PolicySettings
 from contextpilot.settings.services import RetrySettings

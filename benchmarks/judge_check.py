@@ -9,14 +9,14 @@ from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from contextpilot.config import environment
-from contextpilot.config.compose import compose, read_settings
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import ServiceError, UserError
 from contextpilot.files import read_text
 from contextpilot.grading.judge import Judge
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
+from contextpilot.settings.loading import environment
+from contextpilot.settings.loading.compose import compose, read_settings
 
 
 class Case(NamedTuple):

@@ -12,12 +12,12 @@ from statistics import fmean
 from types import SimpleNamespace
 from typing import Any
 
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.documents.compression import Compressor, ExtractiveCompressor, make_compressor
 from contextpilot.documents.compression.llmlingua import DEFAULT_MODEL, LLMLinguaCompressor
 from contextpilot.documents.compression.pieces import Pieces
 from contextpilot.documents.words import terms
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
 
 Paragraph = dict[str, Any]

@@ -24,14 +24,14 @@ from typing import Any
 from benchmarks.browser import READY, open_browser
 from benchmarks.speed.timing import seconds, spread
 from contextpilot.agent.agent import Agent
-from contextpilot.policy.loading import load_renderer, locate_tokenizer
+from contextpilot.clients.keys import Keys
 from contextpilot.policy.policy import Completion, Request
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
-from contextpilot.report.legend import write_legend
+from contextpilot.rendering.loading import load_renderer, locate_tokenizer
+from contextpilot.rendering.renderer import Renderer
+from contextpilot.report.metadata import write_legend
+from contextpilot.rollout.metrics import episode_metrics, summarize, tree_metrics
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
-from contextpilot.rollout.summary import episode_metrics, summarize, tree_metrics
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import DocumentRef, Task

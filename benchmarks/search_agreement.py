@@ -15,14 +15,14 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.documents.chunks import split_into_chunks
-from contextpilot.documents.embedded import EmbeddedIndex
-from contextpilot.documents.search import Index
-from contextpilot.documents.server import SearchServer
+from contextpilot.documents.search.elasticsearch import SearchServer
+from contextpilot.documents.search.query import Index
+from contextpilot.documents.search.tantivy import EmbeddedIndex
 from contextpilot.documents.words import terms
 from contextpilot.errors import ServiceError, UserError
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import DocumentSettings
 from contextpilot.settings.services import RetrySettings, SearchSettings
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from contextpilot.config import environment
 from contextpilot.settings import Settings
+from contextpilot.settings.loading import environment
 
 PAGE = Path(__file__).with_name("settings.md")
 _HEAD = "| key | default | variable | meaning |\n| --- | --- | --- | --- |\n"

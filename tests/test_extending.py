@@ -6,11 +6,11 @@ import sys
 
 import pytest
 
-from contextpilot.config.compose import read_settings
 from contextpilot.errors import UserError
 from contextpilot.rollout.branching import choose_branches
 from contextpilot.rollout.credit import assign_credit
 from contextpilot.settings import RolloutSettings
+from contextpilot.settings.loading.compose import read_settings
 from contextpilot.training.config import compose_train
 from tests.support.commands import ROOT
 from tests.support.episodes import make_runner, make_task, play

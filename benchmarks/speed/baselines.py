@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from contextpilot.agent.agent import Agent, Step
+from contextpilot.agent.agent import Agent, Transition
 from contextpilot.agent.context import Context
 from contextpilot.documents.document import Document, build_document
 from contextpilot.policy.policy import Policy
-from contextpilot.policy.renderer import Renderer
-from contextpilot.policy.template import as_dict
+from contextpilot.rendering.renderer import Renderer
+from contextpilot.rendering.template import as_dict
 from contextpilot.rollout.episode import EpisodeRunner, OnTurn, Rollout
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
@@ -39,7 +39,7 @@ class WholePrompter(Prompter):
             **self.arguments,
         )
 
-    def joined(self, output: Sequence[int], step: Step) -> Sequence[int]:
+    def joined(self, output: Sequence[int], step: Transition) -> Sequence[int]:
         whole, end_id = self.render(step.context), self.renderer.end_id
         ends = (at for at in range(len(whole) - 1, 0, -1) if whole[at] == end_id)
         _, turn_end = next(ends), next(ends)

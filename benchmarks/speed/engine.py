@@ -12,9 +12,9 @@ from transformers import AutoConfig
 from benchmarks.speed.engine_baseline import GenerateEngine
 from benchmarks.speed.engine_episodes import MODEL, SAMPLING, Played, describe, play
 from benchmarks.speed.timing import interleaved, ratio, spread
-from contextpilot.policy.embedded import EmbeddedEngine
-from contextpilot.policy.loading import locate_model
-from contextpilot.policy.turn import Job
+from contextpilot.engine.embedded import EmbeddedEngine
+from contextpilot.engine.sequence import Job
+from contextpilot.rendering.loading import locate_model
 
 # The baseline's requests do not affect each other, and all of them would take minutes a repeat.
 _ONE_IN = 16

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM, GenerationConfig, LogitsProcessorList
 
+from contextpilot.engine.sampler import distributions
+from contextpilot.engine.sequence import Job, SequenceState
 from contextpilot.policy.policy import Completion
-from contextpilot.policy.sampling import distributions
-from contextpilot.policy.turn import Job, Turn
 
 
 class GenerateEngine:
@@ -35,7 +35,7 @@ class GenerateEngine:
 
     @torch.inference_mode()
     def _generate(self, job: Job) -> Completion:
-        turn = Turn(job)
+        turn = SequenceState(job)
 
         def choose(_: torch.Tensor, logits: torch.Tensor) -> torch.Tensor:
             known = logits[:, : self._vocabulary_size]

@@ -11,8 +11,8 @@ from collections.abc import Callable, Coroutine, Sequence
 from itertools import chain
 from typing import Any
 
+from contextpilot.engine.sequence import Job
 from contextpilot.policy.policy import Completion
-from contextpilot.policy.turn import Job
 from contextpilot.settings import Sampling
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -11,7 +11,7 @@ from typing import Any
 
 from contextpilot.errors import UserError
 from contextpilot.files import read_text
-from contextpilot.policy.loading import load_tokenizer, locate_tokenizer
+from contextpilot.rendering.loading import load_tokenizer, locate_tokenizer
 from contextpilot.settings import Limits
 from contextpilot.tasks.task import DocumentRef, Task
 

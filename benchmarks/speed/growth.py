@@ -14,11 +14,11 @@ from benchmarks.speed.timing import interleaved, ratio, seconds, spread
 from benchmarks.speed.workload import Workload, WorkloadPolicy, prepare, token_counts, trees
 from benchmarks.speed.workload_language import make_text, make_words
 from contextpilot.agent.agent import Agent
+from contextpilot.clients.keys import Keys
 from contextpilot.documents.document import Document, build_document
 from contextpilot.documents.words import located_terms
-from contextpilot.policy.loading import load_renderer
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.rendering.loading import load_renderer
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_rows
 from contextpilot.rollout.segments import episode_segments

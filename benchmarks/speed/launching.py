@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from contextpilot.config import environment
+from contextpilot.settings.loading import environment
 
 ROOT = Path(__file__).parents[2]
 

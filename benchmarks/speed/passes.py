@@ -12,9 +12,9 @@ from typing import Any
 import torch
 
 from contextpilot.rollout.rows import Row
+from contextpilot.training.cluster.process import prepare_process
 from contextpilot.training.config import compose_train
-from contextpilot.training.packing import PACKED
-from contextpilot.training.process import prepare_process
+from contextpilot.training.ranks.packing import PACKED
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,6 @@ class Setup:
 
 def load_verl() -> None:
     prepare_process("cpu", Path(tempfile.gettempdir()), local=True)
-    import contextpilot.training.batching
-    import contextpilot.training.cpu.engine  # noqa: F401
 
 
 @contextmanager
@@ -59,7 +57,7 @@ class Passes:
         from verl.utils.config import omega_conf_to_dataclass
         from verl.workers.engine import EngineRegistry
 
-        from contextpilot.training.batching import policy_loss
+        from contextpilot.training.ranks.batching import policy_loss
 
         config = compose_train(["device=cpu", f"actor_rollout_ref.model.path={model}", *setup.overrides(), *overrides])
         actor = omega_conf_to_dataclass(config.actor_rollout_ref.actor)

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from contextpilot.clients.keys import Keys
 from contextpilot.documents.document import Document
-from contextpilot.documents.search import Hit
+from contextpilot.documents.search.query import Hit
 from contextpilot.policy.policy import Completion, Policy, Request
-from contextpilot.remote.keys import Keys
 from contextpilot.rollout.episode import EpisodeRunner
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.state import Prompter

@@ -19,13 +19,13 @@ from tokenizers import Tokenizer
 from benchmarks.speed.english import english_task, real_tokenizer
 from benchmarks.speed.search_server import search_server
 from benchmarks.speed.timing import interleaved, ratio, spread
-from contextpilot.documents.library import Library
-from contextpilot.documents.search import Hit
-from contextpilot.documents.server import SearchServer
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
+from contextpilot.documents.cache import DocumentCache
+from contextpilot.documents.search.elasticsearch import SearchServer
+from contextpilot.documents.search.query import Hit
 from contextpilot.documents.words import fold, located_terms
-from contextpilot.policy.codec import Codec
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
+from contextpilot.rendering.codec import Codec
 from contextpilot.settings import Settings
 from contextpilot.settings.services import SearchSettings
 from contextpilot.tasks.task import Task
@@ -79,7 +79,7 @@ async def _rollouts(task: Task, tokenizer: Tokenizer, port: int, indexes: int) -
         )
         for _ in range(indexes)
     ]
-    libraries = [Library(tokenizer, settings.documents, server.index) for server in servers]
+    libraries = [DocumentCache(tokenizer, settings.documents, server.index) for server in servers]
 
     async def rollout(number: int) -> list[list[Hit]]:
         document = await libraries[number % indexes].open(task.document)

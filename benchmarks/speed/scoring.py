@@ -14,18 +14,18 @@ import torch
 from benchmarks.speed.model import LAYERS, SCALE, VOCABULARY, describe, make_model
 from benchmarks.speed.timing import interleaved, ratio, seconds, spread
 from benchmarks.speed.workload import prepare, token_counts, trees
+from contextpilot.packing.attention import NAME
+from contextpilot.packing.pack import Pack
+from contextpilot.packing.prefixes import Order, TokenRow, cut_packs
+from contextpilot.packing.scorer import score
 from contextpilot.rollout.rows import build_rows
-from contextpilot.scoring.attention import NAME
-from contextpilot.scoring.pack import Pack
-from contextpilot.scoring.prefixes import Order, Row, cut_packs
-from contextpilot.scoring.scorer import score
 
 # Scale, layers, vocabulary and the tokens of a pack. On a GPU: four of Qwen3-8B's layers, and the recipe's rows.
 _SIZES = {"cpu": (SCALE, LAYERS, VOCABULARY, 4096), "cuda": (1, 4, 32768, 28048)}
 # In fp32 a GPU has no flash kernel, and the baseline's attention is quadratic in memory.
 _CHECKED_ROWS, _CHECKED_TOKENS = 8, 6000
 
-Scorer = Callable[[Sequence[Row]], Iterator[torch.Tensor]]
+Scorer = Callable[[Sequence[TokenRow]], Iterator[torch.Tensor]]
 
 
 def measure(repeats: int, device: str = "cpu") -> dict[str, Any]:
@@ -34,7 +34,7 @@ def measure(repeats: int, device: str = "cpu") -> dict[str, Any]:
     scale, layers, vocabulary, budget = _SIZES[device]
     with tempfile.TemporaryDirectory() as folder:
         (tree,) = trees(prepare(Path(folder), scale, VOCABULARY, tasks=1))
-    rows = [Row.of(torch.tensor(row.prompt + row.response), torch.tensor(row.mask)) for row in build_rows(tree)]
+    rows = [TokenRow.of(torch.tensor(row.prompt + row.response), torch.tensor(row.mask)) for row in build_rows(tree)]
     rows = [rows[row] for row in Order.of([row.inputs for row in rows]).rows]
     model = make_model(scale, layers, vocabulary, NAME).to(device).train()
     model.gradient_checkpointing_enable({"use_reentrant": False})
@@ -56,7 +56,7 @@ def measure(repeats: int, device: str = "cpu") -> dict[str, Any]:
     return {"scoring_speedup": report | details} | memory
 
 
-def _row_by_row(model: Any, rows: Sequence[Row]) -> Iterator[torch.Tensor]:
+def _row_by_row(model: Any, rows: Sequence[TokenRow]) -> Iterator[torch.Tensor]:
     for row in rows:
         token_ids, trained = row.token_ids.to(model.device), row.trained.to(model.device)
         first = int(row.trained[0]) - 1
@@ -64,14 +64,14 @@ def _row_by_row(model: Any, rows: Sequence[Row]) -> Iterator[torch.Tensor]:
         yield logits.float().log_softmax(-1)[trained - 1 - first, token_ids[trained]]
 
 
-def _in_packs(model: Any, budget: int, rows: Sequence[Row]) -> Iterator[torch.Tensor]:
+def _in_packs(model: Any, budget: int, rows: Sequence[TokenRow]) -> Iterator[torch.Tensor]:
     order = Order.of([row.inputs for row in rows])
     for places in cut_packs(order, budget):
         pack = Pack.of([rows[order.rows[place]] for place in places])
         yield score(model, pack, temperature=1.0, logit_tokens=512).logprobs
 
 
-def _logprobs_and_gradient(model: Any, scorer: Scorer, rows: Sequence[Row]) -> tuple[torch.Tensor, torch.Tensor]:
+def _logprobs_and_gradient(model: Any, scorer: Scorer, rows: Sequence[TokenRow]) -> tuple[torch.Tensor, torch.Tensor]:
     model.zero_grad()
     found = []
     for logprobs in scorer(rows):
@@ -80,7 +80,7 @@ def _logprobs_and_gradient(model: Any, scorer: Scorer, rows: Sequence[Row]) -> t
     return torch.cat(found), torch.cat([weight.grad.flatten() for weight in model.parameters()])
 
 
-def _passes(model: Any, scorer: Scorer, rows: Sequence[Row]) -> tuple[float, float]:
+def _passes(model: Any, scorer: Scorer, rows: Sequence[TokenRow]) -> tuple[float, float]:
     """Seconds, and on a GPU its peak bytes."""
     on_gpu = model.device.type == "cuda"
 

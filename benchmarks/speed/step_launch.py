@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
+from contextpilot.training.cluster.process import before_torch, prepare_process
 from contextpilot.training.config import compose_train
-from contextpilot.training.process import before_torch, prepare_process
 
 _SIDES = "benchmarks.speed.step_sides"
 

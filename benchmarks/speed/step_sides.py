@@ -14,7 +14,7 @@ from benchmarks.speed.engine_baseline import GenerateEngine
 from benchmarks.speed.model import SCALE
 from benchmarks.speed.step import is_baseline
 from benchmarks.speed.workload import WorkloadPolicy
-from contextpilot.policy.embedded import EmbeddedEngine
+from contextpilot.engine.embedded import EmbeddedEngine
 from contextpilot.policy.policy import Completion, Policy, Request
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.tree import Tree

@@ -17,7 +17,7 @@ from benchmarks.speed.timing import interleaved, ratio, spread
 from benchmarks.speed.workload_policy import WorkloadPolicy
 from contextpilot.agent.agent import Agent
 from contextpilot.documents.document import build_document
-from contextpilot.policy.renderer import Renderer
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.state import Prompter
 from contextpilot.settings import Settings
 

@@ -17,10 +17,10 @@ from benchmarks.speed.model import scaled_workload
 from benchmarks.speed.passes import Passes, Setup, as_batch, load_verl, one_rank
 from benchmarks.speed.timing import interleaved, ratio, seconds, spread
 from benchmarks.speed.workload import token_counts
+from contextpilot.packing import scorer
+from contextpilot.packing.cpu_attention import CpuAttention
 from contextpilot.rollout.rows import Row, build_rows
 from contextpilot.rollout.tree import Tree
-from contextpilot.scoring import scorer
-from contextpilot.scoring.cpu_attention import CpuAttention
 
 T = TypeVar("T")
 _BUDGETS = (2048, 4096, 8192)

@@ -17,9 +17,9 @@ from typing import Any
 from benchmarks.speed.workload_language import CONTROLS, make_text, make_tokenizer, make_words, pieces_of
 from benchmarks.speed.workload_policy import WorkloadPolicy
 from contextpilot.agent.agent import Agent
-from contextpilot.policy.loading import load_renderer
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.clients.keys import Keys
+from contextpilot.rendering.loading import load_renderer
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_rows
 from contextpilot.rollout.services import Services

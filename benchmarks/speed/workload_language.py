@@ -12,7 +12,7 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 
 from contextpilot.files import read_text
-from contextpilot.policy.loading import CHATML_TEMPLATE_FILE
+from contextpilot.rendering.loading import CHATML_TEMPLATE_FILE
 
 CONTROLS = _START, _END = "<|im_start|>", "<|im_end|>"
 _CONSONANTS, _VOWELS = "bdfgkpvz", "aeiou"

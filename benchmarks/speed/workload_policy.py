@@ -13,7 +13,7 @@ from typing import Any
 
 from contextpilot.messages import Message, ToolCall
 from contextpilot.policy.policy import Completion, Request
-from contextpilot.policy.renderer import Renderer
+from contextpilot.rendering.renderer import Renderer
 
 _OPENING = ("analyzeText", "plan", "buildIndex", "searchEngine")
 _READS = {"readChunk": 85, "readMultiChunks": 15}

@@ -15,15 +15,15 @@ from transformers import AutoModelForCausalLM
 from benchmarks.study.design import CARELESS_SHARE, CURRICULUM, MANAGING
 from benchmarks.study.playing import agent_of, study_settings
 from contextpilot.agent.agent import Agent
+from contextpilot.clients.keys import Keys
 from contextpilot.messages import Message, ToolCall
 from contextpilot.policy.policy import Completion, Request
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import Row
 from contextpilot.rollout.services import Services
 from contextpilot.tasks.reader import read_tasks
-from contextpilot.tasks.synth import write_synthetic_tasks
+from contextpilot.tasks.synth.generate import write_synthetic_tasks
 from contextpilot.tasks.task import Task
 from contextpilot.warmstart.demonstrations import episode_rows
 from contextpilot.warmstart.scratch import create_model

@@ -8,14 +8,14 @@ from unittest.mock import patch
 from benchmarks.speed.launching import clean_environment
 from benchmarks.study.design import AGENT, SAMPLING
 from contextpilot.agent.agent import Agent
-from contextpilot.config.compose import read_settings
-from contextpilot.policy.embedded import EmbeddedEngine, EmbeddedPolicy
-from contextpilot.policy.loading import load_renderer
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.clients.keys import Keys
+from contextpilot.engine.embedded import EmbeddedEngine, EmbeddedPolicy
+from contextpilot.rendering.loading import load_renderer
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner, gather
 from contextpilot.rollout.services import Services
 from contextpilot.settings import Sampling, Settings
+from contextpilot.settings.loading.compose import read_settings
 from contextpilot.tasks.reader import read_tasks
 from contextpilot.training.config import compose_train
 

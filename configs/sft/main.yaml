@@ -20,11 +20,11 @@ data:
   num_workers: 0
   document_dir: ${trainer.default_local_dir}/documents
   custom_cls:
-    path: pkg://contextpilot.training.sft_dataset
+    path: pkg://contextpilot.training.sft.dataset
     name: RowDataset
 
 model:
-  external_lib: [contextpilot.training.attention, contextpilot.training.output_layer]
+  external_lib: [contextpilot.training.ranks.attention, contextpilot.training.ranks.output_layer]
   use_fused_kernels: true
   override_config:
     attn_implementation: contextpilot_rows

@@ -22,7 +22,7 @@ _NOT_RUN = {"notice": "Not run: only the first call of a turn is. Make this call
 
 
 @dataclass(frozen=True)
-class Step:
+class Transition:
     context: Context
     """The context after the step: it ends with `turn` and `results`."""
     turn: Message
@@ -60,7 +60,7 @@ class Agent:
         offer = self.offer(context)
         return [schema for name, schema in zip(self.tool_names, self.tool_schemas, strict=True) if name in offer]
 
-    async def act(self, context: Context, turn: Message, workspace: Workspace) -> Step:
+    async def act(self, context: Context, turn: Message, workspace: Workspace) -> Transition:
         """Append the turn, run its first call, and answer every call."""
         if turn.role != "assistant" or not turn.calls:
             raise ValueError("A turn must be an assistant message with at least one call.")
@@ -84,7 +84,7 @@ class Agent:
         sizes = {msg_id: count_tokens(shown[msg_id].content) for msg_id in left}
         return sorted(left, key=lambda msg_id: (msg_id == newest_read, -sizes[msg_id]))
 
-    def force_delete(self, context: Context, msg_id: int) -> Step:
+    def force_delete(self, context: Context, msg_id: int) -> Transition:
         """Insert the turn that the agent would have written to delete a message, and its result."""
         turn = Message("assistant", calls=(ToolCall(delete_context.name, {"msg_id": msg_id}),))
         return _answer_calls(turn, delete_message(context.with_messages(turn), msg_id), Effect.EDIT)
@@ -112,9 +112,9 @@ class Agent:
         return replace(outcome, context=after), effect
 
 
-def _answer_calls(turn: Message, outcome: Outcome, effect: Effect) -> Step:
+def _answer_calls(turn: Message, outcome: Outcome, effect: Effect) -> Transition:
     turn_id = len(outcome.context.history) - 1
     replies = [outcome.result, *(_NOT_RUN for _ in turn.calls[1:])]
     results = tuple(result_message(reply, msg_id, turn_id) for msg_id, reply in enumerate(replies, turn_id + 1))
     error = "error" in outcome.result
-    return Step(outcome.context.with_messages(*results), turn, results, effect, error, outcome.answer)
+    return Transition(outcome.context.with_messages(*results), turn, results, effect, error, outcome.answer)

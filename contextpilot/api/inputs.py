@@ -13,12 +13,12 @@ from omegaconf import DictConfig
 
 from contextpilot.agent.agent import Agent
 from contextpilot.agent.tool import Tool
-from contextpilot.config import environment
-from contextpilot.config.compose import compose, read_settings
 from contextpilot.errors import UserError
 from contextpilot.files import unix_line_ends
 from contextpilot.settings import AgentSettings
-from contextpilot.tasks.documents import read_document
+from contextpilot.settings.loading import environment
+from contextpilot.settings.loading.compose import compose, read_settings
+from contextpilot.tasks.extract.documents import read_document
 from contextpilot.tasks.limits import check_length
 
 if TYPE_CHECKING:

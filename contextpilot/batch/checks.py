@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from contextpilot.checklist import Checklist, refuse_any
+from contextpilot.clients.keys import Keys
 from contextpilot.files import check_writable
 from contextpilot.grading.grader import needs_judge
 from contextpilot.locking import LOCK, locked
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.services import service_problems
 from contextpilot.serving import policy_problems
 from contextpilot.settings import Settings

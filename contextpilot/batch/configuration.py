@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from omegaconf import DictConfig
 
 from contextpilot.checklist import Checklist
-from contextpilot.config import environment
-from contextpilot.config.compose import parse_overrides, resolved
-from contextpilot.config.env_file import read_env_file
-from contextpilot.config.environment import Variables
-from contextpilot.config.mistakes import invalid_settings
+from contextpilot.clients.keys import KEY_VARIABLES
 from contextpilot.files import read_text
-from contextpilot.remote.keys import KEY_VARIABLES
 from contextpilot.settings import Settings
+from contextpilot.settings.loading import environment
+from contextpilot.settings.loading.compose import parse_overrides, resolved
+from contextpilot.settings.loading.env_file import read_env_file
+from contextpilot.settings.loading.environment import Variables
+from contextpilot.settings.loading.mistakes import invalid_settings
 
 # Read by the libraries that a run uses, or by the vLLM that it starts.
 _PASSED_ON = re.compile(

@@ -7,12 +7,12 @@ from typing import Any
 from contextpilot.agent.agent import Agent
 from contextpilot.batch.results import Results, Run
 from contextpilot.checklist import refuse_any
-from contextpilot.config.secrets import redact
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import needs_judge
 from contextpilot.serving import policy_identity
 from contextpilot.settings import Settings
 from contextpilot.settings.identity import EPISODE_KEYS, differences, digest, settings_identity
+from contextpilot.settings.loading.secrets import redact
 from contextpilot.settings.references import is_reference
 from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.task import Task

@@ -19,7 +19,7 @@ _LINES = 20
 _SECONDS_BETWEEN_LINES = 30
 
 
-class Progress:
+class TrialProgress:
     def __init__(self, total: int, bar: bars.Progress | None) -> None:
         self._total, self._bar = total, bar
         self._row = bar.add_task("", total=total) if bar else None
@@ -53,10 +53,10 @@ class Progress:
 
 
 @contextmanager
-def showing_progress(total: int) -> Iterator[Progress]:
+def showing_progress(total: int) -> Iterator[TrialProgress]:
     if not sys.stdout.isatty():
-        yield Progress(total, None)
+        yield TrialProgress(total, None)
         return
     columns = (bars.BarColumn(), bars.MofNCompleteColumn(), "trials: {task.description}", bars.TimeRemainingColumn())
     with bars.Progress(*columns, console=Console(), refresh_per_second=2, speed_estimate_period=900) as bar:
-        yield Progress(total, bar)
+        yield TrialProgress(total, bar)

@@ -7,9 +7,9 @@ from pathlib import Path
 from contextpilot.agent.agent import Agent
 from contextpilot.batch.session import open_session
 from contextpilot.checklist import refuse_any
+from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.episode import OnTurn
 from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.rollout.services import service_problems

@@ -33,7 +33,7 @@ class Run(Record):
     """What the latest run summed them up with, by key. `score` starts from these."""
 
 
-class Entry(Record):
+class TaskEntry(Record):
     folder: str
     task: Task
 
@@ -59,7 +59,7 @@ class Results:
                 raise UserError(f"{folder} has the format {results.run.format}; this version reads {FORMAT}.")
             name = TASKS
             for line in filter(str.strip, read_text(folder / TASKS, "the record of the tasks").split("\n")):
-                entry = Entry.model_validate_json(line)
+                entry = TaskEntry.model_validate_json(line)
                 if not is_name_of(entry.folder, entry.task.id):
                     raise UserError(f"{folder / TASKS} is damaged: {entry.folder!r} is not that task's folder.")
                 results.tasks[entry.task.id], results._names[entry.task.id] = entry.task, entry.folder
@@ -85,7 +85,7 @@ class Results:
         try:
             with replacing(self.folder / TASKS) as scratch, scratch.open("w", encoding="utf-8") as file:
                 for task in self.tasks.values():
-                    print(Entry(folder=self._names[task.id], task=task).model_dump_json(), file=file)
+                    print(TaskEntry(folder=self._names[task.id], task=task).model_dump_json(), file=file)
             write_text(self.folder / RUN, json.dumps(run.model_dump(), indent=2) + "\n")
         except OSError as error:
             raise UserError(f"Cannot write to {self.folder}: {error.strerror}.") from error

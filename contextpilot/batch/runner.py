@@ -16,11 +16,11 @@ from contextpilot.batch.results import SUMMARY, Results, Run
 from contextpilot.batch.session import Session, open_session
 from contextpilot.batch.trial import Trial
 from contextpilot.checklist import FAILED, Checklist
+from contextpilot.clients.keys import Keys
 from contextpilot.files import make_folder
 from contextpilot.grading.grader import check_gradable
 from contextpilot.locking import locked
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.rollout.tree import Tree
 from contextpilot.rollout.unscored import UnscoredGuard

@@ -5,9 +5,9 @@ from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
 
 from contextpilot.agent.agent import Agent
+from contextpilot.clients.keys import Keys
 from contextpilot.policy.policy import Policy
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
 from contextpilot.serving import open_policy

@@ -41,7 +41,7 @@ def add_commands(commands: Any) -> None:
 
 def _ask(arguments: argparse.Namespace) -> int:
     from contextpilot.api.inputs import compose_ask
-    from contextpilot.config.environment import FLAG, read_variable
+    from contextpilot.settings.loading.environment import FLAG, read_variable
 
     if arguments.cfg or arguments.resolve:
         print_settings(compose_ask(arguments.overrides), arguments)

@@ -50,8 +50,8 @@ def _load(files: list[str]) -> None:
 def _filter(arguments: argparse.Namespace) -> int:
     from contextpilot.batch.configuration import check_settings
     from contextpilot.checklist import Checklist
-    from contextpilot.config.compose import compose
-    from contextpilot.config.environment import FILTER, FLAG, read_variable
+    from contextpilot.settings.loading.compose import compose
+    from contextpilot.settings.loading.environment import FILTER, FLAG, read_variable
 
     config, checks = compose("filter", arguments.overrides, FILTER), Checklist()
     settings = check_settings(checks, config, FILTER)
@@ -59,7 +59,7 @@ def _filter(arguments: argparse.Namespace) -> int:
         checks.stop_on_problems()
         print_settings(config, arguments)
         return 0
-    from contextpilot.batch.filter import run_filter
+    from contextpilot.batch.filter.run import run_filter
 
     return run_filter(settings, checks, only_check=bool(read_variable("PREFLIGHT_ONLY", FLAG)))
 
@@ -69,8 +69,8 @@ def _score(arguments: argparse.Namespace) -> int:
 
     from contextpilot.batch.configuration import check_settings, given_keys
     from contextpilot.checklist import Checklist
-    from contextpilot.config.compose import as_literal, compose, read_settings
-    from contextpilot.config.environment import FILTER, FLAG, read_variable
+    from contextpilot.settings.loading.compose import as_literal, compose, read_settings
+    from contextpilot.settings.loading.environment import FILTER, FLAG, read_variable
 
     config, checks = compose("filter", arguments.overrides, FILTER), Checklist()
     settings = check_settings(checks, config, FILTER)
@@ -78,9 +78,9 @@ def _score(arguments: argparse.Namespace) -> int:
     if arguments.cfg or arguments.resolve:
         print_settings(config, arguments)
         return 0
-    from contextpilot.batch.merging import recorded_settings
     from contextpilot.batch.results import Results
-    from contextpilot.batch.score import score
+    from contextpilot.batch.score.merging import recorded_settings
+    from contextpilot.batch.score.run import score
 
     folders = {folder.resolve(): folder for folder in arguments.folders or [settings.batch.folder("filter")]}
     if len(folders) > 1 and not arguments.out:

@@ -40,9 +40,9 @@ def _convert(arguments: argparse.Namespace) -> None:
 
 
 def _synth(arguments: argparse.Namespace) -> None:
-    from contextpilot.config import environment
-    from contextpilot.config.compose import compose, read_settings
-    from contextpilot.tasks.synth import write_synthetic_tasks
+    from contextpilot.settings.loading import environment
+    from contextpilot.settings.loading.compose import compose, read_settings
+    from contextpilot.tasks.synth.generate import write_synthetic_tasks
 
     config = compose("data", arguments.overrides, environment.METHOD)
     settings = read_settings(config)

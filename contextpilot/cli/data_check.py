@@ -8,7 +8,7 @@ from pathlib import Path
 from contextpilot.checklist import refuse_any
 from contextpilot.errors import Problems
 from contextpilot.grading.rubric import GUIDED, last_option, rubric_problem
-from contextpilot.tasks import documents
+from contextpilot.tasks.extract import documents
 from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.parsing import parse_rows
 from contextpilot.tasks.reader import as_task

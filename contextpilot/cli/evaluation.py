@@ -21,8 +21,8 @@ def add_commands(commands: Any) -> None:
 def _evaluate(arguments: argparse.Namespace) -> int:
     from contextpilot.batch.configuration import check_settings
     from contextpilot.checklist import Checklist
-    from contextpilot.config.compose import as_literal, compose
-    from contextpilot.config.environment import EVAL, FLAG, read_variable
+    from contextpilot.settings.loading.compose import as_literal, compose
+    from contextpilot.settings.loading.environment import EVAL, FLAG, read_variable
 
     files = take_paths(arguments)
     if len(files) > 1:
@@ -37,6 +37,6 @@ def _evaluate(arguments: argparse.Namespace) -> int:
         checks.stop_on_problems()
         print_settings(config, arguments)
         return 0
-    from contextpilot.batch.evaluation import run_evaluation
+    from contextpilot.batch.evaluation.run import run_evaluation
 
     return run_evaluation(settings, checks, only_check=bool(read_variable("PREFLIGHT_ONLY", FLAG)))

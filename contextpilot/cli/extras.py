@@ -17,7 +17,7 @@ def _how_to_install() -> str:
     """The project is on no index, so the command names the place that this copy came from."""
     from importlib import metadata
 
-    from contextpilot.config.secrets import redact
+    from contextpilot.settings.loading.secrets import redact
 
     try:
         origin = json.loads(metadata.distribution("contextpilot").read_text("direct_url.json") or "{}")

@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     _show_progress()
     try:
-        from contextpilot.config.environment import load_env_file
+        from contextpilot.settings.loading.environment import load_env_file
 
         if "before_env" in arguments:  # A FILE.env that is named beats .env.
             arguments.before_env(arguments)

@@ -18,8 +18,8 @@ def print_settings(config: "DictConfig", arguments: argparse.Namespace) -> None:
     import yaml
     from omegaconf import OmegaConf
 
-    from contextpilot.config.compose import read_settings, resolved
-    from contextpilot.config.secrets import redact
+    from contextpilot.settings.loading.compose import read_settings, resolved
+    from contextpilot.settings.loading.secrets import redact
 
     read_settings(config)  # Invalid settings are refused, not printed.
     values = resolved(config) if arguments.resolve else OmegaConf.to_container(config)

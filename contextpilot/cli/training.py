@@ -28,8 +28,8 @@ def add_commands(commands: Any) -> None:
 
 def _train(arguments: argparse.Namespace) -> None:
     require_training_extra("Training", "verl")
+    from contextpilot.training.cluster.process import before_torch
     from contextpilot.training.config import compose_train
-    from contextpilot.training.process import before_torch
 
     config = compose_train(arguments.overrides)
     if arguments.cfg or arguments.resolve:
@@ -44,8 +44,8 @@ def _train(arguments: argparse.Namespace) -> None:
 
 def _sft(arguments: argparse.Namespace) -> None:
     require_training_extra("Training", "verl")
+    from contextpilot.training.cluster.process import before_torch
     from contextpilot.training.config import compose_sft
-    from contextpilot.training.process import before_torch
 
     config = compose_sft(arguments.overrides)
     if arguments.cfg or arguments.resolve:
@@ -53,14 +53,14 @@ def _sft(arguments: argparse.Namespace) -> None:
         return
     require_training_extra("Training", "torch", "ray")
     before_torch()
-    from contextpilot.training.sft import sft
+    from contextpilot.training.sft.run import sft
 
     sft(config)
 
 
 def _export(arguments: argparse.Namespace) -> None:
     require_training_extra("Exporting", "torch")
-    from contextpilot.training.export import export_checkpoint
+    from contextpilot.training.checkpoints.export import export_checkpoint
 
     checkpoint, out = (path.expanduser().resolve() for path in (arguments.checkpoint, arguments.out))
     print(f"Exported {export_checkpoint(checkpoint, out, arguments.dtype)} to {out}")

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from tokenizers import Tokenizer
 
 from contextpilot.documents.chunks import Chunk, split_into_chunks
-from contextpilot.documents.embedded import EmbeddedIndex
-from contextpilot.documents.search import Hit, Index, MakeIndex
+from contextpilot.documents.search.query import Hit, Index, MakeIndex
+from contextpilot.documents.search.tantivy import EmbeddedIndex
 from contextpilot.settings import DocumentSettings
 
 _ID_CHARS = 8

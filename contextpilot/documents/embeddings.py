@@ -7,10 +7,10 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from operator import mul
 
+from contextpilot.clients.endpoint import Endpoint
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import ServiceError
-from contextpilot.remote.endpoint import Endpoint
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
 
 Vector = Sequence[float]

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import Problems, UserError
 from contextpilot.grading.exact import matches_exactly
 from contextpilot.grading.judge import Judge
 from contextpilot.grading.letter import matches_letter
 from contextpilot.grading.rubric import ABSTENTION, last_option, rubric_problem
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
 from contextpilot.settings.references import import_function, is_reference
 from contextpilot.tasks.faults import RowFaults

@@ -5,10 +5,10 @@ import hashlib
 from collections import OrderedDict
 from dataclasses import dataclass
 
+from contextpilot.clients.endpoint import Endpoint
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.grading.judge_prompt import JudgePrompt, read_verdict
-from contextpilot.remote.endpoint import Endpoint
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
 from contextpilot.settings.services import JudgeSettings, RetrySettings
 
 SERVICE = "judge"

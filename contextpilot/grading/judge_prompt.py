@@ -3,10 +3,10 @@
 import json
 import re
 
+from contextpilot.clients.retry import TryAgain
 from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR, read_text
 from contextpilot.grading.rubric import GUIDED
-from contextpilot.remote.retry import TryAgain
 
 _FIELDS = ("question", "truth", "answer")
 _GUIDED = "{}\n\nA rule for this question, which overrides the others: {} Give your verdict in the form asked for."

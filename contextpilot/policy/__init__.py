@@ -1,1 +1,1 @@
-"""From messages to token ids and back, and the back ends that sample."""
+"""The `Policy` type, and its clients for chat and token servers."""

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from contextpilot.policy.policy import Completion, Policy, Request
-from contextpilot.policy.renderer import Renderer
+from contextpilot.rendering.renderer import Renderer
 
 
 class CallOpener:

@@ -4,13 +4,13 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from contextpilot.clients.endpoint import Endpoint
+from contextpilot.clients.replies import Reply
+from contextpilot.clients.retry import TryAgain
 from contextpilot.errors import ServiceError
 from contextpilot.policy.chat_messages import RepliedMessage, chat_messages
 from contextpilot.policy.policy import SERVICE, Completion, Request, with_options
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.endpoint import Endpoint
-from contextpilot.remote.replies import Reply
-from contextpilot.remote.retry import TryAgain
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import Sampling
 from contextpilot.settings.policy import PolicySettings
 

@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import BaseModel, JsonValue
 
 from contextpilot.messages import Message, ToolCall
-from contextpilot.policy.calls import ParsedTurn, make_call, parse_turn
-from contextpilot.policy.codec import escape_guards
+from contextpilot.rendering.calls import ParsedTurn, make_call, parse_turn
+from contextpilot.rendering.codec import escape_guards
 
 IN_CONTENT = "content"
 """Stands for a reasoning field where the server leaves its <think> blocks in the text."""

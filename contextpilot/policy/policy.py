@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from contextpilot.messages import Message
-from contextpilot.policy.calls import ParsedTurn
+from contextpilot.rendering.calls import ParsedTurn
 
 SERVICE = "policy"
 PROBE_QUESTION = "Say OK."

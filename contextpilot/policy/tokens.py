@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import BaseModel, NonNegativeInt
 
+from contextpilot.clients.endpoint import Endpoint
+from contextpilot.clients.replies import Reply
+from contextpilot.clients.retry import TryAgain
 from contextpilot.errors import UserError
 from contextpilot.policy.entropy import TOP_LOGPROBS, turn_entropy
 from contextpilot.policy.policy import Completion, Request, with_options
-from contextpilot.remote.endpoint import Endpoint
-from contextpilot.remote.replies import Reply
-from contextpilot.remote.retry import TryAgain
 from contextpilot.settings import Sampling
 from contextpilot.settings.policy import PolicySettings
 

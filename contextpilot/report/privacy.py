@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from contextpilot.config.secrets import redact
+from contextpilot.settings.loading.secrets import redact
 
 # A placeholder such as EMPTY is also an ordinary word.
 _SHORTEST_KEY = 8

@@ -5,7 +5,7 @@ import io
 from pathlib import Path
 from typing import Any
 
-from contextpilot.batch.results import FORMAT, RUN, SUMMARY, TASKS, TOKENIZER, Entry, Run
+from contextpilot.batch.results import FORMAT, RUN, SUMMARY, TASKS, TOKENIZER, Run, TaskEntry
 from contextpilot.batch.tally import pass_counts
 from contextpilot.report.page import Page
 from contextpilot.report.reading import Damaged, parse, read_bytes
@@ -48,7 +48,7 @@ def listed_tasks(page: Page, folder: Path) -> dict[str, dict[str, Any]]:
     for number, line in enumerate(lines, start=1):
         with page.skipping(folder / TASKS, number):
             if line.strip():
-                task = (entry := parse(Entry, line)).task
+                task = (entry := parse(TaskEntry, line)).task
                 tasks[entry.folder] = new_task(task.id, task.question, task.answer) | {"category": task.category}
     return tasks
 

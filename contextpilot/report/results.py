@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from contextpilot.batch.evaluation_statistics import accuracy
+from contextpilot.batch.evaluation.statistics import accuracy
 from contextpilot.batch.names import is_name_of
 from contextpilot.batch.results import BASELINE, RUN, TRIAL_FILE, Run
 from contextpilot.batch.tally import as_text
 from contextpilot.batch.trial import Trial
-from contextpilot.config.secrets import redact
 from contextpilot.report import records
 from contextpilot.report.page import Page
 from contextpilot.report.reading import Damaged, check_tree, parse, read_bytes
 from contextpilot.report.sampling import in_turn, spread_out
 from contextpilot.report.trees import Origin, describe_failure, finite
+from contextpilot.settings.loading.secrets import redact
 
 
 @dataclass

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from contextpilot.report import curves
-from contextpilot.report.legend import FOLDER, Legend
+from contextpilot.report.metadata import FOLDER, RunMetadata
 from contextpilot.report.page import Page
 from contextpilot.report.reading import Damaged, check_ending, check_tree, parse, read_bytes
 from contextpilot.report.sampling import in_turn, spread_out
@@ -65,22 +65,22 @@ def origin_of_tree(page: Page, path: Path) -> Origin:
     return _origin(page, monitor, _legends(page, monitor).get(unquote(named[1])) if named else None)
 
 
-def _legends(page: Page, monitor: Path) -> dict[str, Legend]:
+def _legends(page: Page, monitor: Path) -> dict[str, RunMetadata]:
     legends = {}
     for path in sorted((monitor / FOLDER).glob("*.json")):
         with page.skipping(path):
-            legend = parse(Legend, read_bytes(path))
+            legend = parse(RunMetadata, read_bytes(path))
             legends[legend.experiment] = legend
     return legends
 
 
-def _origin(page: Page, monitor: Path, legend: Legend | None) -> Origin:
+def _origin(page: Page, monitor: Path, legend: RunMetadata | None) -> Origin:
     if legend is None:
         return Origin()
     return Origin((legend.cleanup_tokens, legend.stop_tokens), page.vocabulary_at(monitor / FOLDER / legend.tokenizer))
 
 
-def _tree_files(page: Page, monitor: Path, legends: Iterable[Legend]) -> set[_File]:
+def _tree_files(page: Page, monitor: Path, legends: Iterable[RunMetadata]) -> set[_File]:
     places: list[tuple[str, Path, str | None]] = [(split, monitor / name, None) for split, name in _FOLDERS.items()]
     places += [("validation", Path(each.validation_dir), each.experiment) for each in legends if each.validation_dir]
     files = set()
@@ -96,7 +96,7 @@ def _tree_files(page: Page, monitor: Path, legends: Iterable[Legend]) -> set[_Fi
     return files
 
 
-def _trees(page: Page, monitor: Path, legends: Mapping[str, Legend]) -> dict[str, list[dict[str, Any]]]:
+def _trees(page: Page, monitor: Path, legends: Mapping[str, RunMetadata]) -> dict[str, list[dict[str, Any]]]:
     """By experiment. Those that the page has no room for are only named."""
     held: dict[_File, dict[str, Any]] = {}
     for file in _sampling_order(_tree_files(page, monitor, legends.values())):

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from typing import Any, get_args
 
 from contextpilot.agent.context import EditKind
-from contextpilot.config.secrets import redact
 from contextpilot.report.vocabulary import Vocabulary, spells
 from contextpilot.rollout.tree import Failure, Node, Tree
+from contextpilot.settings.loading.secrets import redact
 
 _EDIT = re.compile(rf'\{{"status": "success", "({"|".join(get_args(EditKind))})_msg_id": (\d{{1,9}})\b')
 _PLAIN_FIELDS = ("parent", "episode", "inserted", "starts_segment", "tokens_before", "tokens_after", "tool_error")

@@ -35,7 +35,7 @@ class Vocabulary:
     @classmethod
     def named(cls, name: str) -> Self:
         """`name` is a tokenizer.json, a folder or a Hub id."""
-        from contextpilot.policy.loading import load_tokenizer, locate_tokenizer
+        from contextpilot.rendering.loading import load_tokenizer, locate_tokenizer
 
         path = locate_tokenizer(name)
         file = path if path.is_file() else path / "tokenizer.json"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextpilot.agent.agent import Agent
 from contextpilot.checklist import refuse_any
 from contextpilot.errors import UserError
-from contextpilot.policy.renderer import Renderer
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import Limits
 from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.task import Task

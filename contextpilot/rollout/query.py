@@ -5,9 +5,9 @@ from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
 from contextpilot.agent.agent import Agent
-from contextpilot.documents.library import Library
+from contextpilot.documents.cache import DocumentCache
 from contextpilot.policy.policy import Policy
-from contextpilot.policy.renderer import Renderer
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.branching import choose_branches
 from contextpilot.rollout.credit import assign_credit
 from contextpilot.rollout.episode import EpisodeRunner, OnTurn, Rollout
@@ -25,7 +25,7 @@ class QueryRunner:
     def __init__(self, settings: Settings, agent: Agent, renderer: Renderer, services: Services) -> None:
         self._settings = settings.rollout
         self._prompter = Prompter(agent, renderer, settings.limits)
-        self._library = Library(renderer.codec.plain, settings.documents, services.make_index)
+        self._library = DocumentCache(renderer.codec.plain, settings.documents, services.make_index)
         self._services = services
 
     async def train(self, task: Task, policy: Policy, step: int) -> Tree:

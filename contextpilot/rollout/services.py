@@ -2,15 +2,15 @@
 
 import asyncio
 
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.service import Service
+from contextpilot.clients.usage import Usage
 from contextpilot.documents.compression import make_compressor
-from contextpilot.documents.embedded import EmbeddedIndex
 from contextpilot.documents.embeddings import make_embedder
-from contextpilot.documents.server import SearchServer
+from contextpilot.documents.search.elasticsearch import SearchServer
+from contextpilot.documents.search.tantivy import EmbeddedIndex
 from contextpilot.errors import ServiceError, UserError
 from contextpilot.grading.grader import make_grader
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.service import Service
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
 
 _PROBE_ATTEMPTS = 4

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from contextpilot.agent.agent import Agent, Step
+from contextpilot.agent.agent import Agent, Transition
 from contextpilot.agent.context import Context
 from contextpilot.agent.tool import Effect
-from contextpilot.policy.renderer import Renderer
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.delta import find_delta
 from contextpilot.rollout.tree import Turn
 from contextpilot.settings import Limits
@@ -58,7 +58,7 @@ class Prompter:
         shorter = self.rendered(state, context)
         return shorter if len(shorter.prompt) < len(state.prompt) else None
 
-    def advance(self, state: State, output: Sequence[int], step: Step) -> State:
+    def advance(self, state: State, output: Sequence[int], step: Transition) -> State:
         """Append the sampled ids as they came, unless the step, a new offer or the row's size ends the segment."""
         earlier = state.prompt + tuple(output)
         state = replace(state, earlier=earlier, turns=state.turns + 1, tool_error=state.tool_error or step.error)
@@ -72,6 +72,6 @@ class Prompter:
     def render(self, context: Context) -> Sequence[int]:
         return self.renderer.render(self.agent.messages(context), self.agent.gated_schemas(context))
 
-    def joined(self, output: Sequence[int], step: Step) -> Sequence[int]:
+    def joined(self, output: Sequence[int], step: Transition) -> Sequence[int]:
         """What follows the sampled ids within a segment."""
         return self.renderer.join(output, step.results)

@@ -5,17 +5,17 @@ import os
 import shutil
 
 from contextpilot.checklist import Checklist
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import Problems, ServiceError, UserError
 from contextpilot.messages import Message
 from contextpilot.policy.policy import PROBE_QUESTION, Request
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.serving.clients import connect, listed_models
+from contextpilot.serving.deployment import Deployment, count_gpus, make_plan, uses_vllm
 from contextpilot.serving.model import Shape, check_window, read_shape
-from contextpilot.serving.nodes import head_address, is_own_address
 from contextpilot.serving.opening import require_torch
-from contextpilot.serving.plan import Plan, count_gpus, make_plan, uses_vllm
+from contextpilot.serving.vllm.nodes import head_address, is_own_address
 from contextpilot.settings import Settings
 from contextpilot.settings.policy import ServeSettings
 
@@ -48,7 +48,7 @@ async def _check_server(settings: Settings, keys: Keys, renderer: Renderer) -> N
             check_window(window, f"the window at {policy.base_url}", settings.limits)
 
 
-def _check_serving(settings: Settings, plan: Plan, renderer: Renderer) -> None:
+def _check_serving(settings: Settings, plan: Deployment, renderer: Renderer) -> None:
     checks, serve = Checklist(), settings.serve
     shape = checks.run("the model", read_shape, plan.model)
     checks.run("the vocabulary", _check_vocabulary, plan, shape, renderer)
@@ -65,17 +65,17 @@ def _check_serving(settings: Settings, plan: Plan, renderer: Renderer) -> None:
     checks.stop_on_problems()
 
 
-def _check_vocabulary(plan: Plan, shape: Shape, renderer: Renderer) -> None:
+def _check_vocabulary(plan: Deployment, shape: Shape, renderer: Renderer) -> None:
     if shape.vocab_size and (size := len(renderer.tokenizer)) > shape.vocab_size:
         raise UserError(f"The tokenizer has {size} tokens, but {plan.model} embeds only {shape.vocab_size}.")
 
 
-def _check_own_window(settings: Settings, plan: Plan, shape: Shape) -> None:
+def _check_own_window(settings: Settings, plan: Deployment, shape: Shape) -> None:
     if shape.max_position_embeddings:
         check_window(shape.max_position_embeddings, f"the window of {plan.model}", settings.limits)
 
 
-def _check_served_window(settings: Settings, plan: Plan, shape: Shape) -> None:
+def _check_served_window(settings: Settings, plan: Deployment, shape: Shape) -> None:
     own = shape.max_position_embeddings
     if plan.window is None:
         return _check_own_window(settings, plan, shape)
@@ -95,7 +95,7 @@ def _check_vllm(serve: ServeSettings) -> None:
         )
 
 
-def _check_replicas(plan: Plan) -> None:
+def _check_replicas(plan: Deployment) -> None:
     if plan.replicas % plan.nodes:
         raise UserError(
             f"GEN_DP={plan.replicas} counts the replicas of all nodes, so it must be a multiple of "
@@ -103,13 +103,13 @@ def _check_replicas(plan: Plan) -> None:
         )
 
 
-def _check_gpus(serve: ServeSettings, plan: Plan) -> None:
+def _check_gpus(serve: ServeSettings, plan: Deployment) -> None:
     """Another environment's vLLM may run on devices that ours cannot see."""
     if not serve.python and (found := count_gpus()) < (wanted := plan.tensor_parallel * plan.replicas_a_node):
         raise UserError(f"vLLM needs {wanted} GPUs on this node (GEN_TP x GEN_DP / VLLM_NNODES) and finds {found}.")
 
 
-def _check_heads(plan: Plan, shape: Shape) -> None:
+def _check_heads(plan: Deployment, shape: Shape) -> None:
     size = plan.tensor_parallel
     heads = shape.num_attention_heads or size
     shared = shape.num_key_value_heads or heads

@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator
 
 from pydantic import BaseModel, ValidationError
 
+from contextpilot.clients.endpoint import Endpoint
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.lean_transport import LeanTransport
+from contextpilot.clients.usage import Usage
 from contextpilot.policy.call_opener import CallOpener
 from contextpilot.policy.chat import ChatPolicy
 from contextpilot.policy.policy import SERVICE, Policy
-from contextpilot.policy.renderer import Renderer
 from contextpilot.policy.tokens import TokensPolicy
-from contextpilot.remote.endpoint import Endpoint
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.lean_transport import LeanTransport
-from contextpilot.remote.usage import Usage
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import Settings
 
 _LISTING_SECONDS = 10

@@ -4,7 +4,7 @@ import hashlib
 from pathlib import Path
 from typing import Any
 
-from contextpilot.serving.plan import full_name
+from contextpilot.serving.deployment import full_name
 from contextpilot.serving.tokenizer import model_name, tokenizer_name, uses_chat
 from contextpilot.settings import Settings
 from contextpilot.settings.identity import weights_digest

@@ -3,8 +3,8 @@
 from pydantic import BaseModel, PositiveInt, ValidationError
 
 from contextpilot.errors import UserError
-from contextpilot.policy.loading import is_hub_id, locate_model, locate_tokenizer
-from contextpilot.serving.plan import Plan
+from contextpilot.rendering.loading import is_hub_id, locate_model, locate_tokenizer
+from contextpilot.serving.deployment import Deployment
 from contextpilot.settings import Limits, Settings
 
 
@@ -31,7 +31,7 @@ def read_shape(model: str) -> Shape:
     return shape.text_config or shape
 
 
-def served_window(settings: Settings, plan: Plan, shape: Shape) -> int:
+def served_window(settings: Settings, plan: Deployment, shape: Shape) -> int:
     usable = settings.limits.context_tokens
     return plan.window or min(usable, shape.max_position_embeddings or usable)
 

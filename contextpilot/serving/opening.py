@@ -6,16 +6,16 @@ import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import UserError
 from contextpilot.policy.call_opener import CallOpener
-from contextpilot.policy.loading import locate_model
 from contextpilot.policy.policy import Policy
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
+from contextpilot.rendering.loading import locate_model
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.serving.clients import connect
-from contextpilot.serving.plan import make_plan, uses_vllm
-from contextpilot.serving.vllm_engine import open_vllm
+from contextpilot.serving.deployment import make_plan, uses_vllm
+from contextpilot.serving.vllm.server import open_vllm
 from contextpilot.settings import Settings
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,7 @@ def _load_embedded(model: str, settings: Settings, renderer: Renderer) -> Policy
     require_torch()
     from safetensors import SafetensorError
 
-    from contextpilot.policy.embedded import EmbeddedEngine, EmbeddedPolicy
+    from contextpilot.engine.embedded import EmbeddedEngine, EmbeddedPolicy
 
     folder = locate_model(model)
     try:

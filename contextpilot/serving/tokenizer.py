@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.errors import UserError
-from contextpilot.policy.counting import load_counting_renderer
-from contextpilot.policy.loading import is_hub_id, load_tokenizer, locate_tokenizer, make_renderer
-from contextpilot.policy.renderer import Renderer
-from contextpilot.serving.plan import make_plan
+from contextpilot.rendering.counting import load_counting_renderer
+from contextpilot.rendering.loading import is_hub_id, load_tokenizer, locate_tokenizer, make_renderer
+from contextpilot.rendering.renderer import Renderer
+from contextpilot.serving.deployment import make_plan
 from contextpilot.settings import Settings
 
 

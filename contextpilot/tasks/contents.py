@@ -9,8 +9,8 @@ from pathlib import Path
 
 from contextpilot.errors import UserError
 from contextpilot.tasks import limits
-from contextpilot.tasks.documents import load_document
-from contextpilot.tasks.values import as_text
+from contextpilot.tasks.extract.documents import load_document
+from contextpilot.tasks.layouts.values import as_text
 
 _RECENT_DOCUMENTS = 2
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.errors import UserError
-from contextpilot.tasks.parsing import Row, parse_rows
+from contextpilot.tasks.parsing import ParsedRow, parse_rows
 from contextpilot.tasks.writer import task_row, write_rows
 
 
@@ -18,7 +18,7 @@ def convert(source: Path, out: Path) -> int:
     return write_rows(map(_standing_alone, parse_rows(source)), out)
 
 
-def _standing_alone(row: Row) -> dict[str, Any]:
+def _standing_alone(row: ParsedRow) -> dict[str, Any]:
     fields = task_row(
         task_id=row.id, question=row.question, answer=row.answer, source=row.source, document=row.document.text()
     )

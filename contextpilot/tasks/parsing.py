@@ -11,16 +11,16 @@ from typing import Any
 from contextpilot.errors import Problems, UserError
 from contextpilot.tasks.contents import Content, Contents
 from contextpilot.tasks.faults import RowFaults
-from contextpilot.tasks.layout import Layout
-from contextpilot.tasks.rows import Unreadable, read_rows
-from contextpilot.tasks.squad import is_squad, squad_rows
-from contextpilot.tasks.text_file import Located
+from contextpilot.tasks.formats.rows import Unreadable, read_rows
+from contextpilot.tasks.formats.text_file import Located
+from contextpilot.tasks.layouts.row import Layout
+from contextpilot.tasks.layouts.squad import is_squad, squad_rows
 
 _ID_CHARS = 16
 
 
 @dataclass(frozen=True)
-class Row:
+class ParsedRow:
     number: int
     id: str
     question: str
@@ -42,7 +42,7 @@ def source_rows(path: Path) -> Iterator[Located]:
             yield line, row
 
 
-def parse_rows(path: Path, faults: RowFaults | None = None) -> Iterator[Row]:
+def parse_rows(path: Path, faults: RowFaults | None = None) -> Iterator[ParsedRow]:
     """Yield the good rows. If there were bad ones, end with a UserError that names them."""
     contents, faults, file_fault = Contents(path), faults or RowFaults(), []
     seen: dict[str, tuple[int, str]] = {}
@@ -63,7 +63,7 @@ def parse_rows(path: Path, faults: RowFaults | None = None) -> Iterator[Row]:
         raise Problems(problems)
 
 
-def _parse(fields: Any, number: int, path: Path, contents: Contents) -> Row:
+def _parse(fields: Any, number: int, path: Path, contents: Contents) -> ParsedRow:
     if isinstance(fields, Unreadable):
         raise UserError(f"{fields.cause}.")
     layout = Layout(fields)
@@ -77,7 +77,7 @@ def _parse(fields: Any, number: int, path: Path, contents: Contents) -> Row:
     )
     task_id = task_id or _fingerprint(question, answer, document)[:_ID_CHARS]
     category, rubric = layout.hint("category"), layout.hint("rubric")
-    return Row(number, task_id, question, answer, source or path.stem, category, rubric, document, fields)
+    return ParsedRow(number, task_id, question, answer, source or path.stem, category, rubric, document, fields)
 
 
 def _all_of(*parts: Callable[[], Any]) -> list[Any]:
@@ -92,7 +92,7 @@ def _all_of(*parts: Callable[[], Any]) -> list[Any]:
     return values
 
 
-def _check_id(row: Row, seen: dict[str, tuple[int, str]]) -> None:
+def _check_id(row: ParsedRow, seen: dict[str, tuple[int, str]]) -> None:
     fingerprint = _fingerprint(row.question, row.answer, row.document)
     first, expected = seen.setdefault(row.id, (row.number, fingerprint))
     if fingerprint != expected:

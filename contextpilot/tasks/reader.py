@@ -6,7 +6,7 @@ from pathlib import Path
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder, write_text
 from contextpilot.tasks.contents import Content
-from contextpilot.tasks.parsing import Row, parse_rows
+from contextpilot.tasks.parsing import ParsedRow, parse_rows
 from contextpilot.tasks.task import DocumentRef, Task
 
 # The agent sees this name, so it must not depend on the file or the row.
@@ -30,7 +30,7 @@ def stream_tasks(path: str | Path, document_dir: Path, *, store: bool = True) ->
         yield as_task(row, path, refs[key])
 
 
-def as_task(row: Row, path: Path, document: DocumentRef) -> Task:
+def as_task(row: ParsedRow, path: Path, document: DocumentRef) -> Task:
     origin = f"{path.name}, row {row.number}"
     return Task(row.id, row.question, document, row.answer, row.source, origin, row.category, row.rubric)
 

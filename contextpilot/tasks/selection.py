@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from contextpilot.errors import UserError
-from contextpilot.tasks import columns
-from contextpilot.tasks.json_writer import write_json_rows
-from contextpilot.tasks.names import ANSWERS, EXTRAS, PATHS, is_unset, plain_name
-from contextpilot.tasks.parsing import Row, parse_rows, source_rows
-from contextpilot.tasks.values import as_label, spelt
+from contextpilot.tasks.formats import columns
+from contextpilot.tasks.formats.json_writer import write_json_rows
+from contextpilot.tasks.layouts.names import ANSWERS, EXTRAS, PATHS, is_unset, plain_name
+from contextpilot.tasks.layouts.values import as_label, spelt
+from contextpilot.tasks.parsing import ParsedRow, parse_rows, source_rows
 from contextpilot.tasks.writer import write_rows
 
 SUFFIXES = (".parquet", ".jsonl", ".json")
@@ -73,7 +73,7 @@ def _selected(source: Path, ids: set[str], out: Path) -> Iterator[dict[str, Any]
         )
 
 
-def _rebased(row: Row, folder: Path) -> dict[str, Any]:
+def _rebased(row: ParsedRow, folder: Path) -> dict[str, Any]:
     if (path := row.document.path) is None:
         return row.fields
     # The file's own name is kept even if it is a link, since the agent sees it.

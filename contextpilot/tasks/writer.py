@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from contextpilot.errors import UserError
 from contextpilot.files import replacing
-from contextpilot.tasks.parquet_rows import DOCUMENT_COLUMN
+from contextpilot.tasks.formats.parquet_rows import DOCUMENT_COLUMN
 
 # The published dataset's name for the agent loop, so that these rows mix with its rows.
 _AGENT_NAME = "statelm_tool_agent"

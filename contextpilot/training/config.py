@@ -7,10 +7,10 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 from pydantic import ValidationError
 
-from contextpilot.config import environment
-from contextpilot.config.compose import compose, parse_overrides
 from contextpilot.errors import UserError
 from contextpilot.settings import Sampling
+from contextpilot.settings.loading import environment
+from contextpilot.settings.loading.compose import compose, parse_overrides
 
 _ROLLOUT = "actor_rollout_ref.rollout"
 # verl's key follows ours, and an override of either sets both.

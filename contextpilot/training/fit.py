@@ -10,18 +10,18 @@ from verl.utils.config import omega_conf_to_dataclass, validate_config
 from verl.utils.import_utils import load_class_from_fqn
 from verl.workers.rollout.replica import RolloutReplicaRegistry
 
-from contextpilot.config.compose import read_settings, resolved
-from contextpilot.config.secrets import redact
 from contextpilot.errors import Problems, UserError
+from contextpilot.settings.loading.compose import read_settings, resolved
+from contextpilot.settings.loading.secrets import redact
 from contextpilot.stopping import StopSignals
-from contextpilot.training.checkpoints import Resume
-from contextpilot.training.cluster import ray_session
-from contextpilot.training.placement import problems_on_nodes
+from contextpilot.training.checkpoints.resume import Resume
+from contextpilot.training.cluster.placement import problems_on_nodes
+from contextpilot.training.cluster.session import ray_session
 from contextpilot.training.trainer import Trainer
 
 # Much in verl depends on the name "vllm", so ours takes that name, in this process only.
 REPLICAS = {
-    "vllm": "contextpilot.training.vllm_server.EntropyReplica",
+    "vllm": "contextpilot.training.servers.vllm_server.EntropyReplica",
     "embedded": "contextpilot.training.cpu.server.EmbeddedReplica",
 }
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from omegaconf import DictConfig
 
-from contextpilot.config.compose import read_settings
-from contextpilot.policy.renderer import Renderer
-from contextpilot.report.legend import write_legend
-from contextpilot.training.checkpoint_store import hold
-from contextpilot.training.checkpoints import check_resumable
-from contextpilot.training.export import export_model
+from contextpilot.rendering.renderer import Renderer
+from contextpilot.report.metadata import write_legend
+from contextpilot.settings.loading.compose import read_settings
+from contextpilot.training.checkpoints.export import export_model
+from contextpilot.training.checkpoints.resume import check_resumable
+from contextpilot.training.checkpoints.store import hold
+from contextpilot.training.cluster.process import owning_run
 from contextpilot.training.fit import fit
-from contextpilot.training.process import owning_run
 
 logger = logging.getLogger(__name__)
 

@@ -10,16 +10,16 @@ from typing import Any, Self
 import ray
 from ray.exceptions import RayTaskError
 
-from contextpilot.config.compose import read_settings
+from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
-from contextpilot.remote.keys import Keys
-from contextpilot.rollout.summary import QuerySummary, service_metrics
+from contextpilot.rollout.metrics import QuerySummary, service_metrics
 from contextpilot.rollout.unscored import UnscoredGuard
 from contextpilot.settings import Settings
+from contextpilot.settings.loading.compose import read_settings
 from contextpilot.tasks.task import Task
+from contextpilot.training.cluster.nodes import agent_nodes, live_nodes, on_node
 from contextpilot.training.config import validation_sampling
 from contextpilot.training.monitor import file_stem
-from contextpilot.training.nodes import agent_nodes, live_nodes, on_node
 from contextpilot.training.worker import AgentWorker, Query
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class AgentManager:
         actor = ray.remote(self.worker_class)
         self._workers = [actor.options(**on_node(node.id)).remote(*arguments, llm_client) for node in nodes]
         logger.info("Agent workers: %s", ", ".join(f"{n} on {node}" for node, n in Counter(map(str, nodes)).items()))
-        self._homes = Homes(count)
+        self._homes = WorkerAffinity(count)
         self._guard = UnscoredGuard(settings.unscored)
         self.latest: list[QuerySummary] = []
         """The queries of the latest training batch."""
@@ -93,7 +93,7 @@ class AgentManager:
         return [results[call] for call in calls]
 
 
-class Homes:
+class WorkerAffinity:
     """A question stays with one worker for the whole run, since that worker holds the judge's verdicts on it."""
 
     def __init__(self, workers: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from contextpilot.files import write_text
-from contextpilot.rollout.summary import QuerySummary, episode_metrics
+from contextpilot.rollout.metrics import QuerySummary, episode_metrics
 from contextpilot.tasks.task import Task
 
 logger = logging.getLogger(__name__)

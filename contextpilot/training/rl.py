@@ -5,11 +5,11 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from contextpilot.checklist import Checklist
-from contextpilot.config.environment import FLAG, read_variable
-from contextpilot.training.folders import make_folders
-from contextpilot.training.preflight import preflight, preflight_in_verl
-from contextpilot.training.process import prepare_process
-from contextpilot.training.topology import runs_locally
+from contextpilot.settings.loading.environment import FLAG, read_variable
+from contextpilot.training.cluster.process import prepare_process
+from contextpilot.training.preflight.folders import make_folders
+from contextpilot.training.preflight.run import preflight, preflight_in_verl
+from contextpilot.training.preflight.topology import runs_locally
 
 
 def train(config: DictConfig) -> None:

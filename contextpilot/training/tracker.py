@@ -7,9 +7,9 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
+from contextpilot.rollout.metrics import QuerySummary
 from contextpilot.rollout.sample import Sample
-from contextpilot.rollout.summary import QuerySummary
-from contextpilot.training.checkpoint_store import read_manifest
+from contextpilot.training.checkpoints.store import read_manifest
 
 STEP = "training/global_step"
 SAMPLES = 8

@@ -15,13 +15,13 @@ from verl.utils.debug import marked_timer
 from verl.utils.metric import reduce_metrics
 
 from contextpilot.agent.agent import Agent
-from contextpilot.config.compose import read_settings
-from contextpilot.rollout.summary import episode_metrics, tree_metrics
-from contextpilot.training.batching import lay_out, policy_loss
-from contextpilot.training.checkpoints import Resume
+from contextpilot.rollout.metrics import episode_metrics, tree_metrics
+from contextpilot.settings.loading.compose import read_settings
+from contextpilot.training.checkpoints.resume import Resume
+from contextpilot.training.checkpoints.trainer import ResumingTrainer
 from contextpilot.training.monitor import Monitor
-from contextpilot.training.packing import PACKED, packs_rows, token_metrics
-from contextpilot.training.resuming import ResumingTrainer
+from contextpilot.training.ranks.batching import lay_out, policy_loss
+from contextpilot.training.ranks.packing import PACKED, packs_rows, token_metrics
 from contextpilot.training.worker import PARTITION
 
 

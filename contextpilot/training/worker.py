@@ -12,20 +12,20 @@ import transfer_queue as tq
 from verl.utils.tensordict_utils import list_of_dict_to_tensordict
 
 from contextpilot.agent.agent import Agent
-from contextpilot.policy.loading import load_renderer
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.retry import Retrier
+from contextpilot.packing.prefixes import Order
+from contextpilot.packing.turns import close_turns
 from contextpilot.policy.policy import Policy
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.retry import Retrier
+from contextpilot.rendering.loading import load_renderer
+from contextpilot.rollout.metrics import QuerySummary, summarize
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import Row, build_rows
 from contextpilot.rollout.services import Services
-from contextpilot.rollout.summary import QuerySummary, summarize
 from contextpilot.rollout.tree import Segment, Tree
-from contextpilot.scoring.prefixes import Order
-from contextpilot.scoring.turns import close_turns
 from contextpilot.settings import Sampling, Settings
 from contextpilot.tasks.task import Task
-from contextpilot.training.server_policy import SERVICE, ServerPolicy
+from contextpilot.training.servers.policy import SERVICE, ServerPolicy
 
 PARTITION = "train"
 

@@ -12,10 +12,10 @@ import pyarrow.parquet as pq
 from rich.progress import track
 
 from contextpilot.agent.agent import Agent
+from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.files import replacing
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import Row, build_rows
 from contextpilot.rollout.segments import episode_segments

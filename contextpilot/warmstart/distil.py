@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from contextpilot.agent.agent import Step
+from contextpilot.agent.agent import Transition
 from contextpilot.errors import UserError
 from contextpilot.messages import Message
-from contextpilot.policy.renderer import Renderer, TemplateError
+from contextpilot.rendering.renderer import Renderer, TemplateError
 from contextpilot.rollout.state import Prompter, State
 from contextpilot.rollout.tree import Tree, Turn
 from contextpilot.settings import Settings
@@ -73,7 +73,7 @@ class Student:
             turns.append(taken.model_copy(update={"results": turn.results}))
         return Tree(task_id=tree.task_id, question=tree.question, truth=tree.truth).with_episode(turns)
 
-    def _take(self, state: State, step: Step, turn: Turn, own_tokens: bool) -> tuple[Turn, State]:
+    def _take(self, state: State, step: Transition, turn: Turn, own_tokens: bool) -> tuple[Turn, State]:
         limits = self._limits
         if not limits.fits(len(state.prompt)):
             raise Unfit(f"a prompt past limits.stop_tokens ({limits.stop_tokens})")
@@ -90,7 +90,7 @@ class Student:
         taken = state.record(output).model_copy(update={"message": message, "logprobs": (0.0,) * len(output)})
         return taken, self._prompter.advance(state, output, _with_message(step, state, message))
 
-    def _clean_up(self, state: State, step: Step) -> tuple[Turn, State]:
+    def _clean_up(self, state: State, step: Transition) -> tuple[Turn, State]:
         turn, cleaned = Turn(), self._prompter.rendered(state, _with_message(step, state, step.turn).context)
         if self._train_on_cleanup:
             output = self._renderer.encode_turn(step.turn)
@@ -108,7 +108,7 @@ class Student:
         return self._written(replace(message, reasoning=""))
 
 
-def _with_message(step: Step, before: State, message: Message) -> Step:
+def _with_message(step: Transition, before: State, message: Message) -> Transition:
     """The step in the student's history, with `message` as its turn."""
     history = (*before.context.history, message, *step.results)
     return replace(step, turn=message, context=replace(step.context, history=history))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
-from contextpilot.agent.agent import Agent, Step
+from contextpilot.agent.agent import Agent, Transition
 from contextpilot.agent.context import Context
 from contextpilot.agent.mistake import Mistake, clip
 from contextpilot.agent.results import result_of
@@ -44,7 +44,7 @@ class RecordedAgent(Agent):
             for name, tool in self._tools.items()
         }
 
-    async def repeat(self, context: Context, turn: Turn, *, same_segment_next: bool, extractive: bool) -> Step:
+    async def repeat(self, context: Context, turn: Turn, *, same_segment_next: bool, extractive: bool) -> Transition:
         """The step that `turn` was. `extractive` says that the trial's compressor gives the same text again."""
         call = turn.message.calls[0]
         if turn.inserted:

@@ -14,10 +14,10 @@ from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
 
 from contextpilot.agent.agent import Agent
 from contextpilot.files import read_text
-from contextpilot.policy.loading import CHATML_TEMPLATE_FILE
-from contextpilot.policy.renderer import Renderer
+from contextpilot.rendering.loading import CHATML_TEMPLATE_FILE
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import Limits, Settings
-from contextpilot.tasks.synth_language import NAMES, THINGS
+from contextpilot.tasks.synth.language import NAMES, THINGS
 from contextpilot.tasks.task import Task
 from contextpilot.warmstart.demonstrations import demonstrate, episode_rows
 

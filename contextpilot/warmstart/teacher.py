@@ -8,8 +8,8 @@ from contextpilot.agent.results import shown_result
 from contextpilot.errors import UserError
 from contextpilot.messages import Message, ToolCall
 from contextpilot.policy.policy import Completion, Request
-from contextpilot.policy.renderer import Renderer
-from contextpilot.tasks.synth_language import Fact, Question, list_answer, read_facts, read_question
+from contextpilot.rendering.renderer import Renderer
+from contextpilot.tasks.synth.language import Fact, SynthQuestion, list_answer, read_facts, read_question
 from contextpilot.tasks.task import Task
 
 _NEEDED_TOOLS = ("buildIndex", "searchEngine", "readChunk", "finish")
@@ -43,7 +43,7 @@ class _View:
         question = read_question(messages[1].content)
         if question is None:
             raise ValueError(f"Not a generated question: {messages[1].content!r}")
-        self.question: Question = question
+        self.question: SynthQuestion = question
         self.calls = [message.calls[0] for message in messages if message.calls]
         results = [shown_result(message) for message in messages if message.role == "tool"]
         self.hits = {

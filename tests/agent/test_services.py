@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import pytest
 
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.documents.compression import make_compressor
 from contextpilot.documents.embeddings import make_embedder
 from contextpilot.errors import ServiceError
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
 from tests.support.openai_server import SERVER_ERROR, OpenAIServer, in_turn
 

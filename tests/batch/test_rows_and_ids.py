@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from contextpilot.batch.names import is_name_of, name_folders
 from contextpilot.batch.results import read_trials
-from contextpilot.documents import library
+from contextpilot.documents import cache as library
 from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.writer import write_rows
 from tests.batch.rig import row, selected, summary, write_tasks

@@ -4,12 +4,12 @@ import random
 import numpy as np
 import pytest
 
+from contextpilot.clients.endpoint import Endpoint
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.service import Service
+from contextpilot.clients.usage import Usage
 from contextpilot.documents.embeddings import Embedder, make_embedder
 from contextpilot.errors import ServiceError, UserError
-from contextpilot.remote.endpoint import Endpoint
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.service import Service
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
 from tests.support.openai_server import OpenAIServer, error, in_turn, word_vectors
 

@@ -2,11 +2,11 @@ from pathlib import Path
 
 import pytest
 
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.service import Service
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable, make_grader, needs_judge
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.service import Service
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import DocumentRef, Task
 from tests.support.openai_server import OpenAIServer, judged_case

@@ -4,10 +4,10 @@ import threading
 import pytest
 from pydantic import ValidationError
 
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import ServiceError, UserError
 from contextpilot.grading.judge import Judge
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
 from contextpilot.settings.services import JudgeSettings, RetrySettings
 from tests.support import openai_server as fake
 from tests.support.openai_server import OpenAIServer, completion, honest_judge, in_turn, judged_case

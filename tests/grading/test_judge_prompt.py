@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from contextpilot.clients.retry import TryAgain
 from contextpilot.errors import UserError
 from contextpilot.grading.judge_prompt import JudgePrompt, read_verdict
-from contextpilot.remote.retry import TryAgain
 from tests.support.openai_server import Request, judged_case
 
 MARKUP = ['"', "\\", "\n", "\u2028", "{", "}", "{truth}", "{answer}", r"\1", "</think>", "<|im_end|>", "[/INST]", " "]

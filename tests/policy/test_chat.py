@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import ServiceError
 from contextpilot.messages import Message, ToolCall
 from contextpilot.policy.chat_messages import RepliedMessage, chat_messages
-from contextpilot.remote.usage import Usage
 from tests.support import openai_server as fake
 from tests.support.openai_server import OpenAIServer, Reply, completion, error, in_turn, tool_call, tool_calls
 from tests.support.scripted import call

@@ -9,8 +9,8 @@ from pathlib import Path
 import lxml.html
 
 from contextpilot.cli.main import main
-from contextpilot.report.legend import write_legend
-from contextpilot.rollout.summary import episode_metrics, summarize, tree_metrics
+from contextpilot.report.metadata import write_legend
+from contextpilot.rollout.metrics import episode_metrics, summarize, tree_metrics
 from contextpilot.training.monitor import Monitor, file_stem
 from tests.support.episodes import TEXT, make_runner, make_settings, make_task, tight_limits
 from tests.support.scripted import ScriptedPolicy, call, wander

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 from benchmarks.browser import READY
 from contextpilot.agent.agent import Agent
-from contextpilot.remote.keys import Keys
+from contextpilot.clients.keys import Keys
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from contextpilot.cli.main import main
-from contextpilot.report.legend import legend_path
+from contextpilot.report.metadata import legend_path
 from contextpilot.report.sampling import spread_out
 from tests.report.runs import EXPERIMENT, Report, change, tree_file
 from tests.support.serving import KEY

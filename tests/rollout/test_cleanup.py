@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from contextpilot.rollout.summary import summarize
+from contextpilot.rollout.metrics import summarize
 from tests.support.episodes import episode_rows, opening_tokens, play, segment_ids, tight_limits, trained
 from tests.support.scripted import call
 from tests.support.tokenizers import renderer_for

@@ -1,8 +1,8 @@
 from dataclasses import replace
 
 from contextpilot.messages import Message, ToolCall
-from contextpilot.policy.calls import ParsedTurn
 from contextpilot.policy.policy import Completion
+from contextpilot.rendering.calls import ParsedTurn
 from tests.support.episodes import make_runner, play, tight_limits
 from tests.support.scripted import ScriptedPolicy, call, in_order, wander
 from tests.support.tokenizers import renderer_for

@@ -4,8 +4,8 @@ from itertools import pairwise
 import pytest
 
 from contextpilot.agent.agent import Agent
+from contextpilot.clients.keys import Keys
 from contextpilot.files import CONFIG_DIR
-from contextpilot.remote.keys import Keys
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services

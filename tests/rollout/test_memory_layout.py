@@ -4,16 +4,16 @@ import pytest
 
 from contextpilot.agent.agent import Agent
 from contextpilot.agent.results import shown_result
+from contextpilot.clients.keys import Keys
 from contextpilot.files import CONFIG_DIR
 from contextpilot.policy.chat_messages import chat_messages
-from contextpilot.policy.template import as_dict
-from contextpilot.remote.keys import Keys
+from contextpilot.rendering.template import as_dict
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
 from contextpilot.settings import AgentSettings, Settings, SynthSettings
 from contextpilot.settings.identity import EPISODE_KEYS, differences, settings_identity
 from contextpilot.tasks.reader import read_tasks
-from contextpilot.tasks.synth import write_synthetic_tasks
+from contextpilot.tasks.synth.generate import write_synthetic_tasks
 from contextpilot.warmstart.demonstrations import demonstrate
 from contextpilot.warmstart.distil import Lesson, Student
 from tests.support.episodes import QUESTION, episode_rows, make_settings

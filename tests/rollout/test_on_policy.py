@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from contextpilot.policy.embedded import EmbeddedEngine, EmbeddedPolicy
+from contextpilot.engine.embedded import EmbeddedEngine, EmbeddedPolicy
 from contextpilot.rollout.rows import build_row
 from contextpilot.settings import Sampling
 from tests.support.episodes import make_runner, tight_limits

@@ -5,7 +5,7 @@ import json
 import random
 from dataclasses import replace
 
-from contextpilot.remote.keys import Keys
+from contextpilot.clients.keys import Keys
 from contextpilot.rollout.services import Services
 from tests.support.episodes import make_runner, make_settings, make_task
 from tests.support.openai_server import OpenAIServer, flaky, honest_judge

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 
 from contextpilot.agent.agent import Agent
-from contextpilot.remote.keys import Keys
+from contextpilot.clients.keys import Keys
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services

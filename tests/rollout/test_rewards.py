@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from contextpilot.rollout.summary import episode_metrics, summarize, tree_metrics
+from contextpilot.rollout.metrics import episode_metrics, summarize, tree_metrics
 from tests.support.episodes import make_runner, make_task, opening_tokens, play, tight_limits
 from tests.support.scripted import ScriptedPolicy, call, in_order
 from tests.support.tokenizers import FEW_TOOLS, renderer_for

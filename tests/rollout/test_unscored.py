@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from contextpilot.clients.keys import Keys
 from contextpilot.errors import ServiceError, UserError
-from contextpilot.remote.keys import Keys
+from contextpilot.rollout.metrics import episode_metrics, service_metrics, summarize, tree_metrics
 from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services
-from contextpilot.rollout.summary import episode_metrics, service_metrics, summarize, tree_metrics
 from contextpilot.rollout.tree import Failure, Tree
 from contextpilot.rollout.unscored import UnscoredGuard
 from contextpilot.settings.services import UnscoredSettings

@@ -7,10 +7,10 @@ import pytest
 from benchmarks.speed import baselines
 from benchmarks.speed.workload import WorkloadPolicy, prepare, token_counts, trees
 from contextpilot.agent.agent import Agent
-from contextpilot.config.compose import compose, read_settings
-from contextpilot.policy.loading import load_renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.clients.keys import Keys
+from contextpilot.rendering.loading import load_renderer
 from contextpilot.rollout.services import Services
+from contextpilot.settings.loading.compose import compose, read_settings
 
 pytestmark = pytest.mark.full
 

@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 from dotenv import dotenv_values
 
-from contextpilot.config import environment
+from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR
-from contextpilot.remote.keys import Keys
-from contextpilot.serving import checks, plan, policy_identity, policy_problems
-from contextpilot.serving.plan import Plan, make_plan
+from contextpilot.serving import checks, policy_identity, policy_problems
+from contextpilot.serving import deployment as plan
+from contextpilot.serving.deployment import Deployment, make_plan
 from contextpilot.settings import Settings
+from contextpilot.settings.loading import environment
 from tests.support import openai_server as fake
 from tests.support.openai_server import OpenAIServer, error, in_turn
 from tests.support.serving import KEY, paper_model, settings_for
@@ -40,11 +41,13 @@ def problems(tmp_path, renderer):
 
 
 def test_a_preset_fills_in_only_what_is_not_set():
-    assert make_plan(Settings(serve={"preset": "qwen3-8b"})) == Plan("Qwen/Qwen3-8B", 40960, 2, 1, 1)
-    assert make_plan(Settings(serve={"preset": "Qwen3-14B", "nodes": 2})) == Plan("Qwen/Qwen3-14B", 40960, 4, 2, 2)
+    assert make_plan(Settings(serve={"preset": "qwen3-8b"})) == Deployment("Qwen/Qwen3-8B", 40960, 2, 1, 1)
+    assert make_plan(Settings(serve={"preset": "Qwen3-14B", "nodes": 2})) == Deployment(
+        "Qwen/Qwen3-14B", 40960, 4, 2, 2
+    )
     mine = {"model": "me/mine", "tensor_parallel": 1, "data_parallel": 8, "max_model_len": 32768}
-    assert make_plan(Settings(serve={"preset": "qwen3-8b", **mine})) == Plan("me/mine", 32768, 1, 8, 1)
-    assert make_plan(Settings(serve={"model": "me/mine"})) == Plan("me/mine", None, 4, 1, 1)
+    assert make_plan(Settings(serve={"preset": "qwen3-8b", **mine})) == Deployment("me/mine", 32768, 1, 8, 1)
+    assert make_plan(Settings(serve={"model": "me/mine"})) == Deployment("me/mine", None, 4, 1, 1)
 
 
 @pytest.mark.parametrize(

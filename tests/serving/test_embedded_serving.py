@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
-from contextpilot.remote.keys import Keys
 from contextpilot.serving import policy_problems, policy_renderer
 from contextpilot.settings import Settings
 from tests.support.models import plain_logprobs, random_model

@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.speed.passes import Passes, Setup, as_batch, load_verl
 from contextpilot.rollout.rows import Row
-from tests.scoring.forests import model_of, random_rows
+from tests.packing.forests import model_of, random_rows
 from tests.support.tokenizers import tokenizer_with
 
 AS_ON_GPUS = [

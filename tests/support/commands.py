@@ -12,9 +12,9 @@ from pathlib import Path
 
 import psutil
 
-from contextpilot.config import environment
-from contextpilot.remote.keys import KEY_VARIABLES
+from contextpilot.clients.keys import KEY_VARIABLES
 from contextpilot.rollout.tree import Tree
+from contextpilot.settings.loading import environment
 
 ROOT = Path(__file__).parents[2]
 RECIPE = ("bash", ROOT / "sh" / "run_qwen3-8b.sh")

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from contextpilot.remote.keys import Keys
+from contextpilot.clients.keys import Keys
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.segments import episode_segments

@@ -2,7 +2,7 @@
 
 import torch
 
-from contextpilot.policy.sampling import distributions
+from contextpilot.engine.sampler import distributions
 from contextpilot.settings import Sampling
 
 

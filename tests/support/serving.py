@@ -3,10 +3,10 @@
 import json
 from contextlib import asynccontextmanager
 
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.messages import Message
 from contextpilot.policy.policy import Request
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.usage import Usage
 from contextpilot.serving import open_policy
 from contextpilot.settings import Settings
 

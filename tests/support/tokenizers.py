@@ -8,7 +8,7 @@ from transformers import AutoTokenizer
 
 from contextpilot.agent.agent import Agent
 from contextpilot.files import CONFIG_DIR
-from contextpilot.policy.renderer import Renderer
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import AgentSettings
 
 _REAL_TEMPLATES = Path(__file__).parents[2] / ".runtime/trl/trl/chat_templates"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable
 from contextpilot.settings import Settings
-from contextpilot.tasks import json_rows
+from contextpilot.tasks.formats import json_rows
 from contextpilot.tasks.reader import read_tasks
 
 FORMATS = ["parquet", "jsonl", "json"]

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from contextpilot.cli.main import main
-from contextpilot.policy.loading import CHATML_TEMPLATE_FILE
+from contextpilot.rendering.loading import CHATML_TEMPLATE_FILE
 from tests.support.commands import ROOT, logged_steps, processes_in, recipe, run
 
 

@@ -9,9 +9,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.speed.workload import token_counts
 from contextpilot.grading.exact import matches_exactly
-from contextpilot.policy.loading import CHATML_TEMPLATE_FILE
+from contextpilot.rendering.loading import CHATML_TEMPLATE_FILE
 from contextpilot.rollout.rows import build_row
-from contextpilot.training.checkpoint_store import read_manifest
+from contextpilot.training.checkpoints.store import read_manifest
 from tests.support.commands import files_holding, logged_steps, processes_in, recipe, saved_trees
 from tests.support.openai_server import OpenAIServer, error, flaky, honest_judge, judged_case
 from tests.support.search_server import shared_server

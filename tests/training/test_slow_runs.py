@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, Qwen3Config, Qwen3ForCausalLM
 
-from contextpilot.training.checkpoint_store import checkpoints_in, shard_files
+from contextpilot.training.checkpoints.store import checkpoints_in, shard_files
 from tests.support.commands import ROOT, logged_steps, recipe, run, saved_trees
 from tests.support.tokenizers import tokenizer_with
 

@@ -10,10 +10,10 @@ import wandb
 from verl.utils.tracking import Tracking
 
 from contextpilot.messages import Message, ToolCall
-from contextpilot.rollout.summary import summarize
+from contextpilot.rollout.metrics import summarize
 from contextpilot.rollout.tree import Tree, Turn
-from contextpilot.training.checkpoint_store import publish, read_manifest, staged
-from contextpilot.training.process import prepare_process
+from contextpilot.training.checkpoints.store import publish, read_manifest, staged
+from contextpilot.training.cluster.process import prepare_process
 from contextpilot.training.tracker import SAMPLES, STEP, Tracker
 from tests.support.wandb_log import launches
 

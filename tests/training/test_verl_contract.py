@@ -18,9 +18,9 @@ from verl.workers.engine import FSDPEngineWithLMHead
 from verl.workers.rollout import base
 from verl.workers.rollout.replica import RolloutReplica
 
+from contextpilot.training.checkpoints.trainer import ResumingTrainer
+from contextpilot.training.cluster.placement import QUEUE_ACTOR
 from contextpilot.training.dataset import TaskDataset
-from contextpilot.training.placement import QUEUE_ACTOR
-from contextpilot.training.resuming import ResumingTrainer
 from contextpilot.training.trainer import Trainer
 from tests.support.commands import run
 

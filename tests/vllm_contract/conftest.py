@@ -14,7 +14,7 @@ from transformers import PreTrainedTokenizerFast, Qwen3Config
 from verl.workers.config import HFModelConfig, RolloutConfig
 from verl.workers.rollout.replica import RolloutMode
 
-from contextpilot.training.vllm_server import EntropyServer
+from contextpilot.training.servers.vllm_server import EntropyServer
 from tests.vllm_contract.scripted_engine import MODEL_VOCABULARY, VOCABULARY, ScriptedEngine
 
 

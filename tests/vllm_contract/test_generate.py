@@ -14,13 +14,13 @@ from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer
 from vllm import RequestOutput
 from vllm.v1.engine.exceptions import EngineGenerateError
 
+from contextpilot.clients.retry import Retrier
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import ServiceError
 from contextpilot.policy.policy import Request
-from contextpilot.remote.retry import Retrier
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Sampling
 from contextpilot.settings.services import RetrySettings
-from contextpilot.training.server_policy import ServerPolicy
+from contextpilot.training.servers.policy import ServerPolicy
 from tests.support.sampling import sampling_logprobs
 from tests.vllm_contract.scripted_engine import NEXT_LOGITS, VOCABULARY, LocalHandle
 

@@ -20,8 +20,8 @@ from contextpilot.policy.chat import ChatPolicy
 from contextpilot.policy.entropy import TOP_LOGPROBS, turn_entropy
 from contextpilot.policy.policy import Request
 from contextpilot.policy.tokens import TokensPolicy, TokensReply
-from contextpilot.serving.command import Place, vllm_command
-from contextpilot.serving.plan import make_plan
+from contextpilot.serving.deployment import make_plan
+from contextpilot.serving.vllm.command import Place, vllm_command
 from contextpilot.settings import Settings
 from tests.support.serving import OPENING
 from tests.support.tokenizers import agent_with

@@ -15,7 +15,7 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from contextpilot.errors import UserError
 from contextpilot.policy.entropy import TOP_LOGPROBS
-from contextpilot.training.vllm_server import EntropyReplica, EntropyServer
+from contextpilot.training.servers.vllm_server import EntropyReplica, EntropyServer
 from tests.vllm_contract.scripted_engine import ScriptedEngine
 
 

@@ -5,11 +5,11 @@ import pytest
 
 from contextpilot.agent.agent import Agent
 from contextpilot.errors import UserError
-from contextpilot.policy.loading import load_renderer
-from contextpilot.policy.renderer import Renderer
+from contextpilot.rendering.loading import load_renderer
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import Settings, SynthSettings
 from contextpilot.tasks.reader import read_tasks
-from contextpilot.tasks.synth import write_synthetic_tasks
+from contextpilot.tasks.synth.generate import write_synthetic_tasks
 from contextpilot.warmstart.demonstrations import demonstrate, write_demonstrations
 from contextpilot.warmstart.scratch import create_model
 from tests.support.tokenizers import tokenizer_with

@@ -7,13 +7,13 @@ from functools import cache
 import pytest
 
 from contextpilot.agent.agent import Agent
+from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR
 from contextpilot.messages import Message, ToolCall
-from contextpilot.policy.calls import ParsedTurn
 from contextpilot.policy.policy import Completion
-from contextpilot.policy.renderer import Renderer
-from contextpilot.remote.keys import Keys
+from contextpilot.rendering.calls import ParsedTurn
+from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Tree

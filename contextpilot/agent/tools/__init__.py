@@ -1,6 +1,7 @@
 """The built-in tools, in the order that a prompt lists them."""
 
-from contextpilot.agent.tools import control, edits, memories, notes, reading
+from contextpilot.agent.tools import control, edits, notes, reading
+from contextpilot.agent.tools.memory import memories
 
 BUILT_IN = (
     control.plan,

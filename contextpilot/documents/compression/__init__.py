@@ -2,13 +2,13 @@
 
 from typing import Protocol
 
+from contextpilot.clients.endpoint import Endpoint
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.retry import Retrier
+from contextpilot.clients.usage import Usage
 from contextpilot.documents.compression.endpoint import EndpointCompressor
 from contextpilot.documents.compression.extractive import ExtractiveCompressor
 from contextpilot.documents.compression.llmlingua import DEFAULT_MODEL, LLMLinguaCompressor
-from contextpilot.remote.endpoint import Endpoint
-from contextpilot.remote.keys import Keys
-from contextpilot.remote.retry import Retrier
-from contextpilot.remote.usage import Usage
 from contextpilot.settings import Settings
 
 __all__ = ["Compressor", "ExtractiveCompressor", "make_compressor"]

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import torch
 from transformers import AutoModelForTokenClassification, AutoTokenizer
 
+from contextpilot.clients.retry import TryAgain
 from contextpilot.documents.boundaries import SENTENCE_END
 from contextpilot.documents.tokens import Span
 from contextpilot.errors import UserError
-from contextpilot.remote.retry import TryAgain
 
 _TRAINED_WINDOW = 512
 _KEEP_LABEL = 1

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
+from contextpilot.clients.endpoint import Endpoint
+from contextpilot.clients.retry import TryAgain
 from contextpilot.documents.compression.pieces import Pieces
 from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR, read_text
-from contextpilot.remote.endpoint import Endpoint
-from contextpilot.remote.retry import TryAgain
 from contextpilot.settings.services import CompressionSettings
 
 _LIMIT_SLOT = "{words}"

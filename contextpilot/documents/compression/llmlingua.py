@@ -14,9 +14,9 @@ from importlib.util import find_spec
 from statistics import fmean
 from typing import TYPE_CHECKING
 
+from contextpilot.clients.retry import Retrier
 from contextpilot.documents.compression.pieces import Pieces
 from contextpilot.errors import UserError
-from contextpilot.remote.retry import Retrier
 
 if TYPE_CHECKING:
     from contextpilot.documents.compression.classifier import Classifier

@@ -9,7 +9,7 @@ from verl.workers.engine import EngineRegistry
 from verl.workers.rollout.base import _ROLLOUT_REGISTRY
 
 from contextpilot.training.cpu.threads import use_cores
-from contextpilot.training.packed_engine import PackedEngine
+from contextpilot.training.ranks.packed_engine import PackedEngine
 
 
 @EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cpu")

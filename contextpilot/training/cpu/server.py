@@ -10,11 +10,11 @@ from verl.utils.config import omega_conf_to_dataclass
 from verl.workers.rollout.base import BaseRollout
 from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
-from contextpilot.policy.decoding import Job
-from contextpilot.policy.embedded import EmbeddedEngine
+from contextpilot.engine.embedded import EmbeddedEngine
+from contextpilot.engine.sequence import Job
 from contextpilot.settings import Sampling
+from contextpilot.training.cluster.nodes import on_node
 from contextpilot.training.cpu.threads import use_cores
-from contextpilot.training.nodes import on_node
 
 _ACTOR_NAME = "contextpilot_embedded_server"
 

@@ -1,0 +1,1 @@
+"""The memory tools, and how memories are linked to each other."""

@@ -1,0 +1,1 @@
+"""`contextpilot eval`: a model's accuracy and cost, beside a baseline."""

@@ -1,0 +1,1 @@
+"""`contextpilot filter`: selects the tasks that a model solves sometimes."""

@@ -1,0 +1,1 @@
+"""`contextpilot score`: merges, regrades and sums up stored trials."""

@@ -1,0 +1,106 @@
+"""Sums up trials that are already there: merged, under another band or with another grader. It asks no policy."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from contextpilot.batch.evaluation.run import plan_report
+from contextpilot.batch.filter.run import plan_selection
+from contextpilot.batch.identity import continued, grading, summed_up_with
+from contextpilot.batch.loop import run_until_stopped, work_through
+from contextpilot.batch.results import RUN, SUMMARY, TOKENIZER, Results, Run
+from contextpilot.batch.score import merging
+from contextpilot.batch.trial import Trial
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.service import Service
+from contextpilot.clients.usage import Usage
+from contextpilot.errors import UserError
+from contextpilot.files import make_folder, read_text
+from contextpilot.grading.grader import Grader, check_gradable, make_grader
+from contextpilot.locking import locked
+from contextpilot.rollout.episode import scored
+from contextpilot.rollout.unscored import UnscoredGuard
+from contextpilot.settings import Settings
+from contextpilot.tasks.task import Task
+
+logger = logging.getLogger(__name__)
+
+Reducer = Callable[[Sequence[Task], Settings, Path], Callable[[Results], int]]
+"""Checks what it needs for these tasks and this folder; what it returns sums the results up and gives the exit code."""
+REDUCERS: Mapping[str, Reducer] = {"filter": plan_selection, "evaluation": plan_report}
+
+
+def score(
+    sources: Sequence[Results], settings: Settings, out: Path, *, regrade: bool = False, only_check: bool = False
+) -> int:
+    """`out` may be a source, or hold an earlier try of the same command. Its completed trials stay as they are."""
+    earlier = [Results.open(out)] if (out / RUN).is_file() else []
+    kind, tasks = sources[0].run.kind, merging.common_tasks([*sources, *earlier])
+    identity = merging.common_identity(sources, regrade=regrade)
+    if regrade:
+        check_gradable(tasks, settings)
+        identity |= grading(tasks, settings)
+    elif settings.grader not in ("auto", identity.get("contextpilot.grader", settings.grader)):
+        logger.info("The grader that is set is not the run's. It applies only with --regrade.")
+    if kind not in REDUCERS:
+        raise UserError(f"{sources[0].folder} holds a run of the kind {kind!r}, which this version cannot score.")
+    reduce = REDUCERS[kind](tasks, settings, out)
+    run = Run(kind=kind, identity=identity, settings=summed_up_with(kind, settings))
+    continued(Results.open_or_start(out, run), run, tasks, "--out")
+    if only_check:
+        logger.info("The checks pass. PREFLIGHT_ONLY is set, so nothing is written.")
+        return 0
+
+    make_folder(out, "the results folder")
+    with locked(out, "--out"):
+        results = Results.open_or_start(out, run)
+        results.record(continued(results, run, tasks, "--out"), tasks)
+        (out / SUMMARY).unlink(missing_ok=True)
+        others = [source for source in sources if source.folder.resolve() != out.resolve()]
+        if tokenizers := [path for source in others if (path := source.folder / TOKENIZER).is_file()]:
+            results.keep_tokenizer(read_text(tokenizers[0], "the run's tokenizer"))
+        if others or regrade:
+            run_until_stopped(_bring_in(results, others, tasks, settings, regrade))
+        return reduce(results)
+
+
+async def _bring_in(
+    results: Results, others: Sequence[Results], tasks: Sequence[Task], settings: Settings, regrade: bool
+) -> None:
+    grader = make_grader(settings, Keys.from_environment(), Usage()) if regrade else None
+    guard, counts = UnscoredGuard(settings.unscored), Counter[str]()
+
+    async def bring_in(place: tuple[Task, int]) -> None:
+        task, trial_idx = place
+        kept = await asyncio.to_thread(merging.copies, [results], task.id, trial_idx)
+        found = await asyncio.to_thread(merging.copies, others, task.id, trial_idx)
+        counts["twice"] += sum(trial.completed for trial in found) > 1
+        if not (kept or found) or (kept and kept[0].completed):
+            return
+        trial = merging.best([*kept, *found])
+        if grader and trial.answer is not None:
+            before, trial = trial, await _graded(trial, task, grader)
+            counts["graded"] += trial.completed
+            counts["changed"] += before.completed and trial.completed and before.solved != trial.solved
+            guard.record([trial.error])
+        await asyncio.to_thread(trial.save, results.path(task.id, trial_idx))
+
+    try:
+        await work_through(merging.places([results, *others], tasks), bring_in, settings.batch.concurrency)
+    finally:
+        if isinstance(grader, Service):
+            await grader.aclose()
+    if counts["twice"]:
+        logger.info("%d trials are completed in several folders. Each counts once, as in the first.", counts["twice"])
+    if regrade:
+        logger.info("Graded %d answers; %d verdicts changed.", counts["graded"], counts["changed"])
+
+
+async def _graded(trial: Trial, task: Task, grader: Grader) -> Trial:
+    assert trial.stop_reason
+    ungraded = trial.last_turn.model_copy(update={"correct": None, "reward": None, "failure": None})
+    tool_error = any(node.tool_error for node in trial.tree.nodes)
+    last = await scored(ungraded, trial.stop_reason, task, grader, tool_error=tool_error)
+    return Trial.of(trial.tree.model_copy(update={"nodes": (*trial.tree.nodes[:-1], last)}), trial.trial_idx)

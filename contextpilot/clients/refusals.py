@@ -1,0 +1,91 @@
+"""Whose fault an OpenAI-compatible server's error is: the user's settings, this one request, or the moment."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from contextpilot.clients.retry import TryAgain
+from contextpilot.errors import ServiceError, UserError
+from contextpilot.settings.policy import PolicySettings
+from contextpilot.settings.services import CompressionSettings, EmbeddingSettings, EndpointSettings, JudgeSettings
+
+_QUOTED_CHARS = 300
+_ABOUT_CONTENT = re.compile(
+    r"context[ _](length|size|window)|maximum model length|too (long|large)|content[ _](filter|policy)|flagged", re.I
+)
+# An error may go on to quote the request, and with it a model's words, so these match only at its start.
+_ABOUT_KEY = re.compile(r"(invalid|incorrect|missing) api.key|api.key (is )?(not valid|invalid)", re.I)
+_ABOUT_MODEL = re.compile(r"(invalid|unknown) model|(the )?model\b.{0,200}(not exist|not found)", re.I)
+
+
+class SettingNames(NamedTuple):
+    address: str
+    model: str
+    key: str
+
+
+def setting_names(settings: EndpointSettings) -> SettingNames:
+    """What the user types to set this endpoint."""
+    if isinstance(settings, JudgeSettings):
+        return SettingNames("OPENAI_BASE_URL", "OPENAI_MODEL", "OPENAI_API_KEY")
+    if isinstance(settings, PolicySettings):
+        return SettingNames("POLICY_BASE_URL", "POLICY_MODEL", "POLICY_API_KEY")
+    for kind, name in ((CompressionSettings, "compression"), (EmbeddingSettings, "embeddings")):
+        if isinstance(settings, kind):
+            section = f"contextpilot.{name}"
+            return SettingNames(f"{section}.base_url", f"{section}.model", f"{name.upper()}_API_KEY")
+    return SettingNames("base_url", "model", "its key")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    status: int
+    message: str
+    code: str
+    param: str
+    wait: float
+
+    @classmethod
+    def read(cls, status: int, error: object, wait: float, hide: Callable[[str], str]) -> Self:
+        """`error` is the body's `error` field, or else the whole body: an object or text."""
+        fields = error if isinstance(error, dict) else {}
+        message = hide(str(fields.get("message") or fields.get("detail") or error or "no message"))
+        return cls(
+            status, " ".join(message.split())[:_QUOTED_CHARS], str(fields.get("code")), str(fields.get("param")), wait
+        )
+
+    def as_error(self, service: str, settings: EndpointSettings, sent: set[str], has_worked: bool) -> Exception:
+        """`sent` names the request's fields. Once a request has worked, a vague error is not the settings' fault."""
+        names = setting_names(settings)
+        status, said = self.status, f"HTTP {self.status}: {self.message}"
+        server = f"The {service} at {settings.base_url}"
+        if status == 401 or self.code == "invalid_api_key" or (status == 400 and _ABOUT_KEY.match(self.message)):
+            # Its message is left out, since OpenAI's shows both ends of the key.
+            return UserError(f"{server} wants another key (HTTP {status}). Set {names.key}.")
+        if status in (400, 403, 413, 422, 500) and _ABOUT_CONTENT.search(f"{self.code} {self.message}"):
+            return ServiceError(service, f"the request was refused for its content ({said})")
+        if status in (408, 409, 425, 429) or (status >= 500 and status != 501):
+            return TryAgain(said, self.wait)
+        if self.code == "model_not_found" or self.param == "model" or _ABOUT_MODEL.match(self.message):
+            return UserError(f"{server} does not serve {settings.model!r} ({said}). Check {names.model}.")
+        if status < 400 or status in (404, 405, 501):
+            if has_worked:
+                # A proxy says this while the server behind it restarts.
+                return TryAgain(said, self.wait)
+            return UserError(
+                f"{server} does not offer this API ({said}). Check {names.address}, which usually ends in /v1, "
+                f"and {names.model}."
+            )
+        if not has_worked and status == 403:
+            return UserError(f"{server} denies access ({said}). Check {names.key} and {names.model}.")
+        if not has_worked and self.param in sent - {"messages", "input", "prompt"}:
+            advice = _advice(self.param) if isinstance(settings, PolicySettings) else ""
+            return UserError(f"{server} refuses the request option `{self.param}` ({said}).{advice}")
+        return ServiceError(service, f"the request was refused ({said})")
+
+
+def _advice(option: str) -> str:
+    if option == "max_tokens":
+        return " Try contextpilot.policy.limit_field=max_completion_tokens."
+    return "" if option == "tools" else f" To leave it out, add +contextpilot.policy.options.{option}=null."

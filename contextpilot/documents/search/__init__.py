@@ -1,0 +1,1 @@
+"""Search over a document's chunks, in memory or on a server."""

@@ -1,0 +1,141 @@
+"""Every request that we send, and the fields that we read of each reply."""
+
+import json
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from contextpilot.documents.search.query import Phrase, spell
+
+MAKER = "contextpilot"
+_BULK_BYTES = 2_000_000
+
+
+@dataclass(frozen=True)
+class SearchRequest:
+    method: str
+    target: str
+    body: dict[str, Any] | bytes | None = None
+
+
+def create_index(index: str, alias: str, chunks: int) -> SearchRequest:
+    # One shard, since BM25's statistics are those of a shard. No replica, since a lost index is built again.
+    settings = {"number_of_shards": 1, "number_of_replicas": 0, "refresh_interval": "-1", "max_result_window": chunks}
+    fields = {"terms": {"type": "text", "analyzer": "whitespace"}, "chunk_id": {"type": "integer"}}
+    mappings = {"dynamic": "strict", "_meta": _mark(), "properties": fields}
+    return SearchRequest("PUT", f"/{index}", {"settings": settings, "mappings": mappings, "aliases": {alias: {}}})
+
+
+def add_chunks(alias: str, texts: Sequence[str]) -> Iterator[SearchRequest]:
+    # Without `require_alias`, the server would make a vanished index again, with mappings of its own.
+    target = f"/{alias}/_bulk?require_alias=true"
+    body = bytearray()
+    for chunk_id, text in enumerate(texts):
+        # With an id and `create`, a request that a proxy repeats cannot add or replace a chunk.
+        for line in ({"create": {"_id": str(chunk_id)}}, {"chunk_id": chunk_id, "terms": text}):
+            body += json.dumps(line, ensure_ascii=False).encode() + b"\n"
+        if len(body) >= _BULK_BYTES or chunk_id == len(texts) - 1:
+            yield SearchRequest("POST", target, bytes(body))
+            body.clear()
+
+
+def refresh(index: str) -> SearchRequest:
+    return SearchRequest("POST", f"/{index}/_refresh")
+
+
+def publish(index: str, alias: str) -> SearchRequest:
+    # An alias has at most one write index, so of two builders the second is refused.
+    return SearchRequest(
+        "POST", "/_aliases", {"actions": [{"add": {"index": index, "alias": alias, "is_write_index": True}}]}
+    )
+
+
+def mark_used(alias: str) -> SearchRequest:
+    return SearchRequest("PUT", f"/{alias}/_mapping", {"_meta": _mark()})
+
+
+def list_indexes(stem: str) -> SearchRequest:
+    return SearchRequest("GET", f"/{stem}*?expand_wildcards=open,closed")
+
+
+def delete_index(index: str) -> SearchRequest:
+    return SearchRequest("DELETE", f"/{index}")
+
+
+def search(alias: str, phrases: Sequence[Phrase], size: int) -> SearchRequest:
+    # Every chunk passes the filter, so each reply's total shows whether the index is whole.
+    query = {"bool": {"filter": [{"match_all": {}}], "should": [_clause(phrase) for phrase in phrases]}}
+    order = [{"_score": {"order": "desc"}}, {"chunk_id": {"order": "asc"}}]
+    body = {"query": query, "sort": order, "size": size, "track_total_hits": True, "_source": False}
+    return SearchRequest("POST", f"/{alias}/_search?allow_partial_search_results=false", body)
+
+
+def _clause(phrase: Phrase) -> dict[str, Any]:
+    if len(phrase.terms) == 1:
+        return {"term": {"terms": {"value": spell(phrase.terms)}}}
+    return {"match_phrase": {"terms": {"query": spell(phrase.terms), "slop": phrase.slop}}}
+
+
+def _mark() -> dict[str, Any]:
+    return {"made_by": MAKER, "used_at": time.time()}
+
+
+class Acknowledged(BaseModel):
+    acknowledged: bool
+
+
+class Created(BaseModel):
+    shards_acknowledged: bool
+
+
+class Added(BaseModel):
+    errors: bool
+    items: list[dict[str, dict[str, Any]]]
+
+
+class Shards(BaseModel):
+    successful: int
+    failed: int
+
+
+class Refreshed(BaseModel):
+    shards: Shards | None = Field(default=None, alias="_shards")
+
+
+class Mappings(BaseModel):
+    meta: dict[str, Any] = Field(default={}, alias="_meta")
+
+
+class Listed(BaseModel):
+    aliases: dict[str, Any] = {}
+    mappings: Mappings = Mappings()
+
+
+class Total(BaseModel):
+    value: int
+
+
+class Match(BaseModel):
+    sort: tuple[float, int]
+
+
+class Matches(BaseModel):
+    total: Total
+    hits: list[Match]
+
+
+class Found(BaseModel):
+    timed_out: bool
+    shards: Shards = Field(alias="_shards")
+    hits: Matches
+
+
+ACKNOWLEDGED = TypeAdapter(Acknowledged)
+CREATED = TypeAdapter(Created)
+ADDED = TypeAdapter(Added)
+REFRESHED = TypeAdapter(Refreshed)
+LISTED = TypeAdapter(dict[str, Listed])
+FOUND = TypeAdapter(Found)

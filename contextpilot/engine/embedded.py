@@ -1,0 +1,116 @@
+"""The engine for machines with no GPU: the requests of all running episodes share each forward pass."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from contextpilot.engine.scheduler import Scheduler
+from contextpilot.engine.sequence import Job, SequenceState
+from contextpilot.errors import UserError
+from contextpilot.policy.policy import Completion, Request
+from contextpilot.settings import Sampling
+
+
+class EmbeddedEngine:
+    def __init__(
+        self,
+        model: Path,
+        vocabulary_size: int,
+        *,
+        max_batch: int = 64,
+        raw_logprobs: bool = False,
+        cache_megabytes: float | None = None,
+    ) -> None:
+        """Log-probs and entropy are those of the sampled distribution, or with `raw_logprobs` the model's own."""
+        if max_batch < 1 or (cache_megabytes is not None and cache_megabytes <= 0):
+            raise ValueError(f"max_batch ({max_batch}) and cache_megabytes ({cache_megabytes}) must be positive")
+        module = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32, attn_implementation="sdpa")
+        cache_bytes = None if cache_megabytes is None else int(cache_megabytes * 2**20)
+        self._decoder = Scheduler(
+            module, vocabulary_size, max_batch=max_batch, cache_bytes=cache_bytes, raw_logprobs=raw_logprobs
+        )
+        self._vocabulary_size = vocabulary_size
+        self._embeddings = len(module.get_input_embeddings().weight)
+        self._replies: dict[SequenceState, asyncio.Future[None]] = {}
+        self._server: asyncio.Task[None] | None = None
+        self._entrance = asyncio.Lock()
+        self._thread = ThreadPoolExecutor(1, "embedded-engine")
+
+    async def generate(self, job: Job) -> Completion:
+        self._check(job)
+        turn = SequenceState(job)
+        async with self._entrance:
+            ended = self._replies[turn] = asyncio.get_running_loop().create_future()
+            self._decoder.waiting.append(turn)
+            if self._server is None or self._server.done():
+                self._server = asyncio.create_task(self._serve())
+        try:
+            await ended
+        except asyncio.CancelledError:
+            turn.cancelled = True
+            raise
+        finally:
+            del self._replies[turn]
+        if turn.error is not None:
+            raise turn.error
+        return turn.completion(self._vocabulary_size)
+
+    async def load_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+        """Requests made before this call end on the old weights, and later ones wait for the new."""
+
+        def load() -> None:
+            try:
+                self._decoder.runner.model.load_state_dict(weights)
+            finally:
+                self._decoder.clear()
+
+        await self._when_idle(load)
+
+    async def release_cache(self) -> None:
+        await self._when_idle(self._decoder.clear)
+
+    def _check(self, job: Job) -> None:
+        """A bad request fails here, alone, and not later with its whole batch."""
+        if not job.prompt or job.max_tokens < 1:
+            raise ValueError(f"Cannot sample {job.max_tokens} tokens after a prompt of {len(job.prompt)}")
+        if min(job.prompt) < 0 or max(job.prompt) >= self._embeddings:
+            raise ValueError(f"The prompt has a token id outside the model's {self._embeddings} embeddings")
+        if len(job.prompt) + job.max_tokens > self._decoder.capacity:
+            raise UserError(
+                f"A prompt of {len(job.prompt)} tokens and a turn of {job.max_tokens} do not fit the embedded engine's "
+                f"cache of {self._decoder.capacity} tokens. Raise contextpilot.serve.cache_megabytes."
+            )
+
+    async def _when_idle(self, work: Callable[[], None]) -> None:
+        async with self._entrance:
+            if self._server is not None and not self._server.done():
+                await asyncio.shield(self._server)
+            await asyncio.get_running_loop().run_in_executor(self._thread, work)
+
+    async def _serve(self) -> None:
+        while self._decoder.busy:
+            for turn in await asyncio.get_running_loop().run_in_executor(self._thread, self._step_until_one_ends):
+                if (reply := self._replies.get(turn)) is not None and not reply.cancelled():
+                    reply.set_result(None)
+
+    def _step_until_one_ends(self) -> list[SequenceState]:
+        while self._decoder.busy:
+            if ended := self._decoder.step():
+                return ended
+        return []
+
+
+class EmbeddedPolicy:
+    """The engine as a policy, in the caller's own process."""
+
+    def __init__(self, engine: EmbeddedEngine, sampling: Sampling) -> None:
+        self._engine = engine
+        self._sampling = sampling
+
+    async def complete(self, request: Request) -> Completion:
+        job = Job(request.token_ids, self._sampling, request.max_tokens, request.stop_token_ids, request.seed)
+        return await self._engine.generate(job)

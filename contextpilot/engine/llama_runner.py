@@ -1,0 +1,136 @@
+"""The forward pass of Llama and Qwen models over all of a step's tokens at once, with no padding.
+
+transformers' own pass spends more on calls than a small model does on arithmetic, and cannot leave out the last
+layer for tokens of which only the keys and values are wanted.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+
+from contextpilot.engine.model_runner import ScheduledTokens
+from contextpilot.engine.slot_attention import LastTokenAttention, SpanAttention
+
+
+def is_llama_like(model: Any) -> bool:
+    config = model.config
+    return (
+        type(model).__name__ in ("LlamaForCausalLM", "Qwen2ForCausalLM", "Qwen3ForCausalLM")
+        and "sliding_attention" not in getattr(config, "layer_types", ())
+        # The other kinds change with the length of the sequence.
+        and config.rope_parameters["rope_type"] in ("default", "linear", "llama3", "yarn")
+    )
+
+
+class _Linear:
+    """Several layers as one product. Their parameters become views of it, so loading weights writes through."""
+
+    def __init__(self, *layers: Any) -> None:
+        sizes = [layer.out_features for layer in layers]
+        self._weight = torch.cat([layer.weight.data.T for layer in layers], dim=1).contiguous()
+        for layer, weight in zip(layers, self._weight.split(sizes, dim=1), strict=True):
+            layer.weight.data = weight.T
+        self._bias = None
+        if layers[0].bias is not None:
+            self._bias = torch.cat([layer.bias.data for layer in layers])
+            for layer, bias in zip(layers, self._bias.split(sizes), strict=True):
+                layer.bias.data = bias
+
+    def __call__(self, states: torch.Tensor) -> torch.Tensor:
+        return states.mm(self._weight) if self._bias is None else torch.addmm(self._bias, states, self._weight)
+
+    def add_to(self, total: torch.Tensor, states: torch.Tensor) -> None:
+        total.addmm_(states, self._weight)
+        if self._bias is not None:
+            total += self._bias
+
+
+class _Layer:
+    def __init__(self, layer: Any) -> None:
+        self.attention, mlp = layer.self_attn, layer.mlp
+        self.first_norm, self.second_norm = layer.input_layernorm.weight, layer.post_attention_layernorm.weight
+        self.qkv = _Linear(self.attention.q_proj, self.attention.k_proj, self.attention.v_proj)
+        self.out = _Linear(self.attention.o_proj)
+        self.gate_up, self.down, self.activation = (
+            _Linear(mlp.gate_proj, mlp.up_proj),
+            _Linear(mlp.down_proj),
+            mlp.act_fn,
+        )
+        self.head_norms: torch.Tensor | None = None
+
+
+class LlamaRunner:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self._layers = [_Layer(layer) for layer in model.model.layers]
+        self._heads, self._key_heads = model.config.num_attention_heads, model.config.num_key_value_heads
+        self._size, self._scale = self._layers[0].attention.head_dim, self._layers[0].attention.scaling
+        self._epsilon = torch.tensor(model.config.rms_norm_eps)
+        self._rotations = torch.empty(0)
+        self.token_bytes = len(self._layers) * 2 * self._key_heads * self._size * 4
+
+    def reset(self, capacity: int) -> None:
+        self._rows = self._key_heads * capacity
+        self._stores = [torch.empty(2 * self._rows, self._size) for _ in self._layers]
+        self._head_starts = np.arange(self._key_heads, dtype=np.int32) * capacity
+        for layer in self._layers:
+            if hasattr(layer.attention, "q_norm"):
+                norms = [layer.attention.q_norm] * self._heads + [layer.attention.k_norm] * self._key_heads
+                layer.head_norms = torch.stack([norm.weight.data for norm in norms])
+
+    def run(self, spans: Sequence[ScheduledTokens]) -> torch.Tensor:
+        order = sorted(range(len(spans)), key=lambda index: len(spans[index].token_ids) > 1)
+        spans = [spans[index] for index in order]
+        counts = [len(span.token_ids) for span in spans]
+        singles, heads, rotated = counts.count(1), self._heads, self._heads + self._key_heads
+        attend = [self._last_tokens(spans[:singles])] if singles else []
+        parts: list[Callable[..., torch.Tensor]] = [
+            *attend,
+            *(SpanAttention(span, self._head_starts) for span in spans[singles:]),
+        ]
+        sizes = [singles] * len(attend) + counts[singles:]
+        slots = np.concatenate([span.slots[span.start :] for span in spans]).astype(np.int64)
+        written = torch.from_numpy(
+            (slots[:, None] + np.append(self._head_starts, self._head_starts + self._rows)).ravel()
+        )
+        cos, sin = self._rotation(np.concatenate([np.arange(span.start, len(span.slots)) for span in spans]))
+        token_ids = torch.from_numpy(np.concatenate([span.token_ids for span in spans]))
+        states = self.model.model.embed_tokens(token_ids)
+        for layer, store in zip(self._layers, self._stores, strict=True):
+            qkv = layer.qkv(self._norm(states, layer.first_norm)).view(len(states), -1, self._size)
+            qk = qkv[:, :rotated] if layer.head_norms is None else self._norm(qkv[:, :rotated], layer.head_norms)
+            torch.addcmul(qk * cos, qk.roll(self._size // 2, -1), sin, out=qkv[:, :rotated])
+            store.index_copy_(0, written, qkv[:, heads:].reshape(-1, self._size))
+            queries, keys, values = qkv[:, :heads], store[: self._rows], store[self._rows :]
+            if layer is self._layers[-1] and singles < len(spans):
+                last = torch.tensor(list(accumulate(counts))) - 1
+                states, queries, parts, sizes = states[last], queries[last], [self._last_tokens(spans)], [len(spans)]
+            mixed = [
+                part(own, keys, values, self._scale) for part, own in zip(parts, queries.split(sizes), strict=True)
+            ]
+            layer.out.add_to(states, mixed[0] if len(mixed) == 1 else torch.cat(mixed))
+            gate, up = layer.gate_up(self._norm(states, layer.second_norm)).chunk(2, -1)
+            layer.down.add_to(states, layer.activation(gate).mul_(up))
+        states = self._norm(states, self.model.model.norm.weight)
+        if singles < len(spans):
+            states = states[torch.tensor(order).argsort()]
+        # For a few tokens this order of the product is up to three times as fast on AMD's cores.
+        return self.model.lm_head.weight.mm(states.T).T.contiguous()
+
+    def _last_tokens(self, spans: Sequence[ScheduledTokens]) -> LastTokenAttention:
+        return LastTokenAttention(spans, self._head_starts, self._heads // self._key_heads, self._rows)
+
+    def _norm(self, states: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        length = torch.linalg.vector_norm(states, dim=-1, keepdim=True)
+        return (states * torch.addcmul(self._epsilon, length, length, value=1 / states.shape[-1]).rsqrt_()).mul_(weight)
+
+    def _rotation(self, positions: np.ndarray) -> Sequence[torch.Tensor]:
+        if (last := int(positions.max())) >= len(self._rotations):
+            cos, sin = self.model.model.rotary_emb(self._epsilon, torch.arange(2 * last + 1)[None])
+            # With the sign in the table, swapping a head's halves is all that is left to do.
+            sin[..., : self._size // 2] *= -1
+            self._rotations = torch.stack((cos[0], sin[0]), dim=1)
+        return self._rotations.index_select(0, torch.from_numpy(positions)).chunk(2, 1)

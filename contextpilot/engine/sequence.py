@@ -1,0 +1,57 @@
+"""A request to the embedded engine, and its state while it is sampled."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from contextpilot.engine.prefix_cache import Slots
+from contextpilot.engine.sampler import Distribution
+from contextpilot.policy.entropy import turn_entropy
+from contextpilot.policy.policy import Completion
+from contextpilot.settings import Sampling
+
+
+@dataclass(frozen=True)
+class Job:
+    prompt: Sequence[int]
+    sampling: Sampling
+    max_tokens: int
+    stop_token_ids: Sequence[int]
+    seed: int
+
+
+class SequenceState:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.token_ids = list(job.prompt)
+        self.path: list[int] = []
+        """The cache's slots for the leading tokens."""
+        self.sampling_key = (job.sampling.temperature, job.sampling.top_k, job.sampling.top_p)
+        self.finished = False
+        self.cancelled = False
+        self.error: Exception | None = None
+        self._random = random.Random(job.seed)
+        self._logprobs: list[float] = []
+        self._alternatives: list[list[float]] = []
+        self._slots: Slots = np.empty(0, np.int32)
+
+    def slots(self) -> Slots:
+        """`path` as an array. Converting all of it at every step would cost more than a small model does."""
+        self._slots = np.concatenate((self._slots, np.array(self.path[len(self._slots) :], np.int32)))
+        return self._slots
+
+    def forget_slots(self) -> None:
+        self._slots = self._slots[:0]
+
+    def sample(self, distribution: Distribution) -> None:
+        token_id = distribution.draw(self._random.random())
+        self.token_ids.append(token_id)
+        self._logprobs.append(distribution.logprob(token_id))
+        self._alternatives.append(distribution.likeliest)
+        self.finished = len(self._logprobs) >= self.job.max_tokens or token_id in self.job.stop_token_ids
+
+    def completion(self, vocabulary_size: int) -> Completion:
+        sampled = self.token_ids[len(self.job.prompt) :]
+        return Completion(sampled, self._logprobs, turn_entropy(self._alternatives, vocabulary_size))

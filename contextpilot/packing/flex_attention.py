@@ -1,0 +1,56 @@
+"""Attention over a pack on GPUs: torch's block-sparse flex attention."""
+
+import functools
+from typing import Any
+
+import torch
+from torch.nn.attention.flex_attention import BlockMask, flex_attention
+
+from contextpilot.packing.pack import Pack
+
+BLOCK = 128
+
+
+class FlexAttention:
+    def __init__(self, pack: Pack, device: torch.device) -> None:
+        self._mask = block_mask(pack.ends.to(device))
+
+    def __call__(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> Any:
+        states = (query.to(value.dtype), key.to(value.dtype), value)
+        # Packs of a new kind of size compile anew. Past the limit, torch would run them with dense scores.
+        with torch._dynamo.config.patch(recompile_limit=64):
+            return _compiled()(*states, block_mask=self._mask, scale=scale, enable_gqa=True)
+
+    def at(self, places: torch.Tensor, query: torch.Tensor, key: torch.Tensor, *others: Any) -> Any:
+        """For the queries at these places alone. The others are computed too, which spares a second mask."""
+        queries = query.new_zeros(*query.shape[:2], *key.shape[2:]).index_copy(2, places, query)
+        return self(queries, key, *others)[:, :, places]
+
+
+@functools.cache
+def _compiled() -> Any:
+    return torch.compile(flex_attention, fullgraph=True)
+
+
+def block_mask(ends: torch.Tensor) -> Any:
+    """From each block's least and greatest end: `create_block_mask` would test every pair of tokens."""
+    tokens = len(ends)
+    padded = torch.nn.functional.pad(ends, (0, -tokens % BLOCK))
+    least, greatest = padded.view(-1, BLOCK).aminmax(dim=1)
+    key_starts = torch.arange(0, tokens, BLOCK, device=ends.device)
+    query_starts = key_starts[:, None]
+    seen = (key_starts <= query_starts) & (query_starts < greatest)
+    whole = (key_starts < query_starts) & (query_starts + BLOCK <= least)
+
+    def sees(_batch: Any, _head: Any, query: Any, key: Any) -> Any:
+        return (key <= query) & (query < padded[key])
+
+    return BlockMask.from_kv_blocks(
+        *_listed(seen & ~whole), *_listed(whole), BLOCK_SIZE=BLOCK, mask_mod=sees, seq_lengths=(tokens, tokens)
+    )
+
+
+def _listed(blocks: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """For each block of queries: how many blocks of keys are set, and their numbers, first."""
+    flags = blocks.int()[None, None]
+    return flags.sum(-1).int(), flags.argsort(dim=-1, descending=True, stable=True).int()

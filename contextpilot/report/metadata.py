@@ -1,0 +1,55 @@
+"""What a reader of an experiment's trees needs and the trees do not hold: the thresholds and the tokenizer."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Literal
+from urllib.parse import quote
+
+from pydantic import Field
+from tokenizers import Tokenizer
+
+from contextpilot.errors import UserError
+from contextpilot.files import write_text
+from contextpilot.rollout.tree import Record
+from contextpilot.settings import Settings
+
+FOLDER = "experiments"
+
+
+class RunMetadata(Record):
+    format: Literal["contextpilot.experiment/1"] = "contextpilot.experiment/1"
+    experiment: str
+    tokenizer: str = Field(pattern=r"^[0-9a-f]+\.tokenizer$")
+    """A file beside this one, named by its content, so that experiments share it."""
+    cleanup_tokens: int
+    stop_tokens: int
+    branching: str
+    credit: str
+    validation_dir: str | None = None
+    """Set if the validation trees are not in their usual place."""
+
+
+def legend_path(monitor: Path, experiment: str) -> Path:
+    return monitor / FOLDER / f"{quote(experiment, safe='', errors='surrogatepass')}.json"
+
+
+def write_legend(
+    monitor: Path, experiment: str, settings: Settings, tokenizer: Tokenizer, validation_dir: str | None = None
+) -> None:
+    spec = tokenizer.to_str()
+    elsewhere = validation_dir and Path(validation_dir) != monitor / "validation_data"
+    legend = RunMetadata(
+        experiment=experiment,
+        tokenizer=f"{hashlib.sha256(spec.encode()).hexdigest()[:16]}.tokenizer",
+        cleanup_tokens=settings.limits.cleanup_tokens,
+        stop_tokens=settings.limits.stop_tokens,
+        branching=settings.rollout.branching,
+        credit=settings.rollout.credit,
+        validation_dir=validation_dir if elsewhere else None,
+    )
+    try:
+        write_text(monitor / FOLDER / legend.tokenizer, spec)
+        write_text(legend_path(monitor, experiment), json.dumps(legend.model_dump(exclude_none=True), indent=2) + "\n")
+    except OSError as error:
+        raise UserError(f"Cannot write to {monitor / FOLDER}: {error.strerror}.") from error

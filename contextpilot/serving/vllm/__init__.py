@@ -1,0 +1,1 @@
+"""Runs a vLLM server for the length of a command, on one node or several."""

@@ -1,0 +1,120 @@
+"""vLLM for the length of a run, on one node or as this node's part of several."""
+
+import asyncio
+import logging
+import shlex
+import socket
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
+from contextpilot.errors import UserError
+from contextpilot.policy.policy import Policy
+from contextpilot.rendering.renderer import Renderer
+from contextpilot.serving.clients import connect, listed_models
+from contextpilot.serving.deployment import Deployment
+from contextpilot.serving.model import read_shape, served_window
+from contextpilot.serving.vllm.command import LOOPBACK, SERVED_NAME, Place, vllm_command, vllm_environment
+from contextpilot.serving.vllm.nodes import head_address, is_head
+from contextpilot.serving.vllm.process import ServerProcess, running
+from contextpilot.serving.vllm.rendezvous import Head, Worker
+from contextpilot.serving.vllm.watch import Watch, WatchedPolicy
+from contextpilot.settings import Settings
+from contextpilot.settings.identity import weights_digest
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.25
+
+
+@asynccontextmanager
+async def open_vllm(
+    settings: Settings, plan: Deployment, keys: Keys, renderer: Renderer, usage: Usage
+) -> AsyncIterator[Policy]:
+    serve, watch = settings.serve, Watch()
+    window = served_window(settings, plan, await asyncio.to_thread(read_shape, plan.model))
+    async with AsyncExitStack() as stack:
+        member = _member(settings, plan, window, watch) if plan.nodes > 1 else None
+        if member:
+            stack.callback(member.close)
+            await member.join()
+            place = Place(head_address(serve), serve.port, member.rank, member.address)
+        else:
+            place = Place(LOOPBACK, _free_port(LOOPBACK), 0, LOOPBACK)
+        command = vllm_command(settings, plan, place, window)
+        process = stack.enter_context(
+            running(command, vllm_environment(plan, place, keys.policy_api_key), serve.log_file)
+        )
+        logger.info("Starting vLLM, with its log in %s: %s", process.log, keys.hide_in(shlex.join(command)))
+        stack.callback(asyncio.create_task(_report_exit(process, keys, watch)).cancel)
+        await watch.over(_until_ready(place.url, process, keys, serve.ready_timeout))
+        logger.info("vLLM is ready at %s.", place.url)
+
+        own = settings.policy.model_copy(update={"base_url": place.url, "model": SERVED_NAME, "api": "tokens"})
+        client = connect(settings.model_copy(update={"policy": own}), keys, renderer, usage, own_replicas=plan.replicas)
+        policy = await stack.enter_async_context(client)
+        try:
+            yield WatchedPolicy(policy, watch)
+        except Exception as error:
+            # The others need this node's GPUs whatever became of its own trials. Only a signal leaves at once.
+            if member and not watch.failed:
+                logger.error("This node has stopped: %s", keys.hide_in(str(error)))
+                await _outlast(member, watch)
+            raise
+        if member:
+            await _outlast(member, watch)
+
+
+def _member(settings: Settings, plan: Deployment, window: int, watch: Watch) -> Head | Worker:
+    terms = {
+        "model": weights_digest(plan.model) or plan.model,
+        "GEN_TP": plan.tensor_parallel,
+        "GEN_DP": plan.replicas,
+        "VLLM_NNODES": plan.nodes,
+        "VLLM_MAX_MODEL_LEN": window,
+        "contextpilot.serve.port": settings.serve.port,
+        "contextpilot.serve.rpc_port": settings.serve.rpc_port,
+    }
+    address = head_address(settings.serve)
+    if not is_head(settings.serve):
+        return Worker(settings.serve, address, terms, watch.fail)
+    _free_port(address, settings.serve.port)
+    return Head(settings.serve, address, terms, watch.fail)
+
+
+async def _outlast(member: Head | Worker, watch: Watch) -> None:
+    logger.info("This node keeps its part of the engine up until every node has finished.")
+    try:
+        await watch.over(member.finish())
+    except UserError as error:
+        # This node's own results are whole.
+        logger.warning("Not waiting any longer. %s", error)
+
+
+async def _report_exit(process: ServerProcess, keys: Keys, watch: Watch) -> None:
+    code = await process.exit_code()
+    watch.fail(keys.hide_in(f"vLLM exited with status {code}. {process.log_tail()}"))
+
+
+async def _until_ready(url: str, process: ServerProcess, keys: Keys, timeout: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            while SERVED_NAME not in await listed_models(url, keys.policy_api_key, direct=True):
+                await asyncio.sleep(_POLL_SECONDS)
+            return
+    problem = f"vLLM was not ready at {url} within {timeout:g} s (contextpilot.serve.ready_timeout)."
+    raise UserError(keys.hide_in(f"{problem} {process.log_tail()}"))
+
+
+def _free_port(address: str, port: int = 0) -> int:
+    """vLLM shares a port that another vLLM has, and requests would then go to either."""
+    try:
+        with socket.create_server(
+            (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+        ) as probe:
+            return probe.getsockname()[1]
+    except OSError as error:
+        raise UserError(
+            f"vLLM cannot listen on {address} port {port}: {error.strerror}. Change contextpilot.serve.port."
+        ) from error

@@ -1,0 +1,127 @@
+"""Hydra composition, with the environment between the command line and the recipe."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from contextpilot.errors import Problems, UserError
+from contextpilot.files import CONFIG_DIR
+from contextpilot.settings import Settings
+from contextpilot.settings.loading.environment import Variables, read_variable
+from contextpilot.settings.loading.mistakes import GROUPS, invalid_settings, known_keys, unknown_key
+from contextpilot.settings.loading.resolvers import register_resolvers
+
+# A misspelt key or an unreadable value leaves open which run is meant, so other checks would mislead.
+THE_REST = "everything but the settings"
+
+
+def compose(command: str, overrides: Sequence[str], variables: Variables, search: Sequence[Path] = ()) -> DictConfig:
+    """Compose configs/`command`/main.yaml. `search` lists more folders of configs."""
+    register_resolvers()
+    ConfigStore.instance().store("method_defaults", {"contextpilot": Settings().model_dump(mode="json")})
+    parsed = parse_overrides(overrides)
+    problems: list[str] = []
+    values = _read_variables(variables, {override.key_or_group for override in parsed}, problems)
+    folders = ",".join(f"'file://{folder}'" for folder in (CONFIG_DIR, *search))
+    with hydra.initialize_config_dir(str(CONFIG_DIR / command), version_base="1.3"):
+        try:
+            config = _compose_known(f"hydra.searchpath=[{folders}]", parsed, problems)
+        except HydraException as error:
+            raise Problems([*problems, _describe(error)], [THE_REST]) from error
+    for key, value in values.items():
+        OmegaConf.update(config, key, as_literal(value), merge=False)
+    if problems:
+        try:
+            problems += invalid_settings(resolved(config.contextpilot)).values()
+        except UserError as error:
+            problems.append(str(error))
+        raise Problems(problems, [THE_REST])
+    return config
+
+
+def parse_overrides(overrides: Sequence[str]) -> list[Override]:
+    parsed, problems = [], []
+    for override in overrides:
+        try:
+            parsed += OverridesParser.create().parse_overrides([override])
+        except HydraException:
+            key = override.partition("=")[0]
+            problems.append(
+                f"Cannot read the override of {key}: write key=value, and quote a value that has special "
+                f"characters, as in \"{key}='a, b'\"."
+            )
+    if problems:
+        raise Problems(problems, ["everything else"])
+    return parsed
+
+
+def resolved(config: Any) -> Any:
+    try:
+        return OmegaConf.to_container(config, resolve=True)
+    except OmegaConfBaseException as error:
+        raise UserError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from error
+
+
+def freeze(config: DictConfig) -> None:
+    """Replace every interpolation by its value, since other processes know none of our resolvers."""
+    values = OmegaConf.create(as_literal(resolved(config)))
+    for key in values:
+        config[key] = values[key]
+
+
+def read_settings(config: DictConfig) -> Settings:
+    values = resolved(config.contextpilot)
+    if problems := invalid_settings(values):
+        raise Problems(list(problems.values()))
+    return Settings.model_validate(values)
+
+
+def as_literal(value: Any) -> Any:
+    """Keep OmegaConf from reading `${...}` in a user's text as an interpolation."""
+    if isinstance(value, dict):
+        return {key: as_literal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_literal(item) for item in value]
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
+
+
+def _read_variables(variables: Variables, overridden: set[str], problems: list[str]) -> dict[str, Any]:
+    values = {}
+    for name, (key, kind) in variables.items():
+        try:
+            if key not in overridden and (value := read_variable(name, kind)) is not None:
+                values[key] = value
+        except UserError as error:
+            problems.append(str(error))
+    return values
+
+
+def _compose_known(search_path: str, overrides: Sequence[Override], problems: list[str]) -> DictConfig:
+    """Overrides of keys that do not exist are left out, and added to `problems`."""
+
+    def composed(chosen: Sequence[Override]) -> DictConfig:
+        return hydra.compose("main", [search_path, *(str(override.input_line) for override in chosen)])
+
+    try:
+        return composed(overrides)
+    except HydraException:
+        known = known_keys(OmegaConf.to_container(composed([o for o in overrides if o.key_or_group in GROUPS])))
+    unknown = [o for o in overrides if not (o.is_add() or o.is_force_add() or o.key_or_group in known)]
+    problems += [unknown_key(override.key_or_group, known) for override in unknown]
+    return composed([override for override in overrides if override not in unknown])
+
+
+def _describe(error: HydraException) -> str:
+    if isinstance(error, MissingConfigException):
+        options = f" The choices: {', '.join(error.options)}." if error.options else ""
+        return f"There is no config {error.missing_cfg_file}.{options}"
+    return " ".join(str(error).splitlines()[:2])

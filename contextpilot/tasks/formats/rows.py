@@ -1,0 +1,73 @@
+"""The rows of a parquet, JSONL, JSON or CSV file, as they stand."""
+
+import csv
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+
+from contextpilot.errors import UserError
+from contextpilot.files import NOT_TEXT
+from contextpilot.tasks import limits
+from contextpilot.tasks.formats.csv_rows import csv_rows
+from contextpilot.tasks.formats.json_rows import json_rows, jsonl_rows
+from contextpilot.tasks.formats.parquet_rows import parquet_rows
+from contextpilot.tasks.formats.text_file import BadText, Located
+
+_FORMATS: dict[str, Callable[[Path], Iterator[Located]]] = {
+    ".parquet": lambda path: ((None, row) for row in parquet_rows(path)),
+    ".jsonl": jsonl_rows,
+    ".ndjson": jsonl_rows,
+    ".json": json_rows,
+    ".csv": csv_rows,
+    ".tsv": csv_rows,
+}
+_CSV_CAUSES = {"unexpected end of data": "a double quote is never closed"}
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """Stands for a row that cannot be read, in a file that can be read on."""
+
+    cause: str
+
+
+def read_rows(path: Path) -> Iterator[Located]:
+    """Stream the file's rows. A file with none, or one that can't be read, is a UserError."""
+    _check_file(path)
+    count = 0
+    try:
+        for line, row in _FORMATS[path.suffix.lower()](path):
+            count += 1
+            yield line, Unreadable(_cause(row, path)) if isinstance(row, Exception) else row
+    except (ValueError, OSError, RecursionError, csv.Error, pa.ArrowException) as error:
+        raise UserError(f"{path}, row {count + 1}: {_cause(error, path)}. Reading stops there.") from error
+    if count == 0:
+        raise UserError(f"The task file {path} has no rows.")
+
+
+def _check_file(path: Path) -> None:
+    try:
+        with path.open("rb") as file:
+            empty = not file.read(1)
+    except OSError as error:
+        raise UserError(f"Cannot read the task file {path}: {error.strerror}.") from error
+    if path.suffix.lower() not in _FORMATS:
+        raise UserError(f"Cannot read the task file {path}: its name must end in one of {', '.join(_FORMATS)}.")
+    if empty:
+        raise UserError(f"The task file {path} is empty.")
+
+
+def _cause(error: Exception, path: Path) -> str:
+    if isinstance(error, BadText):
+        return str(error)
+    if isinstance(error, UnicodeError):
+        return f"{NOT_TEXT}. Save it as UTF-8"
+    if isinstance(error, RecursionError):
+        return limits.too_deep()
+    detail = _CSV_CAUSES.get(str(error), str(error))
+    if isinstance(error, json.JSONDecodeError):
+        detail = error.msg.removesuffix(" at").removesuffix(" starting")
+    return f"cannot be read as {path.suffix[1:]} ({' '.join(detail.split()).rstrip('.')})"

@@ -1,0 +1,1 @@
+"""Generated tasks, for the quickstart and the tests."""

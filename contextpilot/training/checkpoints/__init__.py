@@ -1,0 +1,1 @@
+"""Saving checkpoints, resuming from them, and exporting them as models."""

@@ -1,0 +1,76 @@
+"""Merges a checkpoint's FSDP2 shards into a folder that `from_pretrained` and vLLM load.
+
+verl's own merger rounds to bfloat16, which would cost a model trained on CPU its small updates.
+"""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+
+from contextpilot.errors import UserError
+from contextpilot.files import make_folder
+from contextpilot.training.checkpoints.store import check_files, checkpoints_in, shard_files
+
+
+def save_tokenizer(checkpoint: Path, tokenizer: Any) -> None:
+    """verl saves the model's own, which may lack the chat template that the run uses."""
+    tokenizer.save_pretrained(_shards_of(checkpoint) / "huggingface")
+
+
+def export_checkpoint(path: Path, out: Path, dtype: str | None) -> Path:
+    """`path` is a checkpoint, its actor/ folder, or a folder of checkpoints for the latest. Returns the one taken."""
+    if out.exists() and not (out.is_dir() and not any(out.iterdir())):
+        raise UserError(f"{out} already exists. Remove it, or name another folder.")
+    saved = checkpoints_in(path)
+    checkpoint = saved[max(saved)] if saved else path.parent if path.name == "actor" else path
+    if not (_shards_of(checkpoint) / "fsdp_config.json").is_file():
+        raise UserError(f"{path} is neither a global_step_N checkpoint nor a folder that holds one.")
+    export_model(checkpoint, out, dtype)
+    return checkpoint
+
+
+def export_model(checkpoint: Path, out: Path, dtype: str | None = None) -> None:
+    """Replaces `out`. With no `dtype`: bfloat16 for a checkpoint from GPUs, float32 for one from CPUs."""
+    files, described = shard_files(_shards_of(checkpoint), "model"), _shards_of(checkpoint) / "huggingface"
+    check_files(checkpoint, [*files, described / "config.json"])
+    make_folder(out.parent, "the folder")
+    shards = [torch.load(path, "cpu", weights_only=False, mmap=True) for path in files]
+    from_gpus = any(isinstance(part, DTensor) and part.device_mesh.device_type != "cpu" for part in shards[0].values())
+    precision = getattr(torch, dtype or ("bfloat16" if from_gpus else "float32"))
+    weights = {name: _merge([shard[name] for shard in shards]).to(precision) for name in shards[0]}
+    with torch.device("meta"):
+        # The saved config names the trainer's own attention, which only its ranks know.
+        shape = AutoConfig.from_pretrained(described)
+        model = AutoModelForCausalLM.from_config(shape, dtype=precision, attn_implementation="eager")
+    model.load_state_dict(weights, assign=True)
+    model.tie_weights()
+    if (described / "generation_config.json").exists():
+        model.generation_config = GenerationConfig.from_pretrained(described)
+
+    scratch = out.with_name(f".{out.name}.part")
+    if scratch.exists():
+        shutil.rmtree(scratch)
+    model.save_pretrained(scratch)
+    AutoTokenizer.from_pretrained(described).save_pretrained(scratch)
+    if out.exists():
+        shutil.rmtree(out)
+    scratch.rename(out)
+
+
+def _shards_of(checkpoint: Path) -> Path:
+    """RL keeps them in actor/, and SFT in the checkpoint itself."""
+    return checkpoint / "actor" if (checkpoint / "actor").is_dir() else checkpoint
+
+
+def _merge(parts: Sequence[torch.Tensor]) -> torch.Tensor:
+    first = parts[0]
+    if not isinstance(first, DTensor):
+        return first
+    # The mesh's last axis holds the shards; an axis before it holds copies of them.
+    shards = parts[: first.device_mesh.shape[-1]]
+    return torch.cat([shard.to_local() for shard in shards], dim=first.placements[-1].dim)

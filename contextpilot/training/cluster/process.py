@@ -1,0 +1,87 @@
+"""The process's environment. It must be set before verl, Ray or wandb is imported, since they read it then."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psutil
+
+from contextpilot.errors import UserError
+from contextpilot.settings.loading.secrets import redact_argument
+from contextpilot.stopping import StopSignals, owning_processes
+
+# What the workers need of this process's environment. No key belongs here, since Ray logs these.
+WORKER_VARIABLES = (
+    "CONTEXTPILOT_CPU_THREADS",
+    "GOMP_SPINCOUNT",
+    "PYTHONWARNINGS",
+    "TQ_NUM_THREADS",
+    "TQDM_MININTERVAL",
+    "VERL_LOGGING_LEVEL",
+    "VERL_PLATFORM",
+    "VLLM_NO_USAGE_STATS",
+)
+
+
+def before_torch() -> None:
+    """Settings that torch and transformers read as they load."""
+    # With OpenMP's long busy-wait, one other busy process made a step on 2 cores fifty times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if "PYTHONWARNINGS" not in os.environ:
+        # verl warns, in each process, of every optional engine that is not installed.
+        os.environ["PYTHONWARNINGS"] = "ignore::UserWarning:verl.workers.engine"
+        warnings.filterwarnings("ignore", category=UserWarning, module="verl.workers.engine$")
+    if not os.isatty(2):
+        os.environ.setdefault("TQDM_MININTERVAL", "15")
+
+
+def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
+    """With `local`, every socket stays on loopback."""
+    sys.argv[1:] = map(redact_argument, sys.argv[1:])
+    os.environ["WANDB_MODE"] = os.environ.get("WANDB_MODE") or "offline"
+    for name, value in {
+        "WANDB_DIR": str(monitor_dir),
+        "WANDB_DATA_DIR": str(monitor_dir / "wandb"),  # Tables wait there for a sync, and not in the home folder.
+        "WANDB__TRANSACTION_LOG_FLUSH_INTERVAL": "1",  # Seconds of logging that a kill can cost.
+        "WANDB_ERROR_REPORTING": "false",
+        "WANDB_QUIET": "true",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "VLLM_NO_USAGE_STATS": "1",
+        "TQ_NUM_THREADS": str(min(8, psutil.cpu_count(logical=False) or 1)),  # More than the cores floods the log.
+        "VERL_LOGGING_LEVEL": "WARN",
+    }.items():
+        os.environ.setdefault(name, value)
+    if local:
+        # Without the first, Ray swaps loopback for the routable address; without the last, vLLM asks a public one.
+        os.environ.update(RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0", GLOO_SOCKET_IFNAME="lo", VLLM_HOST_IP="127.0.0.1")
+    if device == "cpu":
+        os.environ["VERL_PLATFORM"] = "cpu"
+        # Ray refuses the ranks' nominal GPUs where this hides the real ones.
+        os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+
+
+@contextmanager
+def owning_run() -> Iterator[StopSignals]:
+    with owning_processes() as signals:
+        try:
+            yield signals
+        finally:
+            # Left alone, wandb would wait until the exit to flush through a process that has been ended by then.
+            if wandb := sys.modules.get("wandb"):
+                wandb.teardown(exit_code=int(sys.exception() is not None))
+
+
+def check_plugin_loaded(device: str) -> None:
+    """verl swallows a plugin's import errors, and workers can load ours only through its entry point."""
+    from verl.plugin.platform.platform_manager import PlatformRegistry
+
+    if device == "cpu" and PlatformRegistry.get("cpu") is None:
+        import contextpilot.training.cpu.platform  # noqa: F401 - raises what verl hid, if anything
+
+        raise UserError(
+            "verl did not load the contextpilot plugin. Run `pip install --no-deps -e .` in the project's folder, "
+            "and leave VERL_USE_EXTERNAL_PLUGINS unset."
+        )

@@ -1,0 +1,78 @@
+"""Starts a private Ray on loopback, or joins the user's cluster."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+from omegaconf import OmegaConf
+from verl.trainer.constants_ppo import PPO_RAY_RUNTIME_ENV, get_ppo_ray_runtime_env
+
+from contextpilot.errors import UserError
+from contextpilot.training.cluster.process import WORKER_VARIABLES
+
+CPUS_PER_RANK = 3  # What verl's placement groups reserve.
+_CPU_OBJECT_STORE_BYTES = 2 << 30
+
+
+@contextmanager
+def ray_session(config: Any, *, local: bool) -> Iterator[None]:
+    runtime_env = get_ppo_ray_runtime_env(config)
+    # verl leaves out what this shell sets, though the workers of a cluster inherit nothing from it.
+    inherited = {*PPO_RAY_RUNTIME_ENV["env_vars"], *WORKER_VARIABLES} & os.environ.keys()
+    runtime_env["env_vars"] |= {name: os.environ[name] for name in inherited} | {"TRANSFER_QUEUE_ENABLE": "1"}
+    options: Any = OmegaConf.to_container(OmegaConf.merge({"runtime_env": runtime_env}, config.ray_kwargs.ray_init))
+    options = {name: value for name, value in options.items() if value is not None}
+    with tempfile.TemporaryDirectory(prefix="contextpilot-") as scratch:
+        try:
+            if local:
+                _start(config, options, Path(scratch))
+            else:
+                _join(options)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def queue_cpus(config: Any) -> int:
+    """What TransferQueue books: its controller and its storage units."""
+    return 1 + int(config.transfer_queue.backend.SimpleStorage.num_data_storage_units)
+
+
+def _start(config: Any, options: dict[str, Any], scratch: Path) -> None:
+    ranks = config.trainer.n_gpus_per_node
+    # CPUs are only booked, and with too few verl waits for ever.
+    booked = CPUS_PER_RANK * ranks + queue_cpus(config) + 3
+    defaults = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1", "num_cpus": booked}
+    if config.trainer.device == "cpu":
+        defaults |= {"num_gpus": ranks, "object_store_memory": _CPU_OBJECT_STORE_BYTES}
+        options["runtime_env"]["env_vars"]["DIST_INIT_METHOD"] = (scratch / "rendezvous").as_uri()
+
+    # Ray asks cloud metadata addresses at start unless its home holds this file.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    # Workers get the real home back, for its caches, so they must be told where Ray writes its access token.
+    variables = options["runtime_env"]["env_vars"]
+    home = variables.setdefault("HOME", str(Path.home()))
+    if not {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys():
+        variables["RAY_AUTH_TOKEN_PATH"] = str(scratch / ".ray" / "auth_token")
+    os.environ["HOME"] = str(scratch)
+    try:
+        ray.init(**defaults | options)
+    finally:
+        os.environ["HOME"] = home
+
+
+def _join(options: dict[str, Any]) -> None:
+    address = options.get("address") or os.environ.get("RAY_ADDRESS") or "auto"
+    if address == "local" or "://" in address:
+        raise UserError(
+            f"RAY_ADDRESS is {address}, but this run joins a cluster: launch it on one of the cluster's nodes, "
+            "with RAY_ADDRESS=auto or the head's host:port."
+        )
+    try:
+        ray.init(**options | {"address": address})
+    except ConnectionError as error:
+        raise UserError(f"A run with NNODES above 1 or RAY_ADDRESS joins a running Ray cluster: {error}") from error

@@ -1,0 +1,1 @@
+"""The checks that a training run passes before it starts any process."""

@@ -1,0 +1,126 @@
+"""verl's settings that are out of range, or that contradict ours or each other."""
+
+import logging
+import os
+from collections.abc import Mapping, Sequence
+
+from omegaconf import DictConfig, ListConfig, OmegaConf
+
+from contextpilot.checklist import Checklist, refuse_any
+from contextpilot.errors import UserError
+from contextpilot.settings import Settings
+from contextpilot.training.config import validation_sampling
+from contextpilot.training.preflight.ranges import bad_sft_values, bad_train_values, named
+from contextpilot.training.preflight.topology import GPUS, check_topology
+
+logger = logging.getLogger(__name__)
+
+_BATCH = "data.train_batch_size"
+_CHECKPOINT_PARTS = {"model", "optimizer", "extra", "hf_model"}
+
+
+def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist | None = None) -> None:
+    """With no checklist to add them to, the first problem is raised."""
+    checks = checks or Checklist(stop_at_first=True)
+    _check_values(checks, bad_train_values(config))
+    _check_checkpoint(checks, config, "actor_rollout_ref.actor.checkpoint")
+    check_topology(checks, config, settings)
+    checks.run("validation's sampling", validation_sampling, config)
+    keys = [
+        f"actor_rollout_ref.{key}_max_token_len_per_gpu" for key in ("actor.ppo", "rollout.log_prob", "ref.log_prob")
+    ]
+    _check_row_fits(checks, config, keys, settings)
+    checks.run("the temperature", _check_temperature, settings, needs=["contextpilot.sampling"])
+    needs = [_BATCH, "contextpilot.rollout", "contextpilot.training"]
+    checks.run("the optimizer steps against the batch", _check_optimizer_steps, config, settings, needs=needs)
+    _check_rollout_correction(checks, config, settings)
+    if config.trainer.val_only and not config.trainer.val_before_train:
+        problem = "trainer.val_only=true contradicts trainer.val_before_train (VAL_BEFORE_TRAIN) being false."
+        checks.refuse("trainer.val_only", problem)
+
+
+def check_sft_rules(config: DictConfig, settings: Settings, checks: Checklist | None = None) -> None:
+    checks = checks or Checklist(stop_at_first=True)
+    _check_values(checks, bad_sft_values(config))
+    _check_checkpoint(checks, config, "checkpoint")
+    _check_row_fits(checks, config, ["data.max_token_len_per_gpu"], settings)
+    checks.run("the batch against the ranks", _check_batch_divides, config, needs=[_BATCH, GPUS])
+    if checks.sound("contextpilot.warm_start") and settings.warm_start.from_scratch == bool(config.model.path):
+        problem = "Give either a model (MODEL_PATH) or contextpilot.warm_start.from_scratch=true, not both."
+        checks.refuse("model.path", problem)
+
+
+def _check_values(checks: Checklist, problems: Mapping[str, str]) -> None:
+    checks.run("the settings' values", refuse_any, list(problems.values()))
+    for key in problems:
+        checks.refuse(key)
+    if (mode := os.environ.get("WANDB_MODE")) and mode not in ("offline", "online", "disabled", "shared"):
+        checks.refuse("WANDB_MODE", f"WANDB_MODE must be offline, online or disabled, not {mode!r}.")
+
+
+def _check_checkpoint(checks: Checklist, config: DictConfig, key: str) -> None:
+    lists = (OmegaConf.select(config, f"{key}.{action}_contents") for action in ("save", "load"))
+    saved, loaded = ({*map(str, parts)} if isinstance(parts, ListConfig) else {str(parts)} for parts in lists)
+    if "model" not in saved & loaded or not loaded <= saved <= _CHECKPOINT_PARTS:
+        checks.refuse(
+            key,
+            f"A checkpoint cannot save {sorted(saved)} (CHECKPOINT_SAVE_CONTENTS) and load {sorted(loaded)} "
+            f"(CHECKPOINT_LOAD_CONTENTS): both need model, only what is saved can be loaded, and the parts are "
+            f"{sorted(_CHECKPOINT_PARTS)}.",
+        )
+
+
+def _check_row_fits(checks: Checklist, config: DictConfig, keys: Sequence[str], settings: Settings) -> None:
+    def check() -> None:
+        longest = settings.limits.longest_row(settings.rollout.train_on_cleanup)
+        # The later keys follow the first unless they are set, so each value is one problem.
+        budgets = {repr(OmegaConf.select(config, key)): key for key in reversed(keys)}
+        refuse_any(
+            [
+                f"{key} is {budget}, but the limits allow a row of {longest} tokens."
+                for budget, key in budgets.items()
+                if not budget.isdecimal() or int(budget) < longest
+            ]
+        )
+
+    checks.run("the longest row against a micro-batch", check, needs=["contextpilot.limits", "contextpilot.rollout"])
+
+
+def _check_rollout_correction(checks: Checklist, config: DictConfig, settings: Settings) -> None:
+    correction = config.algorithm.rollout_correction or {}
+    if settings.rollout.train_on_cleanup and any(map(correction.get, ("rollout_is", "rollout_rs", "bypass_mode"))):
+        checks.refuse(
+            "algorithm.rollout_correction",
+            "contextpilot.rollout.train_on_cleanup contradicts algorithm.rollout_correction: "
+            "an inserted turn has no sampler's log-probs.",
+        )
+    sampling = settings.sampling
+    if config.actor_rollout_ref.rollout.logprobs_mode == "raw_logprobs":
+        differ, remedy = sampling.temperature != 1, "ROLLOUT_TEMPERATURE=1"
+    else:
+        differ, remedy = sampling.top_p < 1 or sampling.top_k > 0, "ROLLOUT_TOP_P=1 ROLLOUT_TOP_K=-1"
+    if differ and correction.get("bypass_mode"):
+        logger.warning(
+            "algorithm.rollout_correction.bypass_mode takes the sampler's log-probs for the trainer's. They differ "
+            "here, so the update clips tokens that have not moved. Set %s, or turn it off.",
+            remedy,
+        )
+
+
+def _check_temperature(settings: Settings) -> None:
+    if settings.sampling.temperature == 0:
+        raise UserError("The temperature (ROLLOUT_TEMPERATURE) must be above 0: GRPO needs rollouts that differ.")
+
+
+def _check_optimizer_steps(config: DictConfig, settings: Settings) -> None:
+    fewest_rows = config.data.train_batch_size * settings.rollout.initial
+    if settings.training.optimizer_steps > fewest_rows:
+        raise UserError(
+            f"contextpilot.training.optimizer_steps is {settings.training.optimizer_steps}, but a batch may have as "
+            f"few as {fewest_rows} rows (TRAIN_BATCH_SIZE x N_ROLLOUT). Lower it, or raise those."
+        )
+
+
+def _check_batch_divides(config: DictConfig) -> None:
+    if config.data.train_batch_size % config.trainer.n_gpus_per_node:
+        raise UserError(f"{named(_BATCH)} must be a multiple of {named(GPUS)}.")

@@ -1,0 +1,1 @@
+"""Sampling from verl's rollout servers, and sending them new weights."""

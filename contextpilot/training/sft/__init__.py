@@ -1,0 +1,1 @@
+"""`contextpilot sft`: the warm start, on verl's SFT trainer."""

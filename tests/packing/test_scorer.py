@@ -1,0 +1,93 @@
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from transformers import GPT2Config
+
+from contextpilot.packing.pack import Pack
+from contextpilot.packing.prefixes import TokenRow
+from contextpilot.packing.scorer import score, why_unpackable
+from tests.packing.forests import FAMILIES, VOCABULARY, model_of, random_rows, row_by_row
+
+
+def with_gradients(model, logprobs, entropy):
+    weights = torch.linspace(-1, 2, len(logprobs)) / max(1, len(logprobs))
+    loss = (weights * logprobs).sum() + 0.1 * (weights * entropy).sum()
+    model.zero_grad()
+    loss.backward()
+    gradients = {name: weight.grad for name, weight in model.named_parameters()}
+    return {"logprobs": logprobs, "entropy": entropy, "loss": loss, **gradients}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("checkpointing", [False, True])
+def test_packed_logprobs_loss_and_gradients_equal_those_of_each_row_alone(family, checkpointing):
+    packed, plain = (model_of(family, *name, tie_word_embeddings=checkpointing).train() for name in ([], ["eager"]))
+    if checkpointing:
+        packed.gradient_checkpointing_enable({"use_reentrant": False})
+    for seed in range(12 if family in ("qwen3", "llama") else 2):
+        rows = random_rows(f"{family} {checkpointing} {seed}")
+        scores = score(packed, Pack.of(rows), temperature=0.7, logit_tokens=[5, 512][seed % 2], entropy=True)
+        expected = with_gradients(plain, *row_by_row(plain, rows, 0.7))
+        torch.testing.assert_close(with_gradients(packed, *scores), expected, atol=1e-5, rtol=0)
+
+
+def test_a_model_that_has_scored_a_pack_still_runs_as_before():
+    model, tokens = model_of("qwen3"), torch.arange(9)[None]
+    before = model(tokens).logits
+    score(model, Pack.of(random_rows(1)), temperature=1.0, logit_tokens=8)
+    assert torch.equal(model(tokens).logits, before)
+
+
+def test_stretches_longer_than_the_kernels_tiles_agree_too():
+    stem, generator = torch.arange(700) % VOCABULARY, torch.Generator().manual_seed(0)
+    tails = torch.randint(VOCABULARY, (3, 600), generator=generator)
+    rows = [
+        TokenRow.of(torch.cat((stem[:n], tail)), torch.ones(90)) for n, tail in zip((700, 700, 9), tails, strict=True)
+    ]
+    packed, plain = model_of("qwen3"), model_of("qwen3", "sdpa")
+    scores = score(packed, Pack.of(rows), temperature=1.0, logit_tokens=64, entropy=True)
+    expected = with_gradients(plain, *row_by_row(plain, rows, 1.0))
+    torch.testing.assert_close(with_gradients(packed, *scores), expected, atol=1e-5, rtol=0)
+
+
+def test_a_pack_with_nothing_trained_gives_every_weight_a_zero_gradient():
+    model = model_of("qwen3")
+    scores = score(model, Pack.of([TokenRow.of(torch.arange(9), torch.zeros(1))]), temperature=1.0, logit_tokens=8)
+    scores.logprobs.sum().backward()
+    assert scores.entropy is None
+    assert [float(weight.grad.abs().max()) for weight in model.parameters()] == [0] * len(list(model.parameters()))
+
+
+def test_no_more_logits_exist_at_a_time_than_a_slice_and_none_wait_for_the_backward_pass():
+    lines, saved = [], []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, arguments=(), options=None):
+            result = function(*arguments, **options or {})
+            if function is torch.ops.aten._log_softmax.default:
+                lines.append(len(result))
+            return result
+
+    model, rows = model_of("llama"), [TokenRow.of(torch.arange(200) % VOCABULARY, torch.ones(50))] * 3
+    with Watch(), torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t.shape) or t, lambda t: t):
+        score(model, Pack.of(rows), temperature=1.0, logit_tokens=16).logprobs.sum().backward()
+    assert sorted(lines) == [2, 2] + [16] * 6
+    assert saved and (16, VOCABULARY) not in saved
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"attention": "sdpa"}, "attn_implementation is sdpa"),
+        ({"sliding_window": 8}, "sliding window"),
+        ({"attention_dropout": 0.1}, "dropout"),
+        ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0, "rope_theta": 1e4}}, "dynamic rotary"),
+    ],
+)
+def test_a_model_that_a_pack_would_change_is_refused_with_the_reason(options, reason):
+    with pytest.raises(ValueError, match=reason):
+        score(model_of("mistral", **options), Pack.of(random_rows(0)), temperature=1.0, logit_tokens=8)
+
+
+def test_an_unknown_family_is_named():
+    assert "gpt2" in why_unpackable(GPT2Config())

@@ -1,0 +1,113 @@
+from itertools import pairwise
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from tensordict import TensorDict
+from verl.trainer.ppo.padding_utils import construct_minimal_padding_template
+from verl.utils import tensordict_utils
+from verl.utils.metric import Metric
+from verl.workers.config import ActorConfig
+
+from contextpilot.training.ranks.batching import lay_out, policy_loss
+
+
+def blocks(order, steps, ranks):
+    """The rows of each optimizer step on each rank, cut as verl cuts them."""
+    return torch.tensor(order).view(ranks, steps, -1).transpose(0, 1).tolist()
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(st.integers(1, 999), min_size=6, max_size=60), st.integers(1, 6), st.integers(1, 5))
+def test_every_row_trains_once_in_a_step_that_does_not_depend_on_the_ranks(lengths, steps, ranks):
+    def real_rows(ranks):
+        step_blocks = blocks(lay_out(lengths, steps, ranks), steps, ranks)
+        return [sorted(row for share in step for row in share if row < len(lengths)) for step in step_blocks]
+
+    order = lay_out(lengths, steps, ranks)
+    assert sorted(order) == list(range(len(order)))
+    assert 0 <= len(order) - len(lengths) < steps * ranks
+    assert real_rows(ranks) == real_rows(1)
+    sizes = [len(rows) for rows in real_rows(ranks)]
+    assert min(sizes) >= max(1, max(sizes) - 1)
+
+
+def test_long_rows_are_spread_over_the_ranks():
+    assert lay_out([900, 800, 10, 20], steps=1, ranks=2) == [0, 2, 1, 3]
+
+
+@settings(derandomize=True, deadline=None, max_examples=150)
+@given(st.lists(st.integers(1, 999), min_size=6, max_size=60), st.integers(1, 6), st.integers(1, 5), st.randoms())
+def test_packing_keeps_each_steps_rows_and_gives_each_rank_a_run_of_neighbours(lengths, steps, ranks, chance):
+    shared = [0, *(chance.choice([0, chance.randint(0, min(pair))]) for pair in pairwise(lengths))]
+    order = lay_out(lengths, steps, ranks, shared)
+    assert sorted(order) == list(range(len(order)))
+    alone = blocks(lay_out(lengths, steps, 1), steps, 1)
+    for shares, (rows,) in zip(blocks(order, steps, ranks), alone, strict=True):
+        found = [row for share in shares for row in share if row < len(lengths)]
+        assert found == sorted(row for row in rows if row < len(lengths))
+
+
+def test_ranks_are_balanced_by_distinct_tokens_and_a_query_that_fits_stays_whole():
+    # Five rows of 140 distinct tokens, and two of 160.
+    lengths, shared = [100] * 7, [0, 90, 90, 90, 90, 0, 40]
+    assert blocks(lay_out(lengths, 1, 2, shared), 1, 2) == [[[0, 1, 2, 3, 4], [5, 6, 7, 8, 9]]]
+    # A query with most of the tokens is divided.
+    assert blocks(lay_out([100] * 6, 1, 2, [0, 10, 10, 10, 10, 0]), 1, 2) == [[[0, 1, 2], [3, 4, 5]]]
+
+
+def random_row(length):
+    mask = torch.tensor([1] + [position % 3 > 0 for position in range(length - 1)])
+    return {
+        "prompts": torch.zeros(4, dtype=torch.long),
+        "responses": torch.zeros(length, dtype=torch.long),
+        "response_mask": mask,
+        "loss_mask": mask,
+        "old_log_probs": -torch.rand(length),
+        "ref_log_prob": -torch.rand(length),
+        "advantages": torch.randn(1) * mask,
+        "log_probs": (-torch.rand(4 + length)).requires_grad_(),
+    }
+
+
+def padding_row():
+    row, _ = construct_minimal_padding_template({}, {}, eos_token_id=0)
+    ones = {name: torch.ones(1) for name in ("old_log_probs", "ref_log_prob", "advantages")}
+    return row | ones | {"log_probs": torch.zeros(len(row["input_ids"]), requires_grad=True)}
+
+
+def update(rows, ranks):
+    """One optimizer step through verl's real loss, a micro-batch for each row. FSDP averages over the ranks."""
+    config = ActorConfig(
+        strategy="fsdp2", rollout_n=1, use_dynamic_bsz=True, use_kl_loss=True, loss_agg_mode="seq-mean-token-mean"
+    )
+    (shares,) = blocks(lay_out([len(row["responses"]) for row in rows], 1, ranks), 1, ranks)
+    total, by_rank = 0, []
+    for share in shares:
+        by_rank.append({})
+        for row in (rows[index] if index < len(rows) else padding_row() for index in share):
+            nested = {name: torch.nested.as_nested_tensor([row[name]], layout=torch.jagged) for name in rows[0]}
+            output, data = {"log_probs": nested.pop("log_probs")}, TensorDict(nested, batch_size=1)
+            tokens = sum(int(row["loss_mask"].sum()) for row in rows)
+            tensordict_utils.assign_non_tensor(
+                data, dp_size=ranks, batch_num_tokens=tokens, global_batch_size=len(rows)
+            )
+            loss, metrics = policy_loss(config, output, data)
+            total = total + loss / ranks
+            for name, metric in metrics.items():
+                if isinstance(metric, Metric):
+                    by_rank[-1].setdefault(name, metric.init_list()).append(metric)
+    figures = {name: Metric.aggregate_dp([metrics[name] for metrics in by_rank]) for name in by_rank[0]}
+    return figures | {"loss": total.item()}, torch.autograd.grad(total, [row["log_probs"] for row in rows])
+
+
+@pytest.mark.parametrize("ranks", [2, 8])
+def test_padding_13_rows_changes_no_loss_gradient_or_metric(ranks):
+    torch.manual_seed(0)
+    rows = [random_row(length) for length in range(3, 16)]
+    figures, gradients = update(rows, ranks=1)
+    padded_figures, padded_gradients = update(rows, ranks)
+    assert figures["actor/pg_clipfrac"] > 0
+    assert padded_figures == pytest.approx(figures, rel=1e-4)
+    torch.testing.assert_close(padded_gradients, gradients)

@@ -1,0 +1,83 @@
+"""verl's real FSDP engine and loss, on packs and on its own path, on one rank and on two."""
+
+import inspect
+import sys
+
+import pytest
+import torch
+from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
+
+from contextpilot.settings import ScoringSettings
+from contextpilot.training.config import compose_train
+from contextpilot.training.ranks import packed_engine
+from contextpilot.training.ranks.packing import token_metrics, why_row_by_row
+from tests.packing.forests import model_of
+from tests.support.commands import ROOT, run
+
+
+def passes(folder, ranks):
+    run(sys.executable, "-m", "tests.support.both_paths", folder, ranks, cwd=ROOT, OMP_NUM_THREADS=1)
+    return torch.load(folder / f"{ranks}.pt")
+
+
+@pytest.fixture(scope="module")
+def one_rank(tmp_path_factory):
+    return passes(tmp_path_factory.mktemp("passes"), 1)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "llama"])
+def test_packs_give_the_logprobs_loss_and_gradients_of_verls_own_path(one_rank, family):
+    packed, stock = (one_rank[family, path] for path in ("packed", "stock"))
+    torch.testing.assert_close(packed["figures"], stock["figures"], atol=1e-5, rtol=0)
+    assert min(float(values.abs().max()) for values in stock["figures"].values()) > 1e-4
+    assert 1 < packed["passes"] < stock["passes"]
+
+
+@pytest.mark.full
+def test_two_ranks_with_unequal_shares_give_the_same(one_rank, tmp_path):
+    for (family, _), found in passes(tmp_path, 2).items():
+        torch.testing.assert_close(found["figures"], one_rank[family, "stock"]["figures"], atol=1e-5, rtol=0)
+
+
+def test_verl_cuts_micro_batches_through_the_name_that_we_replace():
+    source = inspect.getsource(FSDPEngineWithLMHead.forward_backward_batch)
+    assert "micro_batches, indices = prepare_micro_batches(\n            data=data, dp_group=" in source
+    assert FSDPEngineWithLMHead.forward_backward_batch.__globals__["prepare_micro_batches"].__module__ == (
+        packed_engine.__name__
+    )
+
+
+def test_an_nvidia_rank_gets_our_engine(monkeypatch):
+    monkeypatch.setenv("VERL_ENGINE_DEVICE", "cuda")
+    monkeypatch.setenv("VERL_ENGINE_VENDOR", "nvidia")
+    assert EngineRegistry.get_engine_cls("language_model", "fsdp2") is packed_engine.PackedEngine
+
+
+@pytest.mark.parametrize(
+    ("override", "packed", "reason"),
+    [
+        ("device=cpu", None, None),
+        ("device=cuda", True, None),
+        ("device=cuda", None, "not yet the default on GPUs"),
+        ("device=cpu", False, "packed is false"),
+        ("actor_rollout_ref.actor.strategy=fsdp", True, "strategy is fsdp, and packing needs fsdp2"),
+        ("actor_rollout_ref.actor.use_dynamic_bsz=false", True, "use_dynamic_bsz is False"),
+        ("actor_rollout_ref.actor.ulysses_sequence_parallel_size=2", True, "ulysses_sequence_parallel_size is 2"),
+        ("actor_rollout_ref.model.enable_activation_offload=true", True, "enable_activation_offload is True"),
+        ("actor_rollout_ref.model.external_lib=[contextpilot.training.ranks.attention]", True, "external_lib lacks"),
+    ],
+)
+def test_a_run_that_cannot_pack_says_why(override, packed, reason):
+    found = why_row_by_row(compose_train([override]), ScoringSettings(packed=packed), model_of("qwen3").config)
+    assert found is None if reason is None else reason in found
+
+
+def test_token_counts_are_by_row_and_completion_lengths_by_turn():
+    tags = [
+        {"seq_len": 30, "shared": 0, "completions": [(4, False), (8, True)]},
+        {"seq_len": 50, "shared": 20, "completions": [(3, False)]},
+    ]
+    figures = {name.removeprefix("scoring/"): value for name, value in token_metrics(tags).items()}
+    assert [figures[f"{name}_tokens"] for name in ("row", "distinct", "trained")] == [80, 60, 15]
+    assert [figures[f"trained_length/{name}"] for name in ("mean", "min", "max")] == [7.5, 3, 12]
+    assert [figures[f"completion_length/{name}"] for name in ("mean", "min", "max", "cut_off")] == [5, 3, 8, 1 / 3]
