@@ -22,7 +22,6 @@ dependencies:
       - torchvision==0.26.0
       - transformers==5.9.0
       # The trainer.
-      - cachetools==8.0.5
       - fastapi==0.136.3
       - msgspec==0.23.0
       - numpy==2.3.5
@@ -38,12 +37,17 @@ dependencies:
       - wandb==0.32.0
       # The agent.
       - aiohttp==3.14.5
+      - async-lru==2.5.0
+      - cachetools==8.0.5
       - elasticsearch[async]==9.6.2
       - huggingface-hub==1.33.0
       - hydra-core==1.3.8
+      - ijson==3.6.0
       - jinja2==3.1.6
       - lxml==6.1.3
+      - markdownify==1.2.4
       - openai==3.76.1
+      - openpyxl==3.1.5
       - pyarrow==27.0.0
       - pydantic==2.14.4
       - pypdfium2==5.15.2
