@@ -38,3 +38,10 @@ class ServiceError(Exception):
 
     def __str__(self) -> str:
         return f"The {self.service} failed: {self.problem}"
+
+
+class RefusedError(ServiceError):
+    """A working server has refused this one request for its length or content. `problem` quotes the server.
+
+    It is no outage: other requests may succeed, and this one would be refused again.
+    """

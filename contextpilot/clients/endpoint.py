@@ -12,7 +12,7 @@ from contextpilot.clients.replies import ChatReply, EmbeddingsReply, Reply
 from contextpilot.clients.retry import Retrier, TryAgain, retry_after
 from contextpilot.clients.transport import Transport, Unreachable, sendable
 from contextpilot.clients.usage import Usage
-from contextpilot.errors import ServiceError, UserError
+from contextpilot.errors import RefusedError, UserError
 from contextpilot.settings.services import EndpointSettings, RetrySettings
 
 T = TypeVar("T")
@@ -59,7 +59,7 @@ class Endpoint:
 
         def take(reply: ChatReply) -> T:
             if reply.filtered:
-                raise ServiceError(self._service, "the server's content filter withheld the reply")
+                raise RefusedError(self._service, "the server's content filter withheld the reply")
             return read(reply.text(accept_cut_off))
 
         cleaned = [{name: sendable(text) for name, text in message.items()} for message in messages]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from contextpilot.clients.retry import TryAgain
-from contextpilot.errors import ServiceError, UserError
+from contextpilot.errors import RefusedError, ServiceError, UserError
 from contextpilot.settings.policy import PolicySettings
 from contextpilot.settings.services import CompressionSettings, EmbeddingSettings, EndpointSettings, JudgeSettings
 
@@ -64,7 +64,7 @@ class Refusal:
             # Its message is left out, since OpenAI's shows both ends of the key.
             return UserError(f"{server} wants another key (HTTP {status}). Set {names.key}.")
         if status in (400, 403, 413, 422, 500) and _ABOUT_CONTENT.search(f"{self.code} {self.message}"):
-            return ServiceError(service, f"the request was refused for its content ({said})")
+            return RefusedError(service, f"the request was refused for its content ({said})")
         if status in (408, 409, 425, 429) or (status >= 500 and status != 501):
             return TryAgain(said, self.wait)
         if self.code == "model_not_found" or self.param == "model" or _ABOUT_MODEL.match(self.message):

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 from contextpilot.clients.endpoint import Endpoint
 from contextpilot.clients.replies import Reply
 from contextpilot.clients.retry import TryAgain
-from contextpilot.errors import ServiceError
+from contextpilot.errors import RefusedError
 from contextpilot.policy.chat_messages import RepliedMessage, chat_messages
 from contextpilot.policy.policy import SERVICE, Completion, Request, with_options
 from contextpilot.rendering.renderer import Renderer
@@ -34,7 +34,7 @@ class _ChatReply(Reply):
         if choice.finish_reason in ("abort", "error"):
             raise TryAgain("the server broke off its reply")
         if choice.finish_reason == "content_filter":
-            raise ServiceError(SERVICE, "the server's content filter withheld the reply")
+            raise RefusedError(SERVICE, "the server's content filter withheld the reply")
         if choice.finish_reason == "tool_calls" and not (choice.message.tool_calls or choice.message.content):
             raise TryAgain("the reply announces a call and holds none")
         # A model that says nothing gives an empty text. No text at all is the server's doing.
