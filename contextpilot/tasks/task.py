@@ -41,3 +41,10 @@ class Task:
     """What an evaluation groups it under."""
     rubric: str = ""
     """How it is graded, where the answer alone does not say: see `grading.rubric`."""
+    other_answers: tuple[str, ...] = ()
+    """Further answers that count as right. They are no part of the task's id or of a run's identity."""
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """Every acceptable answer, with `answer` first."""
+        return (self.answer, *self.other_answers)
