@@ -85,6 +85,7 @@ class Scheduler:
                 tokens_left = min(tokens_left, 0)
                 continue
             self.prefixes.grow(turn.path, new)
+            turn.uncached_tokens += len(turn.job.prompt[start : start + len(new)])
             if turn.path[-1] not in spans:
                 # With nothing new, the last token runs again for its logits.
                 spans[turn.path[-1]] = ScheduledTokens(new or turn.token_ids[-1:], turn.slots())

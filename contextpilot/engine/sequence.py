@@ -29,6 +29,8 @@ class SequenceState:
         self.path: list[int] = []
         """The cache's slots for the leading tokens."""
         self.sampling_key = (job.sampling.temperature, job.sampling.top_k, job.sampling.top_p)
+        self.uncached_tokens = 0
+        """The prompt tokens that were computed for this sequence."""
         self.finished = False
         self.cancelled = False
         self.error: Exception | None = None
@@ -54,4 +56,7 @@ class SequenceState:
 
     def completion(self, vocabulary_size: int) -> Completion:
         sampled = self.token_ids[len(self.job.prompt) :]
-        return Completion(sampled, self._logprobs, turn_entropy(self._alternatives, vocabulary_size))
+        entropy = turn_entropy(self._alternatives, vocabulary_size)
+        # A preempted sequence may compute its prompt twice.
+        cached_tokens = max(0, len(self.job.prompt) - self.uncached_tokens)
+        return Completion(sampled, self._logprobs, entropy, cached_tokens=cached_tokens)

@@ -37,6 +37,8 @@ class Completion:
     entropy: float
     parsed: ParsedTurn | None = None
     """From a policy that writes messages. Its `token_ids` then only serve to count, and it has no log-probs."""
+    cached_tokens: int = 0
+    """The prompt tokens that the engine took from its prefix cache; 0 where the policy does not say."""
 
 
 class Policy(Protocol):

@@ -87,6 +87,7 @@ class DocumentSettings(Section):
         default=4000, description="A chunk's size; it may end early within its last tenth."
     )
     search_hits: PositiveInt = Field(default=10, description="Chunks that a search returns.")
+    word_fallback: bool = Field(default=True, description="A phrase that finds nothing is searched for by its words.")
     highlights: NonNegativeInt = Field(default=2, description="Highlights for each hit.")
     highlight_chars: PositiveInt = Field(default=512, description="The rough length of a highlight.")
     cached_documents: PositiveInt = Field(default=32, description="Chunked and indexed documents that a worker keeps.")

@@ -69,6 +69,14 @@ async def test_new_weights_wait_for_earlier_requests_and_hold_back_later_ones(en
     assert_sampled_from(newer, JOB, later)
 
 
+async def test_a_completion_counts_the_prompt_tokens_that_came_from_the_cache(engine):
+    fork = replace(JOB, prompt=[*JOB.prompt[:12], 39, 38])
+    assert [(await engine.generate(job)).cached_tokens for job in (JOB, fork, JOB)] == [0, 12, 20]
+    await engine.release_cache()
+    siblings = await asyncio.gather(*map(engine.generate, [JOB] * 3))
+    assert [completion.cached_tokens for completion in siblings] == [0, 20, 20]
+
+
 async def test_releasing_the_cache_empties_it(engine):
     await engine.generate(JOB)
     assert len(engine._decoder.prefixes) > 0
