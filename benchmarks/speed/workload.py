@@ -25,7 +25,7 @@ from contextpilot.rollout.rows import build_rows
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import DocumentSettings, Limits, Settings
-from contextpilot.tasks.reader import read_tasks
+from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.task import Task
 from contextpilot.tasks.writer import task_row, write_rows
 
@@ -58,7 +58,7 @@ def prepare(folder: Path, scale: float = 1 / 16, vocabulary: int = 2048, tasks: 
     prompt_file.write_text(words[0])
     documents = [make_text(words, round(_DOCUMENT * scale), chance) for _ in range(tasks)]
     write_rows((_task(number, text, scale) for number, text in enumerate(documents)), task_file)
-    found = read_tasks(task_file, folder / "documents")
+    found = list(stream_tasks(task_file, folder / "documents"))
 
     values = _scaled(scale) | {"agent": {"system_prompt_file": str(prompt_file)}}
     settings = Settings.model_validate(values)

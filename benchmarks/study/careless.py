@@ -22,7 +22,7 @@ from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import Row
 from contextpilot.rollout.services import Services
-from contextpilot.tasks.reader import read_tasks
+from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.synth.generate import write_synthetic_tasks
 from contextpilot.tasks.task import Task
 from contextpilot.warmstart.demonstrations import episode_rows
@@ -83,7 +83,7 @@ def _tasks(work: Path, chunk_tokens: int, count: int) -> list[Task]:
     synth = settings.synth.model_copy(update=wanted | {"seed": 1000 + chunk_tokens})
     folder = work / f"chunks-{chunk_tokens}"
     write_synthetic_tasks(folder, synth, settings.limits.cleanup_tokens)
-    return read_tasks(folder / "train.parquet", folder / "documents")
+    return list(stream_tasks(folder / "train.parquet", folder / "documents"))
 
 
 def _imitate(network: Any, rows: Sequence[Row]) -> None:

@@ -16,7 +16,7 @@ from contextpilot.rollout.query import QueryRunner, gather
 from contextpilot.rollout.services import Services
 from contextpilot.settings import Sampling, Settings
 from contextpilot.settings.loading.compose import read_settings
-from contextpilot.tasks.reader import read_tasks
+from contextpilot.tasks.reader import stream_tasks
 from contextpilot.training.config import compose_train
 
 
@@ -37,6 +37,6 @@ def solved(model: Path, task_file: Path, *, greedy: bool = False) -> str:
     runner = QueryRunner(settings, agent, renderer, Services(settings, Keys()))
     engine = EmbeddedEngine(model, len(renderer.tokenizer))
     policy = EmbeddedPolicy(engine, Sampling(temperature=0) if greedy else settings.sampling)
-    tasks = read_tasks(task_file, task_file.parent / "documents")
+    tasks = list(stream_tasks(task_file, task_file.parent / "documents"))
     trees = asyncio.run(gather(runner.evaluate(task, policy) for task in tasks))
     return "".join(str(int(bool(tree.nodes[-1].correct))) for tree in trees)

@@ -9,7 +9,7 @@ from benchmarks.study.design import AGENT, MANAGING, TASKS, WARM_ACCURACY, WARM_
 from benchmarks.study.playing import agent_of, solved
 from contextpilot.agent.agent import Agent
 from contextpilot.errors import UserError
-from contextpilot.tasks.reader import read_tasks
+from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.selection import write_selection
 from contextpilot.tasks.task import Task
 from contextpilot.warmstart.demonstrations import demonstrate
@@ -59,7 +59,7 @@ def _choose_tasks(folder: Path, design: Design) -> None:
     for name, (seed, split, count) in (sets | {"train": (1, "train", design.train_tasks)}).items():
         if not (chosen := folder / f"{name}.parquet").exists():
             source = _synthesize(folder / "candidates" / name, seed, split, 2 * count + 8, TASKS)
-            ids = _needing_management(read_tasks(source, source.parent / "documents"), warm_model(folder))
+            ids = _needing_management(list(stream_tasks(source, source.parent / "documents")), warm_model(folder))
             if len(ids) < count:
                 raise UserError(f"Only {len(ids)} of the tasks in {source} need the context managed, not {count}.")
             write_selection(source, ids[:count], chosen)

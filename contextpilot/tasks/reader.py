@@ -14,11 +14,6 @@ _INLINE_NAME = "document.txt"
 _BOM = "\ufeff"
 
 
-def read_tasks(path: str | Path, document_dir: Path) -> list[Task]:
-    """One task for each row, in order. Documents with no plain file are stored under `document_dir`, each once."""
-    return list(stream_tasks(path, document_dir))
-
-
 def stream_tasks(path: str | Path, document_dir: Path, *, store: bool = True) -> Iterator[Task]:
     """The tasks of the good rows, then a UserError if any are bad. Without `store`, nothing is written."""
     path, folder = Path(path).expanduser(), document_dir.expanduser().resolve()

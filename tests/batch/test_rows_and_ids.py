@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from contextpilot.batch.names import is_name_of, name_folders
 from contextpilot.batch.results import read_trials
 from contextpilot.documents import cache as library
-from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.writer import write_rows
 from tests.batch.rig import row, selected, summary, write_tasks
+from tests.support.tasks import read_tasks
 
 ORDINARY = ["66fcffd9bb02136c067c94c5", "Q-1.2_b", "问题 7", "doc.txt"]
 ODD = ["../x", "a/b", "a_b", "..", "/abs", "=1+1", "'=1+1", "@a", "x" * 5000, "Task", "task", "a\nb", 'a,"b"']

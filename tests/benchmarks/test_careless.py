@@ -9,7 +9,7 @@ from benchmarks.study.playing import agent_of
 from contextpilot.clients.keys import Keys
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
-from contextpilot.tasks.reader import read_tasks
+from tests.support.tasks import read_tasks
 
 
 @pytest.fixture(scope="module")

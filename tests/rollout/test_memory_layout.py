@@ -12,12 +12,12 @@ from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
 from contextpilot.settings import AgentSettings, Settings, SynthSettings
 from contextpilot.settings.identity import EPISODE_KEYS, differences, settings_identity
-from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.synth.generate import write_synthetic_tasks
 from contextpilot.warmstart.demonstrations import demonstrate
 from contextpilot.warmstart.distil import Lesson, Student
 from tests.support.episodes import QUESTION, episode_rows, make_settings
 from tests.support.scripted import ScriptedPolicy, call, in_order
+from tests.support.tasks import read_tasks
 from tests.support.tokenizers import FEW_TOOLS, STYLES, renderer_for
 
 KEY = "contextpilot.agent.memory_layout"

@@ -6,8 +6,8 @@ import pytest
 from contextpilot.documents.headings import find_headings
 from contextpilot.errors import UserError
 from contextpilot.tasks.convert import convert
-from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.writer import task_row
+from tests.support.tasks import read_tasks
 
 
 def qa(number, *answers, **extra):

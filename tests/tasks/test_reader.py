@@ -13,7 +13,7 @@ from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable
 from contextpilot.settings import Settings
 from contextpilot.tasks.formats import json_rows
-from contextpilot.tasks.reader import read_tasks
+from tests.support.tasks import read_tasks
 
 FORMATS = ["parquet", "jsonl", "json"]
 

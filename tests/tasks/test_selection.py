@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contextpilot.errors import UserError
-from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.selection import write_selection
+from tests.support.tasks import read_tasks
 
 FORMATS = ["parquet", "jsonl", "json"]
 

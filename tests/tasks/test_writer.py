@@ -3,8 +3,8 @@ import pytest
 
 from contextpilot.errors import UserError
 from contextpilot.tasks import writer
-from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.writer import task_row, write_rows
+from tests.support.tasks import read_tasks
 
 
 def row(number, **document):

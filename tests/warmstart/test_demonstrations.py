@@ -8,10 +8,10 @@ from contextpilot.errors import UserError
 from contextpilot.rendering.loading import load_renderer
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import Settings, SynthSettings
-from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.synth.generate import write_synthetic_tasks
 from contextpilot.warmstart.demonstrations import demonstrate, write_demonstrations
 from contextpilot.warmstart.scratch import create_model
+from tests.support.tasks import read_tasks
 from tests.support.tokenizers import tokenizer_with
 
 SETTINGS = Settings(documents={"chunk_tokens": 120})

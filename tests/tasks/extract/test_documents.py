@@ -12,7 +12,7 @@ from contextpilot.tasks import contents, limits
 from contextpilot.tasks.convert import convert
 from contextpilot.tasks.extract import pdf_text
 from contextpilot.tasks.extract.documents import read_document
-from contextpilot.tasks.reader import read_tasks
+from tests.support.tasks import read_tasks
 from tests.tasks.extract.pdfs import PICTURE, lines, pdf
 
 TEXT = "# Café 灯塔\n\nTwo\nlines.\n"

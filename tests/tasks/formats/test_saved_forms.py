@@ -16,7 +16,7 @@ from contextpilot.errors import UserError
 from contextpilot.tasks import limits
 from contextpilot.tasks.convert import convert
 from contextpilot.tasks.formats import json_rows
-from contextpilot.tasks.reader import read_tasks
+from tests.support.tasks import read_tasks
 
 TASKS = [
     ("7", 'Who said "a; b",\nand why?', "Zoë", "Zoë did.\n\n灯塔 | x\t."),

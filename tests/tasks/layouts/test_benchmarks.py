@@ -10,7 +10,7 @@ import pytest
 from contextpilot.errors import UserError
 from contextpilot.tasks.convert import convert
 from contextpilot.tasks.layouts.benchmarks import to_task_row
-from contextpilot.tasks.reader import read_tasks
+from tests.support.tasks import read_tasks
 
 TEXT = "Ada kept the lighthouse."
 NAMES = ["Bo", "Ada", "Cy", "Di"]

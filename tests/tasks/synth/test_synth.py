@@ -4,9 +4,9 @@ from tokenizers import Tokenizer
 from contextpilot.cli.main import main
 from contextpilot.errors import UserError
 from contextpilot.settings import SynthSettings
-from contextpilot.tasks.reader import read_tasks
 from contextpilot.tasks.synth.generate import write_synthetic_tasks
 from contextpilot.tasks.synth.language import read_facts, read_question
+from tests.support.tasks import read_tasks
 
 THRESHOLD = 300
 
