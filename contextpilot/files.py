@@ -16,6 +16,11 @@ CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKA
 NOT_TEXT = "it is not UTF-8 text, nor UTF-16 with a byte-order mark"
 
 
+def expand_home(path: str | os.PathLike[str]) -> Path:
+    """Expand a leading `~` as a shell does: `~data/t.jsonl` stays as it is if there is no user `data`."""
+    return Path(os.path.expanduser(path))
+
+
 def encoding_of(start: bytes) -> str:
     """What the byte-order mark says, or else UTF-8. Nothing is guessed."""
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
@@ -36,7 +41,7 @@ def decode(content: bytes, named: str, encoding: str | None = None) -> str:
 def read_text(path: str | Path, what: str) -> str:
     """Read a user's text file, with its line ends as they are. `what` names it in the error."""
     try:
-        return decode(Path(path).expanduser().read_bytes(), f"{what} {path}")
+        return decode(expand_home(path).read_bytes(), f"{what} {path}")
     except OSError as error:
         raise UserError(f"Cannot read {what} {path}: {error.strerror}.") from error
 

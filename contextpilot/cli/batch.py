@@ -7,6 +7,7 @@ from typing import Any
 
 from contextpilot.cli.options import add_settings_options, print_settings, take_paths
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 
 
 def add_commands(commands: Any) -> None:
@@ -35,7 +36,7 @@ def _load_filter_file(arguments: argparse.Namespace) -> None:
 def _load_score_file(arguments: argparse.Namespace) -> None:
     paths = take_paths(arguments)
     files = [path for path in paths[:1] if path.endswith(".env") and not Path(path).is_dir()]
-    arguments.folders = [Path(path).expanduser() for path in paths[len(files) :]]
+    arguments.folders = [expand_home(path) for path in paths[len(files) :]]
     _load(files)
 
 
@@ -86,7 +87,7 @@ def _score(arguments: argparse.Namespace) -> int:
     if len(folders) > 1 and not arguments.out:
         raise UserError("To merge folders, say where with --out FOLDER.")
     sources = [Results.open(folder) for folder in folders.values()]
-    out = arguments.out.expanduser() if arguments.out else sources[0].folder
+    out = expand_home(arguments.out) if arguments.out else sources[0].folder
     for key, value in recorded_settings(sources, out, given_keys(arguments.overrides, FILTER)).items():
         OmegaConf.update(config, key, as_literal(value), merge=False, force_add=True)
     only_check = bool(read_variable("PREFLIGHT_ONLY", FLAG))

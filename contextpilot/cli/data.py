@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.cli.options import add_settings_options, print_settings
+from contextpilot.files import expand_home
 
 
 def add_commands(commands: Any) -> None:
@@ -30,7 +31,7 @@ def add_commands(commands: Any) -> None:
 def _check(arguments: argparse.Namespace) -> None:
     from contextpilot.cli.data_check import check_file
 
-    check_file(arguments.file.expanduser(), every_row=arguments.all)
+    check_file(expand_home(arguments.file), every_row=arguments.all)
 
 
 def _convert(arguments: argparse.Namespace) -> None:

@@ -1,7 +1,9 @@
 """The `contextpilot` command. Its modules import their work only once it is asked for, so that `--help` is quick."""
 
 import argparse
+import io
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -10,6 +12,8 @@ from contextpilot.errors import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        _allow_any_characters()
     parser = argparse.ArgumentParser(prog="contextpilot", description="Train agents that manage their own context.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     training.add_commands(commands)
@@ -46,3 +50,12 @@ def _show_progress() -> None:
     logger.handlers = [logging.StreamHandler(sys.stdout)]
     logger.setLevel(logging.INFO)
     logger.propagate = False
+
+
+def _allow_any_characters() -> None:
+    """Make non-ASCII file names and output work under any locale."""
+    # Python fixes the encoding of file names at its start, so only a restart can change it.
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"})
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")

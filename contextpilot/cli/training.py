@@ -6,6 +6,7 @@ from typing import Any
 
 from contextpilot.cli.extras import require_training_extra
 from contextpilot.cli.options import add_settings_options, print_settings
+from contextpilot.files import expand_home
 
 
 def add_commands(commands: Any) -> None:
@@ -62,5 +63,5 @@ def _export(arguments: argparse.Namespace) -> None:
     require_training_extra("Exporting", "torch")
     from contextpilot.training.checkpoints.export import export_checkpoint
 
-    checkpoint, out = (path.expanduser().resolve() for path in (arguments.checkpoint, arguments.out))
+    checkpoint, out = (expand_home(path).resolve() for path in (arguments.checkpoint, arguments.out))
     print(f"Exported {export_checkpoint(checkpoint, out, arguments.dtype)} to {out}")

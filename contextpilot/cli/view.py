@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 
 DEFAULT_MEGABYTES = 16
 
@@ -35,7 +36,7 @@ def _view(arguments: argparse.Namespace) -> None:
         raise UserError("--megabytes must be above 0.")
     if thresholds and not 0 < thresholds[0] <= thresholds[1]:
         raise UserError("--thresholds takes the cleanup's threshold, above 0, then the stop's, which is no lower.")
-    path, out = arguments.path.expanduser(), arguments.out.expanduser().absolute()
+    path, out = expand_home(arguments.path), expand_home(arguments.out).absolute()
     page = write_report(path, out, arguments.megabytes, arguments.tokenizer, thresholds)
     for damaged in page.damaged:
         print(_printable(f"Skipped {damaged['file']}: {damaged['why']}."), file=sys.stderr)

@@ -10,7 +10,7 @@ from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
 from contextpilot.errors import UserError
-from contextpilot.files import CONFIG_DIR, read_text
+from contextpilot.files import CONFIG_DIR, expand_home, read_text
 from contextpilot.rendering.renderer import Renderer, TemplateError
 from contextpilot.settings import TemplateSettings
 
@@ -35,7 +35,7 @@ _HINT = "Set MODEL_PATH to a model folder or a Hugging Face id; `contextpilot sf
 
 def locate_model(name: str, *, needs_weights: bool = True) -> Path:
     """The folder of a local model, or of a Hub model once it is downloaded."""
-    path = Path(name).expanduser()
+    path = expand_home(name)
     if not path.exists():
         if len(path.parts) != 2 or name.startswith(("/", ".", "~")) or path.parent.exists():
             raise UserError(f"The model {name} does not exist. {_HINT}")
@@ -53,7 +53,7 @@ def locate_model(name: str, *, needs_weights: bool = True) -> Path:
 
 def locate_tokenizer(name: str) -> Path:
     """A folder with a tokenizer and its model's config.json, if it has one. No weights are downloaded."""
-    path = Path(name).expanduser()
+    path = expand_home(name)
     if path.exists():
         return path.absolute()
     if not is_hub_id(name):

@@ -2,9 +2,9 @@
 
 import importlib.util
 from dataclasses import dataclass
-from pathlib import Path
 
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 from contextpilot.settings import Settings
 from contextpilot.settings.policy import ServeSettings
 
@@ -57,7 +57,7 @@ def make_plan(settings: Settings) -> Deployment:
 
 def full_name(name: str) -> str:
     """A folder's name whatever the working directory, or a Hub id as it is."""
-    path = Path(name).expanduser()
+    path = expand_home(name)
     return str(path.resolve()) if path.exists() else name
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from contextpilot.files import expand_home
 from contextpilot.settings.section import Section
 
 
@@ -15,7 +16,7 @@ class BatchSettings(Section):
     concurrency: PositiveInt = Field(default=40, description="Trials that run at once.")
 
     def folder(self, command: str) -> Path:
-        return Path(self.results_dir or f"runs/{self.project}/{command}").expanduser()
+        return expand_home(self.results_dir or f"runs/{self.project}/{command}")
 
 
 class FilterSettings(Section):

@@ -4,13 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 from contextpilot.tasks.parsing import ParsedRow, parse_rows
 from contextpilot.tasks.writer import task_row, write_rows
 
 
 def convert(source: Path, out: Path) -> int:
     """Returns the number of tasks written."""
-    source, out = source.expanduser(), out.expanduser()
+    source, out = expand_home(source), expand_home(out)
     if out.suffix != ".parquet":
         raise UserError(f"The output {out} must be named *.parquet.")
     if out.resolve() == source.resolve():

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from contextpilot.errors import UserError
-from contextpilot.files import make_folder, write_text
+from contextpilot.files import expand_home, make_folder, write_text
 from contextpilot.tasks.contents import Content
 from contextpilot.tasks.parsing import ParsedRow, parse_rows
 from contextpilot.tasks.task import DocumentRef, Task
@@ -16,7 +16,7 @@ _BOM = "\ufeff"
 
 def stream_tasks(path: str | Path, document_dir: Path, *, store: bool = True) -> Iterator[Task]:
     """The tasks of the good rows, then a UserError if any are bad. Without `store`, nothing is written."""
-    path, folder = Path(path).expanduser(), document_dir.expanduser().resolve()
+    path, folder = expand_home(path), expand_home(document_dir).resolve()
     refs: dict[tuple[Path | None, str], DocumentRef] = {}
     for row in parse_rows(path):
         content = row.document

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 from contextpilot.tasks.formats import columns
 from contextpilot.tasks.formats.json_writer import write_json_rows
 from contextpilot.tasks.layouts.names import ANSWERS, EXTRAS, PATHS, is_unset, plain_name
@@ -24,7 +25,7 @@ _SHOWN_IDS = 5
 
 def check_selection(source: Path, out: Path) -> None:
     """What can be refused before any work is done."""
-    source, out = source.expanduser(), out.expanduser()
+    source, out = expand_home(source), expand_home(out)
     if out.suffix.lower() not in SUFFIXES:
         raise UserError(f"The name of the output {out} must end in one of {', '.join(SUFFIXES)}.")
     if out.is_dir():
@@ -36,7 +37,7 @@ def check_selection(source: Path, out: Path) -> None:
 def write_selection(source: Path, ids: Collection[str], out: Path) -> int:
     """Returns the number of rows written. An id that `source` lacks is a UserError, and nothing is written."""
     check_selection(source, out)
-    source, out = source.expanduser(), out.expanduser()
+    source, out = expand_home(source), expand_home(out)
     rows = _selected(source, set(ids), out)
     from_parquet = source.suffix.lower() == ".parquet"
     if not from_parquet:

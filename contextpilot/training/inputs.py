@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from contextpilot.checklist import Checklist
+from contextpilot.files import expand_home
 from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.task import Task
 
@@ -58,7 +59,7 @@ class TaskFiles:
 
 def _paths(files: Files) -> list[Path]:
     names = [files] if isinstance(files, str) or not isinstance(files, Sequence) else files
-    return [Path(str(name)).expanduser().absolute() for name in names]
+    return [expand_home(str(name)).absolute() for name in names]
 
 
 def _sample(tasks: list[Task], at_most: int) -> list[Task]:

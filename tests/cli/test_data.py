@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from contextpilot.cli.main import main
+from tests.support import commands
 
 DATA = Path(__file__).parents[2] / "data"
 
@@ -71,3 +72,19 @@ def test_the_two_samples_convert_to_the_same_file(tmp_path):
     for name in ("csv", "jsonl"):
         assert main(["data", "convert", str(DATA / f"sample.{name}"), str(tmp_path / f"{name}.parquet")]) == 0
     assert (tmp_path / "csv.parquet").read_bytes() == (tmp_path / "jsonl.parquet").read_bytes()
+
+
+def test_a_path_that_starts_with_a_tilde_and_no_users_name_is_an_ordinary_path(check):
+    assert check("~data/t.json")[2].endswith("~data/t.json: No such file or directory.\n")
+    Path("~data").mkdir()
+    Path(saved({})).rename("~data/t.json")
+    assert check("~data/t.json")[0] == 0
+
+
+def test_names_need_not_be_ascii_under_an_ascii_locale(tmp_path):
+    (tmp_path / "灯塔.txt").write_text("Text.")
+    row = {"question": "Which?", "answer": "B", "document_path": "灯塔.txt", "category": "Café"}
+    (tmp_path / "tâches.jsonl").write_text(json.dumps(row))
+    locale = {"LC_ALL": "C", "PYTHONUTF8": 0, "PYTHONCOERCECLOCALE": 0}
+    done = commands.run("contextpilot", "data", "check", "tâches.jsonl", cwd=tmp_path, **locale)
+    assert "tâches.jsonl: 1 good row" in done.stdout and "Café (1)" in done.stdout

@@ -19,6 +19,7 @@ from contextpilot.batch.tally import Tally, write_summary
 from contextpilot.checklist import FAILED, Checklist
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 from contextpilot.locking import locked
 from contextpilot.serving import policy_problems, policy_renderer
 from contextpilot.serving.tokenizer import uses_chat
@@ -123,7 +124,7 @@ class _Evaluation:
 def _source(settings: Settings) -> Path:
     if not settings.evaluation.file:
         raise UserError("Name the tasks to evaluate on: `contextpilot eval FILE`, or set EVAL_FILE.")
-    return Path(settings.evaluation.file).expanduser()
+    return expand_home(settings.evaluation.file)
 
 
 def _baseline(tasks: Sequence[Task], settings: Settings) -> Baseline:

@@ -6,7 +6,7 @@ from pathlib import Path
 from contextpilot.batch.results import RUN, SUMMARY, TASKS, TOKENIZER
 from contextpilot.batch.tally import some_ids
 from contextpilot.errors import UserError
-from contextpilot.files import check_writable
+from contextpilot.files import check_writable, expand_home
 from contextpilot.settings import Settings
 from contextpilot.tasks import selection
 from contextpilot.tasks.ids import read_ids
@@ -20,11 +20,11 @@ _SELECTED = "selected.parquet"
 def input_of(settings: Settings) -> Path:
     if not settings.filter.train_index:
         raise UserError("Set TRAIN_INDEX to the task file to filter.")
-    return Path(settings.filter.train_index).expanduser()
+    return expand_home(settings.filter.train_index)
 
 
 def output_of(settings: Settings, folder: Path) -> Path:
-    return Path(settings.filter.output_index or folder / _SELECTED).expanduser()
+    return expand_home(settings.filter.output_index or folder / _SELECTED)
 
 
 def read_input(source: Path, folder: Path, tasks: dict[str, Task]) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 
 _POLL_SECONDS = 0.1
 _TAIL_BYTES, _TAIL_LINES, _ERROR_LINES = 1 << 18, 20, 3
@@ -66,7 +67,7 @@ def _open_log(name: str | None) -> BinaryIO:
     if name is None:
         descriptor, name = tempfile.mkstemp(prefix="contextpilot-vllm-", suffix=".log")
         os.close(descriptor)
-    path = Path(name).expanduser()
+    path = expand_home(name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         return path.open("ab")

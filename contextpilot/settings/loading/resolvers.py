@@ -1,17 +1,15 @@
 """Interpolations that the shipped configs use."""
 
-from pathlib import Path
-
 from omegaconf import DictConfig, OmegaConf
 
-from contextpilot.files import CONFIG_DIR
+from contextpilot.files import CONFIG_DIR, expand_home
 from contextpilot.settings import Limits
 
 
 def task_file(folder: str, split: str) -> str:
     """A split under its published name, in the folder or its data/, or as `contextpilot data synth` names it."""
     published = f"{split}-00000-of-00001.parquet"
-    places = [Path(str(folder)).expanduser() / name for name in (published, f"data/{published}", f"{split}.parquet")]
+    places = [expand_home(str(folder)) / name for name in (published, f"data/{published}", f"{split}.parquet")]
     return str(next((place for place in places if place.exists()), places[0]))
 
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from contextpilot.errors import UserError
-from contextpilot.files import decode, encoding_of, unix_line_ends
+from contextpilot.files import decode, encoding_of, expand_home, unix_line_ends
 from contextpilot.tasks import limits
 
 TEXT_SUFFIXES = (".txt", ".md", ".markdown")
@@ -27,7 +27,7 @@ _SIGNATURES = {
 
 def read_document(path: str | Path) -> str:
     """Never empty, and with Unix line ends. A file that gives no such text is a UserError."""
-    return load_document(Path(path).expanduser())[0]
+    return load_document(expand_home(path))[0]
 
 
 def load_document(path: Path) -> tuple[str, bool]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 from contextpilot.settings.identity import differences
 from contextpilot.training.checkpoints.identity import run_identity
 from contextpilot.training.checkpoints.store import check_files, checkpoints_in, read_manifest, shard_files, step_of
@@ -42,7 +43,7 @@ def check_resumable(config: DictConfig) -> Resume | None:
     saved = checkpoints_in(Path(trainer.default_local_dir))
     checkpoint = {
         "auto": saved[max(saved)] if saved else None,
-        "resume_path": Path(str(trainer.resume_from_path)).expanduser().absolute(),
+        "resume_path": expand_home(str(trainer.resume_from_path)).absolute(),
         "disable": None,
     }[trainer.resume_mode]
     resume = _inspect(checkpoint, config) if checkpoint else None

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from contextpilot.batch.results import RUN, Results
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import Settings
 from contextpilot.warmstart.distil import Lesson, distil
@@ -28,7 +29,7 @@ class SolvedTrial:
 def split_sources(sources: object) -> tuple[list[str], list[Path]]:
     """The task files and the results folders among `data.train_files`."""
     names = list(map(str, sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]))
-    paths = {name: Path(name).expanduser().resolve() for name in names if sources}
+    paths = {name: expand_home(name).resolve() for name in names if sources}
     files = [name for name in names if name in paths and not paths[name].is_dir()]
     return files, list(dict.fromkeys(path for path in paths.values() if path.is_dir()))
 

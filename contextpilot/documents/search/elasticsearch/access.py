@@ -2,11 +2,11 @@
 
 import ssl
 from base64 import b64encode
-from pathlib import Path
 from urllib.parse import urlsplit
 
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
+from contextpilot.files import expand_home
 from contextpilot.settings.services import SearchSettings
 
 _USUAL_PORT = 9200
@@ -35,6 +35,6 @@ def authorization(keys: Keys) -> str | None:
 def trust(ca_cert: str | None) -> ssl.SSLContext:
     """Trusts the CA file alone or, with none, the system's authorities."""
     try:
-        return ssl.create_default_context(cafile=Path(ca_cert).expanduser() if ca_cert else None)
+        return ssl.create_default_context(cafile=expand_home(ca_cert) if ca_cert else None)
     except OSError as error:
         raise UserError(f"ES_CA_CERT ({ca_cert}) is not a readable file of PEM certificates: {error}") from None
