@@ -28,7 +28,7 @@ from contextpilot.clients.keys import Keys
 from contextpilot.policy.policy import Completion, Request
 from contextpilot.rendering.loading import load_renderer, locate_tokenizer
 from contextpilot.rendering.renderer import Renderer
-from contextpilot.report.metadata import write_legend
+from contextpilot.report.metadata import write_metadata
 from contextpilot.rollout.metrics import episode_metrics, summarize, tree_metrics
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
@@ -71,7 +71,7 @@ def write_run(monitor: Path, size: str, count: int, tokenizer: Path) -> list[Tre
     settings = Settings.model_validate(sections)
     agent = Agent(settings.agent)
     renderer = load_renderer(tokenizer, agent.tool_schemas, settings.template)
-    write_legend(monitor, size, settings, renderer.tokenizer.backend_tokenizer)
+    write_metadata(monitor, size, settings, renderer.tokenizer.backend_tokenizer)
     # Real words in a random order, which compress worse than prose does.
     words = " ".join(path.read_text() for path in sorted((ROOT / "docs").glob("*.md"))).split()
     text = " ".join(random.Random(0).choices(words, k=80_000))

@@ -30,16 +30,16 @@ class RunMetadata(Record):
     """Set if the validation trees are not in their usual place."""
 
 
-def legend_path(monitor: Path, experiment: str) -> Path:
+def metadata_path(monitor: Path, experiment: str) -> Path:
     return monitor / FOLDER / f"{quote(experiment, safe='', errors='surrogatepass')}.json"
 
 
-def write_legend(
+def write_metadata(
     monitor: Path, experiment: str, settings: Settings, tokenizer: Tokenizer, validation_dir: str | None = None
 ) -> None:
     spec = tokenizer.to_str()
     elsewhere = validation_dir and Path(validation_dir) != monitor / "validation_data"
-    legend = RunMetadata(
+    metadata = RunMetadata(
         experiment=experiment,
         tokenizer=f"{hashlib.sha256(spec.encode()).hexdigest()[:16]}.tokenizer",
         cleanup_tokens=settings.limits.cleanup_tokens,
@@ -49,7 +49,9 @@ def write_legend(
         validation_dir=validation_dir if elsewhere else None,
     )
     try:
-        write_text(monitor / FOLDER / legend.tokenizer, spec)
-        write_text(legend_path(monitor, experiment), json.dumps(legend.model_dump(exclude_none=True), indent=2) + "\n")
+        write_text(monitor / FOLDER / metadata.tokenizer, spec)
+        write_text(
+            metadata_path(monitor, experiment), json.dumps(metadata.model_dump(exclude_none=True), indent=2) + "\n"
+        )
     except OSError as error:
         raise UserError(f"Cannot write to {monitor / FOLDER}: {error.strerror}.") from error

@@ -6,7 +6,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from contextpilot.rendering.renderer import Renderer
-from contextpilot.report.metadata import write_legend
+from contextpilot.report.metadata import write_metadata
 from contextpilot.settings.loading.compose import read_settings
 from contextpilot.training.checkpoints.export import export_model
 from contextpilot.training.checkpoints.resume import check_resumable
@@ -23,7 +23,7 @@ def launch(config: DictConfig, renderer: Renderer, *, local: bool, judge: bool) 
         if resume := check_resumable(config):
             resume.announce()
             config.actor_rollout_ref.actor.checkpoint.load_contents = resume.contents
-        write_legend(
+        write_metadata(
             Path(config.paths.monitor_dir),
             str(config.trainer.experiment_name),
             read_settings(config),

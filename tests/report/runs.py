@@ -9,7 +9,7 @@ from pathlib import Path
 import lxml.html
 
 from contextpilot.cli.main import main
-from contextpilot.report.metadata import write_legend
+from contextpilot.report.metadata import write_metadata
 from contextpilot.rollout.metrics import episode_metrics, summarize, tree_metrics
 from contextpilot.training.monitor import Monitor, file_stem
 from tests.support.episodes import TEXT, make_runner, make_settings, make_task, tight_limits
@@ -32,7 +32,7 @@ async def write_run(folder):
     """Three steps of one query, between two validations."""
     monitor, renderer = folder / "monitor", renderer_for()
     sections = {"limits": tight_limits(700, turns=10), "rollout": {"initial": 3, "row_budget": 24}}
-    write_legend(monitor, EXPERIMENT, make_settings(**sections), renderer.tokenizer.backend_tokenizer)
+    write_metadata(monitor, EXPERIMENT, make_settings(**sections), renderer.tokenizer.backend_tokenizer)
     task = make_task(folder, TEXT.replace("On day 2 ", f"{MARKUP} "))
     runner, policy = make_runner(**sections), ScriptedPolicy(renderer, with_markup)
     writer = Monitor(monitor, EXPERIMENT, FEW_TOOLS)

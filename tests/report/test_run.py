@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from contextpilot.cli.main import main
-from contextpilot.report.metadata import legend_path
+from contextpilot.report.metadata import metadata_path
 from contextpilot.report.sampling import spread_out
 from tests.report.runs import EXPERIMENT, Report, change, tree_file
 from tests.support.serving import KEY
@@ -41,7 +41,7 @@ def test_validation_curves_start_before_training(monitor, tmp_path):
 
 def test_validation_trees_are_found_where_the_run_put_them(monitor, tmp_path):
     elsewhere = (monitor / "validation_data").rename(tmp_path / "elsewhere")
-    change(legend_path(monitor, EXPERIMENT), validation_dir=str(elsewhere))
+    change(metadata_path(monitor, EXPERIMENT), validation_dir=str(elsewhere))
     assert len(Report(monitor, tmp_path).trees) == 5
 
 
