@@ -49,7 +49,7 @@ class EpisodeRunner:
             self._add(turns, turn)
             if stop_reason := turn.stop_reason:
                 break
-            if state.turns < self.prompter.limits.turns:
+            if not self._allowance_spent(state):
                 state, inserted = clean_up(self.prompter, state, train=self.train_on_cleanup)
                 self._add(turns, *inserted)
         if not turns:
@@ -64,10 +64,16 @@ class EpisodeRunner:
                 self.on_turn(turn)
 
     def _limit_reached(self, state: State) -> StopReason | None:
+        if not self.prompter.limits.fits(len(state.prompt)):
+            return self._allowance_spent(state) or "token_limit"
+        return self._allowance_spent(state)
+
+    def _allowance_spent(self, state: State) -> StopReason | None:
+        """The limit that the episode has reached, of those that no cleanup can lift."""
         limits = self.prompter.limits
         if state.turns >= limits.turns:
             return "turn_limit"
-        return None if limits.fits(len(state.prompt)) else "token_limit"
+        return None if limits.tokens_to_generate(state.generated) else "token_limit"
 
     async def _take_turn(self, state: State, seed: int) -> tuple[Turn, State]:
         turn = Turn()  # What stands for the turn if the policy gives none.
@@ -83,7 +89,7 @@ class EpisodeRunner:
             Request(
                 token_ids=state.prompt,
                 messages=agent.messages(state.context),
-                max_tokens=min(limits.turn_tokens, limits.context_tokens - len(state.prompt)),
+                max_tokens=min(limits.tokens_to_generate(state.generated), limits.context_tokens - len(state.prompt)),
                 stop_token_ids=renderer.stop_ids,
                 seed=derive_seed(seed, state.turns),
                 session=state.session,
@@ -103,9 +109,10 @@ class EpisodeRunner:
         )
 
     async def _act(self, turn: Turn, state: State) -> tuple[Turn, State]:
-        if not turn.message.calls:
-            return turn.model_copy(update={"stop_reason": "no_call"}), state
         limits = self.prompter.limits
+        if not turn.message.calls:
+            cut_short = not limits.tokens_to_generate(state.generated + len(turn.output))
+            return turn.model_copy(update={"stop_reason": "token_limit" if cut_short else "no_call"}), state
         workspace = Workspace(
             document=self.document,
             compressor=self.services.compressor,

@@ -25,6 +25,8 @@ class State:
     earlier: tuple[int, ...] = ()
     """The last turn's prompt and output."""
     turns: int = 0
+    generated: int = 0
+    """Tokens sampled since the question, so a branch's count includes its parent's turns."""
     tool_error: bool = False
     session: str = ""
 
@@ -61,7 +63,13 @@ class Prompter:
     def advance(self, state: State, output: Sequence[int], step: Transition) -> State:
         """Append the sampled ids as they came, unless the step, a new offer or the row's size ends the segment."""
         earlier = state.prompt + tuple(output)
-        state = replace(state, earlier=earlier, turns=state.turns + 1, tool_error=state.tool_error or step.error)
+        state = replace(
+            state,
+            earlier=earlier,
+            turns=state.turns + 1,
+            generated=state.generated + len(output),
+            tool_error=state.tool_error or step.error,
+        )
         if step.effect not in _ENDS_SEGMENT and self.agent.offer(step.context) == self.agent.offer(state.context):
             prompt = earlier + tuple(self.joined(output, step))
             longest_row = min(state.segment_start + self.limits.segment_tokens, self.limits.context_tokens)

@@ -45,6 +45,9 @@ class TemplateSettings(Section):
 class Limits(Section):
     turns: PositiveInt = Field(default=100, description="Sampled turns in an episode.")
     turn_tokens: PositiveInt = Field(default=2048, description="Tokens generated in a turn.")
+    episode_tokens: PositiveInt | None = Field(
+        default=None, description="Tokens generated in an episode, with those that a branch inherits; null is no limit."
+    )
     context_tokens: PositiveInt = Field(default=40960, description="The model's window.")
     cleanup_tokens: PositiveInt = Field(
         default=24000, description="Past this prompt size, results are deleted by force."
@@ -55,6 +58,12 @@ class Limits(Section):
     def fits(self, prompt_tokens: int) -> bool:
         """Whether a prompt of this size may be sent, with room for at least one token."""
         return prompt_tokens <= self.stop_tokens and prompt_tokens < self.context_tokens
+
+    def tokens_to_generate(self, generated: int) -> int:
+        """The most tokens that the next turn may have, once the episode has generated this many."""
+        if self.episode_tokens is None:
+            return self.turn_tokens
+        return max(0, min(self.turn_tokens, self.episode_tokens - generated))
 
     def longest_row(self, train_on_cleanup: bool) -> int:
         """Only a cleanup turn is taken from a prompt past the stop threshold."""

@@ -85,6 +85,8 @@ class Student:
             raise Unfit("a turn whose calls the student's template would change")
         if len(output) > limits.turn_tokens:
             raise Unfit(f"a turn longer than limits.turn_tokens ({limits.turn_tokens})")
+        if len(output) > limits.tokens_to_generate(state.generated):
+            raise Unfit(f"more tokens than limits.episode_tokens ({limits.episode_tokens})")
         if len(state.prompt) + len(output) > limits.context_tokens:
             raise Unfit(f"a turn that ends past limits.context_tokens ({limits.context_tokens})")
         taken = state.record(output).model_copy(update={"message": message, "logprobs": (0.0,) * len(output)})

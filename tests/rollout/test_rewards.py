@@ -40,6 +40,35 @@ async def test_the_last_turn_alone_carries_the_stop_reason_and_the_reward(task, 
     assert endings == [(None, None)] * (len(turns) - 1) + [(stop_reason, reward)]
 
 
+def tokens_of(*turns):
+    return sum(len(renderer_for().codec.encode(turn)) + 1 for turn in turns)
+
+
+@pytest.mark.parametrize(
+    ("limit", "stop_reason", "reward"),
+    [
+        (tokens_of(INDEX, INDEX, RIGHT), "finished", 1),
+        (tokens_of(INDEX, INDEX) + 3, "token_limit", -0.5),
+        (tokens_of(INDEX, INDEX), "token_limit", -0.5),
+        (1, "token_limit", -0.5),
+    ],
+)
+async def test_an_episode_generates_no_more_than_episode_tokens(task, limit, stop_reason, reward):
+    tree, _ = await play(task, INDEX, INDEX, RIGHT, limits={"episode_tokens": limit})
+    assert sum(len(node.output) for node in tree.nodes) == limit
+    assert (tree.nodes[-1].stop_reason, tree.nodes[-1].reward) == (stop_reason, reward)
+
+
+async def test_a_branch_counts_its_parents_turns_towards_episode_tokens(task):
+    limit = tokens_of(INDEX) * 3 + 2
+    runner = make_runner(
+        rollout={"initial": 1, "row_budget": 8, "rows_per_branch": 1}, limits={"episode_tokens": limit}
+    )
+    tree = await runner.train(task, ScriptedPolicy(renderer_for(), lambda _: INDEX), 1)
+    generated = [sum(len(node.output) for node in tree.path(episode.last_node)) for episode in tree.episodes]
+    assert generated == [limit] * 4
+
+
 @pytest.mark.parametrize(("answer", "reward"), [("the assistant manager", 1), ("manager", 0)])
 async def test_an_answer_that_holds_a_role_name_is_graded_on_its_words(tmp_path, answer, reward):
     tree, _ = await play(make_task(tmp_path, answer="The assistant manager"), INDEX, call("finish", answer=answer))
