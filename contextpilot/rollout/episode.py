@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from contextpilot.agent.tool import Effect, Workspace
 from contextpilot.documents.document import Document
-from contextpilot.errors import ServiceError
+from contextpilot.errors import RefusedError, ServiceError
 from contextpilot.grading.grader import Grader
 from contextpilot.policy.policy import Policy, Request
 from contextpilot.rollout.cleanup import clean_up
@@ -144,5 +144,5 @@ async def scored(last: Turn, stop_reason: StopReason, task: Task, grader: Grader
 
 
 def unscored(last: Turn, stop_reason: StopReason, error: ServiceError) -> Turn:
-    failure = Failure(service=error.service, problem=error.problem)
+    failure = Failure(service=error.service, problem=error.problem, refused=isinstance(error, RefusedError))
     return last.model_copy(update={"stop_reason": stop_reason, "failure": failure})

@@ -75,10 +75,10 @@ def episode_metrics(queries: Sequence[QuerySummary], tool_names: Sequence[str]) 
     """Means over scored episodes, if there are any. Only tools on offer get one, since a model can invent names."""
     episodes = [episode for query in queries for episode in query.episodes]
     failures = [failure for query in queries for failure in query.failures]
-    unscored = Counter(failure.service for failure in failures if failure)
+    unscored = Counter("refused" if failure.refused else failure.service for failure in failures if failure)
     metrics: dict[str, float] = {"episodes": len(episodes), "unscored": unscored.total()}
     metrics["unscored_share"] = unscored.total() / len(failures)
-    metrics |= {f"unscored/{service}": count for service, count in unscored.items()}
+    metrics |= {f"unscored/{cause}": count for cause, count in unscored.items()}
     if not episodes:
         return metrics
     metrics["accuracy"] = fmean(episode.correct for episode in episodes)

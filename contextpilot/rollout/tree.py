@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from contextpilot.errors import UserError
 from contextpilot.files import read_text, write_text
@@ -25,6 +25,8 @@ class Failure(Record):
 
     service: str
     problem: str
+    refused: bool = Field(default=False, exclude_if=lambda refused: not refused)
+    """A working server refused this one request, as it does a prompt that is too long. That is no outage."""
 
 
 class Turn(Record):

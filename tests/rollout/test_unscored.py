@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from contextpilot.clients.keys import Keys
-from contextpilot.errors import ServiceError, UserError
+from contextpilot.errors import RefusedError, ServiceError, UserError
 from contextpilot.rollout.metrics import episode_metrics, service_metrics, summarize, tree_metrics
 from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services
@@ -112,6 +112,23 @@ async def test_a_query_with_no_scored_episode_has_no_rows_and_enters_no_mean(tas
     assert episode_metrics([lost], TOOLS) == {"episodes": 0, "unscored": 3, "unscored_share": 1, "unscored/policy": 3}
     assert tree_metrics([lost]) == {"dropped_queries": 1}
     assert tree_metrics([lost, kept]) == tree_metrics([kept]) | {"dropped_queries": 1}
+
+
+async def test_a_refused_request_is_stored_and_counted_apart_from_an_outage(task, tmp_path):
+    errors = iter([RefusedError("policy", "too long"), ServiceError("policy", "gone")])
+
+    def fail(_):
+        raise next(errors)
+
+    tree = await make_runner().evaluate(task, ScriptedPolicy(renderer_for(), fail), 2)
+    assert [ending.failure.model_dump() for ending in endings(tree)] == [
+        {"service": "policy", "problem": "too long", "refused": True},
+        {"service": "policy", "problem": "gone"},
+    ]
+    counts = {"episodes": 0, "unscored": 2, "unscored_share": 1, "unscored/policy": 1, "unscored/refused": 1}
+    assert episode_metrics([summarize(tree)], TOOLS) == counts
+    tree.save(tmp_path / "tree.json")
+    assert Tree.load(tmp_path / "tree.json") == tree
 
 
 @settings(max_examples=15, derandomize=True, deadline=None)
