@@ -17,8 +17,6 @@ from benchmarks.speed.model import scaled_workload
 from benchmarks.speed.passes import Passes, Setup, as_batch, load_verl, one_rank
 from benchmarks.speed.timing import interleaved, ratio, seconds, spread
 from benchmarks.speed.workload import token_counts
-from contextpilot.packing import scorer
-from contextpilot.packing.cpu_attention import CpuAttention
 from contextpilot.rollout.rows import Row, build_rows
 from contextpilot.rollout.tree import Tree
 
@@ -45,10 +43,9 @@ def measure(repeats: int) -> dict[str, Any]:
             return lambda: _apart(partial(_passes, **options), model, setup, next(queries))
 
         results = interleaved({"stock": side(stock), "ours": side(ours)}, repeats)
-        sliced, _ = side(ours, sharing=False, ending=False)()
-        shared, _ = side(ours, ending=False)()
+        sliced, _ = side(ours, sharing=False)()
     (slow, large), (fast, small) = (zip(*results[name], strict=True) for name in ("stock", "ours"))
-    gains = {"logit_slicing": slow[0] / sliced, "packing": sliced / shared, "last_layer": shared / fast[0]}
+    gains = {"logit_slicing": slow[0] / sliced, "packing": sliced / fast[0]}
     return {
         "update_speedup": ratio(slow, fast)
         | {"baseline_seconds": spread(slow), "seconds": spread(fast), "model": shape, **token_counts(trees)}
@@ -78,23 +75,16 @@ def _warmed(model: Path, setup: Setup, rows: Sequence[Row]) -> Passes:
     return passes
 
 
-def _passes(model: Path, setup: Setup, tree: Tree, *, sharing: bool = True, ending: bool = True) -> tuple[float, float]:
+def _passes(model: Path, setup: Setup, tree: Tree, *, sharing: bool = True) -> tuple[float, float]:
     """Seconds, and the megabytes that the process gained at its peak: weights, optimizer and activations."""
     rows = build_rows(tree)
     if not sharing:
         rows = [replace(row, prompt=[number, *row.prompt[1:]]) for number, row in enumerate(rows)]
-    if not ending:
-        scorer.final_states = _whole_last_layer
     with one_rank():
         data = as_batch(rows, [segment.advantage for segment in tree.segments])
         before = _megabytes("VmRSS")
         taken = seconds(partial(_warmed(model, setup, rows).run, data))
         return taken, _megabytes("VmHWM") - before
-
-
-def _whole_last_layer(model: Any, pack: Any, places: Any) -> Any:
-    inputs = {"input_ids": pack.token_ids[None], "position_ids": pack.positions[None]}
-    return model.model(**inputs, attend_in_pack=CpuAttention(pack), use_cache=False).last_hidden_state[0, places]
 
 
 def _megabytes(name: str) -> float:

@@ -17,14 +17,9 @@ class FlexAttention:
 
     def __call__(self, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float | None) -> Any:
         states = (query.to(value.dtype), key.to(value.dtype), value)
-        # Packs of a new kind of size compile anew. Past the limit, torch would run them with dense scores.
+        # A pack of a new size may recompile. Past the limit, torch would fall back to dense scores.
         with torch._dynamo.config.patch(recompile_limit=64):
             return _compiled()(*states, block_mask=self._mask, scale=scale, enable_gqa=True)
-
-    def at(self, places: torch.Tensor, query: torch.Tensor, key: torch.Tensor, *others: Any) -> Any:
-        """For the queries at these places alone. The others are computed too, which spares a second mask."""
-        queries = query.new_zeros(*query.shape[:2], *key.shape[2:]).index_copy(2, places, query)
-        return self(queries, key, *others)[:, :, places]
 
 
 @functools.cache
@@ -33,7 +28,7 @@ def _compiled() -> Any:
 
 
 def block_mask(ends: torch.Tensor) -> Any:
-    """From each block's least and greatest end: `create_block_mask` would test every pair of tokens."""
+    """A pack's block mask, from each block's least and greatest end: `create_block_mask` tests all token pairs."""
     tokens = len(ends)
     padded = torch.nn.functional.pad(ends, (0, -tokens % BLOCK))
     least, greatest = padded.view(-1, BLOCK).aminmax(dim=1)
@@ -51,6 +46,6 @@ def block_mask(ends: torch.Tensor) -> Any:
 
 
 def _listed(blocks: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """For each block of queries: how many blocks of keys are set, and their numbers, first."""
+    """For each block of queries: the count of key blocks that are set, and all key indices with those first."""
     flags = blocks.int()[None, None]
     return flags.sum(-1).int(), flags.argsort(dim=-1, descending=True, stable=True).int()

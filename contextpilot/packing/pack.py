@@ -19,11 +19,13 @@ class Stretch(NamedTuple):
 
 @dataclass(frozen=True)
 class Pack:
+    """The distinct tokens of some rows, and where to read each trained token's log-prob."""
+
     token_ids: torch.Tensor
     positions: torch.Tensor
     stretches: list[Stretch]
     predictors: torch.Tensor
-    """For each trained token, row by row: the place in the pack of the token before it."""
+    """For each trained token, row by row: the index in the pack of the token before it."""
     targets: torch.Tensor
     """Those trained tokens."""
 
@@ -49,12 +51,13 @@ class Pack:
 
     @property
     def ends(self) -> torch.Tensor:
-        """Token q sees token k when k <= q < ends[k]."""
+        """Where each token's subtree ends: token q attends to token k when k <= q < ends[k]."""
         starts, stops, ends = torch.tensor(self.stretches).T
         return ends.repeat_interleave(stops - starts)
 
 
 def _stretches(order: Order) -> list[Stretch]:
+    """Walk the rows in order, and close the stretches that a row does not share with the one before it."""
     path: list[range] = []
     closed: list[Stretch] = []
     size = depth = 0

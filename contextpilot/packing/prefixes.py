@@ -10,13 +10,15 @@ import torch
 
 @dataclass(frozen=True)
 class TokenRow:
+    """A row's tokens, and which of them carry loss."""
+
     token_ids: torch.Tensor
     trained: torch.Tensor
-    """The places of the tokens that are scored, ascending. The first token has none before it, and is never one."""
+    """Indices of the tokens that are scored, ascending. The first token has none before it, and is never one."""
 
     @classmethod
     def of(cls, token_ids: torch.Tensor, mask: torch.Tensor) -> Self:
-        """`mask` covers the end of the row, as a response's does."""
+        """Build a row from a loss mask that covers its end, as a response mask does."""
         trained = mask.nonzero()[:, 0] + len(token_ids) - len(mask)
         if len(trained) and trained[0] < 1:
             raise ValueError("A row needs a token before its first trained one")
@@ -30,12 +32,12 @@ class TokenRow:
 
 @dataclass(frozen=True)
 class Order:
-    """Sorted, no row shares more with any earlier row than with the one before it."""
+    """Rows in sorted order, in which none shares more with an earlier row than with the one just before it."""
 
     rows: list[int]
     lengths: list[int]
     shared: list[int]
-    """With the row before."""
+    """Length of the prefix shared with the previous row."""
 
     @classmethod
     def of(cls, sequences: Sequence[torch.Tensor]) -> Self:
@@ -44,7 +46,7 @@ class Order:
         return cls(rows, [len(sequences[row]) for row in rows], [0, *shared][: len(rows)])
 
     def distinct_tokens(self, start: int = 0, stop: int | None = None) -> int:
-        """Of the rows at these places, in a pack of their own."""
+        """The size of a pack of the sorted rows `start:stop`."""
         return sum(self.lengths[start:stop]) - sum(self.shared[start + 1 : stop])
 
 
@@ -55,10 +57,11 @@ def _shared_length(first: torch.Tensor, second: torch.Tensor) -> int:
 
 
 def cut_packs(order: Order, budget: int) -> list[range]:
-    """The places of each pack. Each cut repeats a prefix, so they fall where the fewest tokens are repeated."""
-    if (longest := max(order.lengths)) > budget:
+    """Cut the sorted rows into packs. A cut repeats a prefix, so cuts fall where the fewest tokens are repeated."""
+    longest = max(order.lengths)
+    if longest > budget:
         raise ValueError(f"A row of {longest} tokens does not fit a pack of {budget}")
-    # For the rows before each place: the repeated tokens and the packs at best, and where the last of them starts.
+    # best[i] is the best cutting of the first i rows: (repeated tokens, packs, where the last pack starts).
     best = [(0, 0, 0)]
     for stop in range(1, len(order.rows) + 1):
         choices, new_tokens = [], 0
@@ -66,7 +69,8 @@ def cut_packs(order: Order, budget: int) -> list[range]:
             new_tokens += order.lengths[start] - order.shared[start]
             if new_tokens + order.shared[start] > budget:
                 break
-            choices.append((best[start][0] + order.shared[start], best[start][1] + 1, start))
+            repeated, count, _ = best[start]
+            choices.append((repeated + order.shared[start], count + 1, start))
         best.append(min(choices))
     packs, stop = [], len(order.rows)
     while stop:
@@ -76,10 +80,11 @@ def cut_packs(order: Order, budget: int) -> list[range]:
 
 
 def cut_further(order: Order, packs: Sequence[range], count: int) -> list[range]:
-    """`count` packs, since ranks must make the same number of passes. The largest are halved."""
+    """Halve the largest packs until there are `count`, since all ranks must make the same number of passes."""
     packs = list(packs)
     while len(packs) < count:
-        largest = max((pack for pack in packs if len(pack) > 1), key=lambda p: order.distinct_tokens(p.start, p.stop))
-        place, half = packs.index(largest), len(largest) // 2
-        packs[place : place + 1] = largest[:half], largest[half:]
+        divisible = [pack for pack in packs if len(pack) > 1]
+        largest = max(divisible, key=lambda pack: order.distinct_tokens(pack.start, pack.stop))
+        index, half = packs.index(largest), len(largest) // 2
+        packs[index : index + 1] = largest[:half], largest[half:]
     return packs

@@ -9,22 +9,21 @@ from torch.utils.checkpoint import checkpoint
 from contextpilot.packing.attention import NAME
 from contextpilot.packing.cpu_attention import CpuAttention
 from contextpilot.packing.flex_attention import FlexAttention
-from contextpilot.packing.last_layer import Ending, allow_ending
 from contextpilot.packing.pack import Pack
 
-# In these, a layer is attention and then an MLP, each after a norm, and the logits are a plain product.
+# In these, only attention mixes tokens, and the logits are not scaled or capped after the output layer.
 _MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
 
 
 class Scores(NamedTuple):
-    """Of the trained tokens, row by row."""
+    """Log-probs and entropies of the trained tokens, row by row."""
 
     logprobs: torch.Tensor
     entropy: torch.Tensor | None
 
 
 def why_unpackable(config: Any) -> str | None:
-    """`config` is a transformers model's."""
+    """Why the model with this transformers config cannot score a pack, or None if it can."""
     if config.model_type not in _MODEL_TYPES:
         return f"the model type {config.model_type} is not one of {', '.join(_MODEL_TYPES)}"
     if config._attn_implementation != NAME:
@@ -33,55 +32,52 @@ def why_unpackable(config: Any) -> str | None:
         return "the model attends within a sliding window"
     if config.attention_dropout:
         return "the model has attention dropout"
-    if (rope := config.rope_parameters["rope_type"]) in ("dynamic", "longrope"):
+    rope = config.rope_parameters["rope_type"]
+    if rope in ("dynamic", "longrope"):
         return f"{rope} rotary positions depend on the longest row of a pass"
     return None
 
 
 def score(model: Any, pack: Pack, *, temperature: float, logit_tokens: int, entropy: bool = False) -> Scores:
-    """At most `logit_tokens` positions have logits at a time, in the backward pass too."""
-    if reason := why_unpackable(model.config):
+    """Score a pack's trained tokens with a transformers model, which peft may have wrapped.
+
+    At most `logit_tokens` positions have logits at a time, in the backward pass too.
+    """
+    reason = why_unpackable(model.config)
+    if reason:
         raise ValueError(f"This model cannot score a pack: {reason}")
-    device = _device(model)
-    # Rows that fork at a trained token share its logits, and rows that agree on it share its score as well.
-    vocabulary = model.config.vocab_size
-    pairs, pair_of_token = (pack.predictors * vocabulary + pack.targets).unique(return_inverse=True)
-    places, place_of_pair = (pairs // vocabulary).unique_consecutive(return_inverse=True)
-    states = final_states(model, pack, places).split(logit_tokens)
-    sizes = torch.bincount(place_of_pair // logit_tokens, minlength=1).tolist()
-    lines, targets = ((values.to(device)).split(sizes) for values in (place_of_pair % logit_tokens, pairs % vocabulary))
-
-    run = partial(_score_slice, model.get_output_embeddings().weight, temperature, entropy)
-    if len(states) > 1 and torch.is_grad_enabled():
-        run = partial(checkpoint, run, use_reentrant=False)
-    found = torch.cat([run(*arguments) for arguments in zip(states, lines, targets, strict=True)], dim=1)
-    found = found[:, pair_of_token.to(device)]
-    return Scores(found[0].clone(), found[1].clone() if entropy else None)
-
-
-def final_states(model: Any, pack: Pack, places: torch.Tensor) -> torch.Tensor:
-    """What the output layer reads at these places."""
-    device = _device(model)
-    places, flex = places.to(device), None if device.type == "cpu" else FlexAttention(pack, device)
-    allow_ending(model.model.layers[-1])
-    return model.model(
+    output_layer = model.get_output_embeddings()
+    # Under FSDP with offloading, untied input embeddings are still on the CPU when a pass begins.
+    device = output_layer.weight.device
+    hidden = model.get_decoder()(
         input_ids=pack.token_ids[None].to(device),
         position_ids=pack.positions[None].to(device),
-        attend_in_pack=flex or CpuAttention(pack),
-        ending=Ending(places, partial(flex.at, places) if flex else CpuAttention(pack, places)),
+        attend_in_pack=CpuAttention(pack) if device.type == "cpu" else FlexAttention(pack, device),
         use_cache=False,
     ).last_hidden_state[0]
 
+    # Rows that fork at a trained token share its logits, and rows that agree on it share its score as well.
+    vocabulary = model.config.vocab_size
+    pairs, pair_of_token = (pack.predictors * vocabulary + pack.targets).unique(return_inverse=True)
+    predictors, predictor_of_pair = (pairs // vocabulary).unique_consecutive(return_inverse=True)
+    states = hidden[predictors.to(device)].split(logit_tokens)
+    pairs_per_slice = torch.bincount(predictor_of_pair // logit_tokens, minlength=1).tolist()
+    offsets = (predictor_of_pair % logit_tokens).to(device).split(pairs_per_slice)
+    targets = (pairs % vocabulary).to(device).split(pairs_per_slice)
 
-def _device(model: Any) -> torch.device:
-    # Under FSDP with offloading, untied embeddings are still on the CPU when a pass begins.
-    return model.get_output_embeddings().weight.device
+    score_slice = partial(_score_slice, output_layer, temperature, entropy)
+    if len(states) > 1 and torch.is_grad_enabled():
+        score_slice = partial(checkpoint, score_slice, use_reentrant=False)
+    by_pair = torch.cat(list(map(score_slice, states, offsets, targets)), dim=1)
+    by_token = by_pair[:, pair_of_token.to(device)]
+    return Scores(by_token[0].clone(), by_token[1].clone() if entropy else None)
 
 
-def _score_slice(weight: Any, temperature: float, entropy: bool, states: Any, lines: Any, targets: Any) -> Any:
-    logits = torch.nn.functional.linear(states, weight)
+def _score_slice(output_layer: Any, temperature: float, entropy: bool, states: Any, offsets: Any, targets: Any) -> Any:
+    """The log-prob of each target, predicted from the state at its offset; with `entropy`, a second row holds that."""
+    logits = output_layer(states)
     logprobs = (logits.to(torch.promote_types(logits.dtype, torch.float32)) / temperature).log_softmax(-1)
-    found = [logprobs[lines, targets]]
+    scores = [logprobs[offsets, targets]]
     if entropy:
-        found.append(-(logprobs.exp() * logprobs).sum(-1)[lines])
-    return torch.stack(found)
+        scores.append(-(logprobs.exp() * logprobs).sum(-1)[offsets])
+    return torch.stack(scores)

@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 class TurnLength(NamedTuple):
     length: int
-    """Up to the end token, and with it."""
+    """Tokens up to and including the end token."""
     cut_off: bool
 
 
 def close_turns(
     token_ids: Sequence[int], sampled: Sequence[int], end_ids: Collection[int]
 ) -> tuple[list[int], list[TurnLength]]:
-    """`sampled` less whatever follows a turn's end token, and the turns. A turn is a run of ones in `sampled`."""
+    """The loss mask and each turn's length. A turn is a run of ones in `sampled`; it has no loss after its end."""
     mask, completions, start = [0] * len(sampled), [], 0
     for is_turn, run in groupby(sampled):
         stop = start + len(list(run))
         if is_turn:
-            end = next((place + 1 for place in range(start, stop) if token_ids[place] in end_ids), None)
+            end = next((index + 1 for index in range(start, stop) if token_ids[index] in end_ids), None)
             length = (end or stop) - start
             mask[start : start + length] = [1] * length
             completions.append(TurnLength(length, cut_off=end is None))
@@ -34,6 +34,6 @@ def length_statistics(name: str, lengths: Iterable[int]) -> dict[str, float]:
 
 
 def completion_statistics(completions: Sequence[Sequence[int]]) -> dict[str, float]:
-    """Each is a `Completion`, or the plain pair that it becomes on its way between processes."""
+    """Length metrics of turns. Each is a `TurnLength`, or the plain pair that it becomes between processes."""
     lengths, cut_off = zip(*completions, strict=True)
     return length_statistics("completion_length", lengths) | {"completion_length/cut_off": fmean(cut_off)}

@@ -31,10 +31,8 @@ def test_the_compiled_kernel_gives_the_cpu_attentions_output():
     generator = torch.Generator().manual_seed(0)
     states = [torch.randn(1, heads, len(pack.token_ids), 16, generator=generator) for heads in (4, 2, 2)]
     with torch.no_grad():
-        flex, places = FlexAttention(pack, torch.device("cpu")), torch.arange(0, len(pack.token_ids), 7)
-        found = flex(*states, 0.3), flex.at(places, states[0][:, :, places], *states[1:], 0.3)
-    expected = CpuAttention(pack)(*states, 0.3)
-    torch.testing.assert_close(found, (expected, expected[:, :, places]), atol=1e-5, rtol=0)
+        found = FlexAttention(pack, torch.device("cpu"))(*states, 0.3)
+    torch.testing.assert_close(found, CpuAttention(pack)(*states, 0.3), atol=1e-5, rtol=0)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import GPT2Config
 
@@ -31,11 +32,24 @@ def test_packed_logprobs_loss_and_gradients_equal_those_of_each_row_alone(family
         torch.testing.assert_close(with_gradients(packed, *scores), expected, atol=1e-5, rtol=0)
 
 
-def test_a_model_that_has_scored_a_pack_still_runs_as_before():
-    model, tokens = model_of("qwen3"), torch.arange(9)[None]
-    before = model(tokens).logits
-    score(model, Pack.of(random_rows(1)), temperature=1.0, logit_tokens=8)
-    assert torch.equal(model(tokens).logits, before)
+@pytest.mark.parametrize("targets", ["all-linear", ["q_proj", "lm_head"]])
+@pytest.mark.filterwarnings("ignore:.*(lm_head|embedding)")
+def test_a_model_with_lora_adapters_gives_the_scores_and_gradients_of_each_row_alone(targets):
+    def adapted(*attention):
+        model = model_of("qwen3", *attention)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(1)
+            lora = LoraConfig(task_type="CAUSAL_LM", r=4, target_modules=targets, init_lora_weights=False)
+            return get_peft_model(model, lora).train()
+
+    packed, plain, rows = adapted(), adapted("eager"), random_rows(2, count=6, longest_step=40)
+    packed.gradient_checkpointing_enable({"use_reentrant": False})
+    found = with_gradients(packed, *score(packed, Pack.of(rows), temperature=0.7, logit_tokens=5, entropy=True))
+    torch.testing.assert_close(found, with_gradients(plain, *row_by_row(plain, rows, 0.7)), atol=1e-5, rtol=0)
+    assert all(weight.grad.any() for weight in packed.parameters() if weight.requires_grad)
+    with packed.disable_adapter():
+        reference = score(packed, Pack.of(rows), temperature=0.7, logit_tokens=5).logprobs
+    torch.testing.assert_close(reference, row_by_row(model_of("qwen3", "eager"), rows, 0.7)[0], atol=1e-5, rtol=0)
 
 
 def test_stretches_longer_than_the_kernels_tiles_agree_too():
