@@ -9,10 +9,13 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 from transformers import AttentionInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 NAME = "contextpilot_rows"
+# By device type. On recent GPUs sdpa runs on cuDNN, which builds and keeps a plan for each new length.
+ROW_MULTIPLE = {"cuda": 512}
 
 
 def attend_within_rows(
@@ -28,6 +31,7 @@ def attend_within_rows(
     attend_in_pack: Callable[..., torch.Tensor] | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
+    """Causal attention within each row, or with `attend_in_pack` that of a pack. transformers sets the signature."""
     for option in ("sliding_window", "softcap", "s_aux"):
         if options.get(option) is not None:
             raise NotImplementedError(f"{NAME} has no {option}: set attn_implementation=flash_attention_2")
@@ -37,8 +41,17 @@ def attend_within_rows(
     starts = (position_ids[0] == 0).nonzero()[:, 0].tolist() if query.shape[0] == 1 else [0]
     lengths = [stop - start for start, stop in pairwise([*starts, query.shape[2]])]
     rows = zip(*(states.split(lengths, dim=2) for states in (query, key, value)), strict=True)
-    outputs = [sdpa_attention_forward(module, *row, None, dropout=dropout, scaling=scaling)[0] for row in rows]
+    outputs = [_attend_row(module, row, dropout, scaling) for row in rows]
     return torch.cat(outputs, dim=1), None
+
+
+def _attend_row(module: Any, row: tuple[torch.Tensor, ...], dropout: float, scaling: float | None) -> torch.Tensor:
+    """Attention over one row's query, key and value. Padding on the right is exact: no real token attends to it."""
+    length = row[0].shape[2]
+    padding = -length % ROW_MULTIPLE.get(row[0].device.type, 1)
+    query, key, value = (pad(states, (0, 0, 0, padding)) if padding else states for states in row)
+    output, _ = sdpa_attention_forward(module, query, key, value, None, dropout=dropout, scaling=scaling)
+    return output[:, :length]
 
 
 AttentionInterface.register(NAME, attend_within_rows)
