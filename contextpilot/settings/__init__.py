@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from contextpilot.settings.batch import BatchSettings, FilterSettings
 from contextpilot.settings.evaluation import EvaluationSettings
@@ -158,6 +158,10 @@ class TrainingSettings(Section):
         default="any",
         description="Where agent workers run: `any` node, `cpu` for those with no GPU, or a Ray resource.",
     )
+    generate_timeout: PositiveFloat = Field(
+        default=1800.0, description="Seconds for one turn's request to a rollout server."
+    )
+    sync_timeout: PositiveFloat = Field(default=1800.0, description="Seconds for one weight sync.")
 
 
 class ScoringSettings(Section):

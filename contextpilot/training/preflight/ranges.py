@@ -31,7 +31,6 @@ _TRAIN_CHOICES: Mapping[str, tuple[Sequence[Any], str]] = {
     "trainer.del_local_ckpt_after_load": ([False], _WHOLE),
     "trainer.default_hdfs_dir": ([None], _WHOLE),
     "trainer.remove_previous_ckpt_in_save": ([None, False], "use trainer.max_actor_ckpt_to_keep"),
-    "actor_rollout_ref.model.lora_rank": ([0], _EXPORT),
     "actor_rollout_ref.model.custom_chat_template": ([None], "use contextpilot.template.file"),
     "actor_rollout_ref.model.tokenizer_path": ([None], "the tokenizer is read from the model's folder"),
     f"{_ACTOR}.strategy": (["fsdp2"], _EXPORT),
@@ -47,7 +46,6 @@ _SFT_CHOICES: Mapping[str, tuple[Sequence[Any], str]] = {
     "trainer.default_hdfs_dir": ([None], _WHOLE),
     "checkpoint.async_save": ([None, False], _WHOLE),
     "data.val_files": ([None], "`contextpilot train` validates the warm start before its first step"),
-    "model.lora_rank": ([0], _EXPORT),
     "model.custom_chat_template": ([None], "use contextpilot.template.file"),
     "engine.strategy": (["fsdp2"], _EXPORT),
 }

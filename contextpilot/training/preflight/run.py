@@ -79,6 +79,7 @@ def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Che
             checks.run("the number of GPUs", check_gpus, config.trainer.n_gpus_per_node, needs=[GPUS])
         size = config.actor_rollout_ref.rollout.tensor_model_parallel_size
         checks.run("tensor parallelism against the heads", check_heads, model.shape, size, needs=[TENSOR_PARALLEL])
+    if config.actor_rollout_ref.rollout.name == "vllm":
         checks.run("the vLLM package", check_vllm)
     if config.trainer.resume_mode == "resume_path" or checkpoints_in(Path(str(config.trainer.default_local_dir))):
         checks.run("the checkpoint to resume from", check_resumable, config, needs=_RUN_IDENTITY)

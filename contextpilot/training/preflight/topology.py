@@ -22,8 +22,9 @@ def runs_locally(config: DictConfig) -> bool:
 def check_topology(checks: Checklist, config: DictConfig, settings: Settings) -> None:
     """What the settings alone can tell."""
     rollout, device = config.actor_rollout_ref.rollout, config.trainer.device
-    if rollout.name != (back_end := {"cpu": "embedded", "cuda": "vllm"}[device]):
-        problem = f"{_ROLLOUT}.name={rollout.name} contradicts device={device}, which uses {back_end}."
+    engines = {"cpu": ("embedded", "vllm"), "cuda": ("vllm",)}[device]
+    if rollout.name not in engines:
+        problem = f"{_ROLLOUT}.name={rollout.name} contradicts device={device}, which uses {' or '.join(engines)}."
         checks.refuse(f"{_ROLLOUT}.name", problem)
     if device == "cpu" and checks.sound(TENSOR_PARALLEL) and rollout.tensor_model_parallel_size != 1:
         checks.refuse(TENSOR_PARALLEL, "With device=cpu, TENSOR_MODEL_PARALLEL_SIZE must be 1.")
@@ -56,7 +57,10 @@ def check_gpus(wanted: int) -> None:
 
 def check_vllm() -> None:
     if importlib.util.find_spec("vllm") is None:
-        raise UserError("Training on GPUs needs vLLM: create the conda environment from agent_rl_env.yml.")
+        raise UserError(
+            "Training on GPUs, or with rollout.name=vllm, needs vLLM: create the conda environment from "
+            "agent_rl_env.yml, or on a CPU run sh/check_vllm.sh."
+        )
 
 
 def check_heads(shape: Any, size: int) -> None:
