@@ -1,0 +1,51 @@
+"""The RL update, the warm start and its generated tasks."""
+
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+from contextpilot.settings.section import Section
+
+
+class TrainingSettings(Section):
+    optimizer_steps: PositiveInt = Field(
+        default=16, description="Optimizer steps for each batch, however many rows it has."
+    )
+    saved_trees: NonNegativeInt | None = Field(default=2, description="Trees saved of each step; null saves all.")
+    agent_nodes: str = Field(
+        default="any",
+        description="Where agent workers run: `any` node, `cpu` for those with no GPU, or a Ray resource.",
+    )
+    generate_timeout: PositiveFloat = Field(
+        default=1800.0, description="Seconds for one turn's request to a rollout server."
+    )
+    sync_timeout: PositiveFloat = Field(default=1800.0, description="Seconds for one weight sync.")
+
+
+class ScoringSettings(Section):
+    packed: bool | None = Field(
+        default=None, description="Compute the prefixes that rows share once. null does on CPUs, and not on GPUs."
+    )
+    logit_tokens: PositiveInt = Field(default=512, description="Positions of a pack that have logits at one time.")
+
+
+class WarmStartSettings(Section):
+    from_scratch: bool = Field(
+        default=False, description="Make a new small model and tokenizer instead of loading one."
+    )
+    width: PositiveInt = Field(default=96, multiple_of=32, description="The new model's hidden size.")
+    layers: PositiveInt = Field(default=3, description="The new model's depth.")
+
+
+class SynthSettings(Section):
+    train_tasks: PositiveInt = Field(default=512, description="Training tasks to generate.")
+    val_tasks: PositiveInt = Field(default=64, description="Validation tasks to generate.")
+    kinds: tuple[Literal["lookup", "chain", "correction", "gather"], ...] = Field(
+        default=("lookup", "chain", "correction", "gather"),
+        min_length=1,
+        description="Taken in turn; repeat one for more.",
+    )
+    document_scale: float = Field(
+        default=4.0, gt=0, description="A document's words, as a multiple of `cleanup_tokens`."
+    )
+    seed: NonNegativeInt = Field(default=0, description="The same seed gives the same files.")
