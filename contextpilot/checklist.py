@@ -4,60 +4,95 @@ import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from omegaconf import DictConfig, OmegaConf
+
 from contextpilot.errors import Problems, UserError, problems_in
+from contextpilot.settings import Settings
+from contextpilot.settings.loading.compose import resolved
+from contextpilot.settings.loading.environment import Variables
+from contextpilot.settings.loading.mistakes import dotted_keys, invalid_settings
 
 logger = logging.getLogger(__name__)
 
 FAILED: Any = object()
-"""The result of a check that failed or was skipped. A check that gets it as an input is skipped."""
+"""The result of a check that failed or was skipped."""
 
 
 class Checklist:
-    """A subject is what a check looks at: a phrase such as "the tokenizer", or a setting's key."""
+    """Collects problems, and skips each check that depends on a failed one or on an invalid setting."""
 
-    def __init__(self, *, stop_at_first: bool = False) -> None:
-        self._stop_at_first = stop_at_first
+    def __init__(self) -> None:
         self._problems: list[str] = []
         self._passed: list[str] = []
         self._skipped: list[str] = []
-        self._unsound: set[str] = set()
+        self._keys = set(dotted_keys({"contextpilot": Settings().model_dump()}))
+        self._invalid_keys: set[str] = set()
 
-    def run(self, subject: str, check: Callable[..., Any], *inputs: Any, needs: Sequence[str] = ()) -> Any:
-        """`check(*inputs)` raises UserError for what it finds. `needs` are the other subjects that it relies on."""
-        if any(given is FAILED for given in inputs) or not self.sound(*needs):
-            self.skip(subject)
+    def run(
+        self, title: str, check: Callable[..., Any], *inputs: Any, needs: Sequence[str] = (), after: Sequence[Any] = ()
+    ) -> Any:
+        """Return `check(*inputs)`, or FAILED if it raises UserError. `title` names the check to the user.
+
+        The check is skipped if a setting in `needs` is invalid, or if a result in `inputs` or `after` is FAILED.
+        """
+        if not self.valid(*needs) or any_failed(*inputs, *after):
+            self.skip(title)
             return FAILED
         try:
             result = check(*inputs)
         except UserError as error:
-            self.refuse(subject, *problems_in(error))
+            self._problems += problems_in(error)
             return FAILED
-        self._passed.append(subject)
+        self._passed.append(title)
         return result
 
-    def refuse(self, subject: str, *problems: str) -> None:
+    def refuse(self, key: str, *problems: str) -> None:
+        """Mark a setting as invalid, and record why unless another check has."""
+        self._require_known(key)
+        self._invalid_keys.add(key)
         self._problems += problems
-        self._unsound.add(subject)
-        if self._stop_at_first:
-            self.stop_on_problems()
 
-    def skip(self, subject: str) -> None:
-        self._skipped.append(subject)
-        self._unsound.add(subject)
+    def skip(self, title: str) -> None:
+        self._skipped.append(title)
 
-    def sound(self, *subjects: str) -> bool:
-        """A key stands also for the keys under it."""
-        return not any(f"{unsound}.".startswith(f"{subject}.") for unsound in self._unsound for subject in subjects)
+    def valid(self, *keys: str) -> bool:
+        """Whether none of these settings, and none under them, has been refused."""
+        self._require_known(*keys)
+        return not any(f"{invalid}.".startswith(f"{key}.") for invalid in self._invalid_keys for key in keys)
+
+    def add_keys(self, config: DictConfig) -> None:
+        """Let checks depend on all of a config's keys, and not only on those under `contextpilot`."""
+        self._keys.update(dotted_keys(OmegaConf.to_container(config)))
 
     def stop_on_problems(self) -> None:
         if self._problems:
             raise Problems(self._problems, self._skipped)
 
     def report(self) -> None:
-        """Ends a run that only checks."""
+        """End a run that only checks: raise its problems, or list what passed."""
         self.stop_on_problems()
-        logger.info("Checked:\n%s", "\n".join(f"  - {subject}" for subject in self._passed))
+        logger.info("Checked:\n%s", "\n".join(f"  - {title}" for title in self._passed))
         logger.info("The checks pass. PREFLIGHT_ONLY is set, so nothing is launched.")
+
+    def _require_known(self, *keys: str) -> None:
+        for key in keys:
+            if key not in self._keys:
+                raise KeyError(f"A check depends on {key!r}, which is no setting.")
+
+
+def check_settings(checks: Checklist, config: DictConfig, variables: Variables) -> Settings:
+    """Validate the `contextpilot` node. An invalid section is refused, and its defaults stand in for later checks."""
+    checks.add_keys(config)
+    values = resolved(config.contextpilot)
+    for key, problem in invalid_settings(values, variables).items():
+        section = key.split(".")[1]
+        checks.refuse(f"contextpilot.{section}", problem)
+        values.pop(section, None)
+    return Settings.model_validate(values)
+
+
+def any_failed(*results: Any) -> bool:
+    return any(result is FAILED for result in results)
 
 
 def refuse_any(problems: Sequence[str]) -> None:

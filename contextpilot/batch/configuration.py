@@ -5,17 +5,12 @@ import os
 import re
 from collections.abc import Sequence
 
-from omegaconf import DictConfig
-
-from contextpilot.checklist import Checklist
 from contextpilot.clients.keys import KEY_VARIABLES
 from contextpilot.files import read_text
-from contextpilot.settings import Settings
 from contextpilot.settings.loading import environment
-from contextpilot.settings.loading.compose import parse_overrides, resolved
+from contextpilot.settings.loading.compose import parse_overrides
 from contextpilot.settings.loading.env_file import read_env_file
 from contextpilot.settings.loading.environment import Variables
-from contextpilot.settings.loading.mistakes import invalid_settings
 
 # Read by the libraries that a run uses, or by the vLLM that it starts.
 _PASSED_ON = re.compile(
@@ -43,15 +38,3 @@ def given_keys(overrides: Sequence[str], variables: Variables) -> set[str]:
     """The keys that the user has set, on the command line or in the environment."""
     set_variables = {key for name, (key, _) in variables.items() if os.environ.get(name, "").strip()}
     return set_variables | {override.key_or_group for override in parse_overrides(overrides)}
-
-
-def check_settings(checks: Checklist, config: DictConfig, variables: Variables) -> Settings:
-    """An invalid section fails as `contextpilot.<section>`. Its defaults stand in, so that other checks can run."""
-    values, names = resolved(config.contextpilot), {key: name for name, (key, _) in variables.items()}
-    for key, problem in invalid_settings(values).items():
-        if key in names:
-            problem = re.sub(rf"^{re.escape(key)}( \([A-Z_, ]+\))?", f"{key} ({names[key]})", problem)
-        section = key.split(".")[1]
-        checks.refuse(f"contextpilot.{section}", problem)
-        values.pop(section, None)
-    return Settings.model_validate(values)

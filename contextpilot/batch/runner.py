@@ -59,10 +59,11 @@ def run_trials(
         list({task.id: task for task in tasks}.values()),
         settings.batch.trials,
     )
-    keys, agent, renderer = _check_parts(checks, tasks, settings, folder)
-    needs = ["contextpilot", "the tokenizer"]
-    run = checks.run("the run's description", describe_run, kind, tasks, settings, agent, facts or {}, needs=needs)
-    earlier = checks.run("the folder's earlier trials", _resume, folder, run, tasks, needs=["the results folder"])
+    writable = checks.run("the results folder", check_results_folder, folder)
+    keys, agent, renderer = _check_parts(checks, tasks, settings)
+    inputs = (kind, tasks, settings, agent, facts or {})
+    run = checks.run("the run's description", describe_run, *inputs, needs=["contextpilot"], after=[renderer])
+    earlier = checks.run("the folder's earlier trials", _resume, folder, run, tasks, after=[writable])
     # A node's GPUs serve the other nodes too, even when it has no trial left.
     always_serves = settings.serve.nodes > 1
     if only_check or always_serves or earlier is FAILED or not tasks or any(_pending(earlier, tasks, trials)):
@@ -97,10 +98,7 @@ def run_trials(
     return results
 
 
-def _check_parts(
-    checks: Checklist, tasks: Sequence[Task], settings: Settings, folder: Path
-) -> tuple[Keys, Agent, Renderer]:
-    checks.run("the results folder", check_results_folder, folder)
+def _check_parts(checks: Checklist, tasks: Sequence[Task], settings: Settings) -> tuple[Keys, Agent, Renderer]:
     keys = checks.run("the keys", Keys.from_environment)
     agent = checks.run("the agent's tools and prompt", Agent, settings.agent, needs=["contextpilot.agent"])
     schemas = FAILED if agent is FAILED else agent.tool_schemas

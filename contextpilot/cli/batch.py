@@ -49,8 +49,7 @@ def _load(files: list[str]) -> None:
 
 
 def _filter(arguments: argparse.Namespace) -> int:
-    from contextpilot.batch.configuration import check_settings
-    from contextpilot.checklist import Checklist
+    from contextpilot.checklist import Checklist, check_settings
     from contextpilot.settings.loading.compose import compose
     from contextpilot.settings.loading.environment import FILTER, FLAG, read_variable
 
@@ -68,8 +67,8 @@ def _filter(arguments: argparse.Namespace) -> int:
 def _score(arguments: argparse.Namespace) -> int:
     from omegaconf import OmegaConf
 
-    from contextpilot.batch.configuration import check_settings, given_keys
-    from contextpilot.checklist import Checklist
+    from contextpilot.batch.configuration import given_keys
+    from contextpilot.checklist import Checklist, check_settings
     from contextpilot.settings.loading.compose import as_literal, compose, read_settings
     from contextpilot.settings.loading.environment import FILTER, FLAG, read_variable
 

@@ -19,8 +19,7 @@ def add_commands(commands: Any) -> None:
 
 
 def _evaluate(arguments: argparse.Namespace) -> int:
-    from contextpilot.batch.configuration import check_settings
-    from contextpilot.checklist import Checklist
+    from contextpilot.checklist import Checklist, check_settings
     from contextpilot.settings.loading.compose import as_literal, compose
     from contextpilot.settings.loading.environment import EVAL, FLAG, read_variable
 

@@ -55,8 +55,8 @@ def _check_serving(settings: Settings, plan: Deployment, renderer: Renderer) -> 
     if uses_vllm(serve):
         checks.run("the window", _check_served_window, settings, plan, shape)
         checks.run("vLLM", _check_vllm, serve)
-        checks.run("the replicas", _check_replicas, plan)
-        checks.run("the GPUs", _check_gpus, serve, plan, needs=["the replicas"])
+        replicas = checks.run("the replicas", _check_replicas, plan)
+        checks.run("the GPUs", _check_gpus, serve, plan, after=[replicas])
         checks.run("the attention heads", _check_heads, plan, shape)
         checks.run("the nodes", _check_nodes, serve)
     else:

@@ -5,7 +5,7 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from contextpilot.checklist import Checklist
+from contextpilot.checklist import Checklist, any_failed
 from contextpilot.files import expand_home
 from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.task import Task
@@ -36,6 +36,7 @@ class TaskFiles:
         self._document_dir = document_dir
         self._store = store
         self._good: dict[Path, list[Task]] = {}
+        self._results: dict[Path, object] = {}
 
     def check(self, files: Files | None, key: str, at_most: object) -> list[Task]:
         """If any row of `files` is bad, their `key` fails, and all the others are returned."""
@@ -46,9 +47,9 @@ class TaskFiles:
         for path in paths:
             if path not in self._good:
                 self._good[path] = []
-                self._checks.run(f"every row of {path}", self._check_file, path)
+                self._results[path] = self._checks.run(f"every row of {path}", self._check_file, path)
         tasks = [task for path in paths for task in self._good[path]]
-        if not self._checks.sound(*(f"every row of {path}" for path in paths)):
+        if any_failed(*(self._results[path] for path in paths)):
             self._checks.refuse(key)
             return tasks
         return _sample(tasks, at_most) if isinstance(at_most, int) else tasks

@@ -6,11 +6,12 @@ import pytest
 import yaml
 from omegaconf import OmegaConf
 
+from contextpilot.checklist import Checklist, check_settings
 from contextpilot.cli.main import main
 from contextpilot.clients.keys import KEY_VARIABLES
 from contextpilot.files import CONFIG_DIR
 from contextpilot.settings.loading import environment
-from contextpilot.settings.loading.compose import freeze, read_settings
+from contextpilot.settings.loading.compose import freeze
 from contextpilot.training.config import TWIN_KEYS, compose_sft, compose_train
 from contextpilot.training.preflight import rules
 from docs.update_settings import PAGE, updated_page
@@ -47,6 +48,12 @@ METHOD_DEFAULTS = {
     "contextpilot.rollout.row_budget": 128,
     "contextpilot.training.optimizer_steps": 16,
 }
+
+
+def apply_rules(check, config):
+    checks = Checklist()
+    check(config, check_settings(checks, config, {}), checks)
+    checks.stop_on_problems()
 
 
 @pytest.fixture
@@ -142,7 +149,7 @@ def test_every_shipped_recipe_passes_the_rules(command, compose, check):
     assert len(names) == 4
     for name in names:
         config = compose([f"recipe={name}"])
-        check(config, read_settings(config))
+        apply_rules(check, config)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +164,7 @@ def test_every_shipped_recipe_passes_the_rules(command, compose, check):
 )
 def test_the_samplers_logprobs_as_the_old_ones_bring_a_warning_where_they_differ(caplog, overrides, remedy):
     config = compose_train(["algorithm.rollout_correction.bypass_mode=true", *overrides])
-    rules.check_train_rules(config, read_settings(config))
+    apply_rules(rules.check_train_rules, config)
     assert [remedy in message for message in caplog.messages] == [True] * bool(remedy)
 
 

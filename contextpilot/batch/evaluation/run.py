@@ -36,9 +36,9 @@ def run_evaluation(settings: Settings, checks: Checklist, *, only_check: bool = 
     """Returns the exit code."""
     folder, rows = settings.batch.folder("eval"), dict[str, Task]()
     source = checks.run("the task file", _source, settings, needs=["contextpilot.evaluation"])
-    checks.run("every row", files.read_input, source, folder, rows)
+    read = checks.run("every row", files.read_input, source, folder, rows)
     tasks, listed = list(rows.values()), settings.batch.instances_file
-    if (chosen := checks.run("INSTANCES_FILE", files.choose_tasks, tasks, listed, needs=["every row"])) is not FAILED:
+    if (chosen := checks.run("INSTANCES_FILE", files.choose_tasks, tasks, listed, after=[read])) is not FAILED:
         tasks = chosen
     baseline, needs = None, [*POLICY, "contextpilot.limits", "contextpilot.evaluation"]
     if settings.evaluation.baseline:

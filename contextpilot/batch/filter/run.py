@@ -63,9 +63,8 @@ class _Selection:
 def run_filter(settings: Settings, checks: Checklist, *, only_check: bool = False) -> int:
     """Returns the exit code."""
     folder, codes = settings.batch.folder("filter"), []
-    selection, rows = _check(checks, settings, folder)
-    listed, needs = settings.batch.instances_file, ["every row of TRAIN_INDEX"]
-    tasks = checks.run("INSTANCES_FILE", files.choose_tasks, rows, listed, needs=needs)
+    selection, rows, read = _check(checks, settings, folder)
+    tasks = checks.run("INSTANCES_FILE", files.choose_tasks, rows, settings.batch.instances_file, after=[read])
     tasks = rows if tasks is FAILED else tasks
 
     def prepare(pending: Sequence[Task]) -> None:
@@ -84,7 +83,7 @@ def run_filter(settings: Settings, checks: Checklist, *, only_check: bool = Fals
 def plan_selection(recorded: Sequence[Task], settings: Settings, folder: Path) -> Callable[[Results], int]:
     """For `score`: checks the input against the tasks that were tried, and returns what writes the selection."""
     checks, tried = Checklist(), {task.id: task for task in recorded}
-    selection, rows = _check(checks, settings, folder)
+    selection, rows, _ = _check(checks, settings, folder)
     checks.stop_on_problems()
     if not (tasks := [task for task in rows if task.id in tried]):
         raise UserError(f"None of the tasks that were tried is in {selection.source}. Set TRAIN_INDEX to their file.")
@@ -97,16 +96,16 @@ def plan_selection(recorded: Sequence[Task], settings: Settings, folder: Path) -
     return lambda results: selection.write(results, tasks)
 
 
-def _check(checks: Checklist, settings: Settings, folder: Path) -> tuple[_Selection, list[Task]]:
-    """Also returns the input's good rows."""
+def _check(checks: Checklist, settings: Settings, folder: Path) -> tuple[_Selection, list[Task], object]:
+    """Also returns the input's good rows, and FAILED if it has others."""
     tasks: dict[str, Task] = {}
     output, ours = files.output_of(settings, folder), ["contextpilot.filter"]
     band = checks.run("the band", band_of, settings, needs=[*ours, "contextpilot.batch"])
     source = checks.run("TRAIN_INDEX", files.input_of, settings, needs=ours)
     version = None if source is FAILED else _version(source)
-    checks.run("every row of TRAIN_INDEX", files.read_input, source, folder, tasks)
+    read = checks.run("every row of TRAIN_INDEX", files.read_input, source, folder, tasks)
     checks.run("OUTPUT_INDEX", files.check_output, source, output, folder)
-    return _Selection(source, version, output, settings.batch.trials, band), list(tasks.values())
+    return _Selection(source, version, output, settings.batch.trials, band), list(tasks.values()), read
 
 
 def _version(path: Path) -> tuple[int, int] | None:

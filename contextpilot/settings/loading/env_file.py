@@ -8,7 +8,7 @@ from pathlib import Path
 from dotenv.main import resolve_variables
 from dotenv.parser import parse_stream
 
-from contextpilot.checklist import refuse_any
+from contextpilot.errors import Problems
 from contextpilot.files import read_lines
 
 # Only at the start of a path, since a password may well have a `$`.
@@ -41,7 +41,8 @@ def read_env_file(path: str | Path) -> dict[str, str]:
             )
         spellings[name] = key, value, line
         values += [(each, value) for each in dict.fromkeys((key, name))]
-    refuse_any(problems)
+    if problems:
+        raise Problems(problems)
     return {name: value or "" for name, value in resolve_variables(values, override=False).items()}
 
 

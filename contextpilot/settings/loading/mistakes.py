@@ -7,12 +7,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from contextpilot.settings import Settings
-from contextpilot.settings.loading.environment import METHOD, SERVICES
+from contextpilot.settings.loading.environment import METHOD, SERVICES, Variables
 
 GROUPS = ("agent", "device", "recipe")
+_COMMON: Variables = {**METHOD, **SERVICES}
 
 
-def invalid_settings(values: Any) -> dict[str, str]:
+def invalid_settings(values: Any, variables: Variables = _COMMON) -> dict[str, str]:
     """What is wrong with the values of the `contextpilot` node, by key."""
     try:
         Settings.model_validate(values)
@@ -25,12 +26,12 @@ def invalid_settings(values: Any) -> dict[str, str]:
         key = ".".join(("contextpilot", *map(str, fault["loc"][:3])))
         # pydantic reports a value once for each type of a union, and calls a list of bad items too short.
         if not any(f"{known}.".startswith(f"{key}.") for known in problems):
-            problems[key] = _describe(key, fault)
+            problems[key] = _describe(key, fault, variables)
     return problems
 
 
 def known_keys(tree: Any) -> list[str]:
-    return [*_keys(tree), *GROUPS]
+    return [*dotted_keys(tree), *GROUPS]
 
 
 def unknown_key(key: str, known: list[str]) -> str:
@@ -40,13 +41,13 @@ def unknown_key(key: str, known: list[str]) -> str:
     return f"There is no setting {key}." + (f" Did you mean {close[0]}?" if close else "")
 
 
-def _describe(key: str, fault: Any) -> str:
+def _describe(key: str, fault: Any, variables: Variables) -> str:
     if fault["type"] == "extra_forbidden":
         return unknown_key(key, known_keys({"contextpilot": Settings().model_dump()}))
     message = fault["msg"].removeprefix("Value error, ")
     names = [
         name
-        for name, (known, _) in {**METHOD, **SERVICES}.items()
+        for name, (known, _) in variables.items()
         if known == key or (known.startswith(key) and known.rpartition(".")[2] in message)
     ]
     # An address is refused for holding a login or a query, so its value may be a key.
@@ -56,8 +57,8 @@ def _describe(key: str, fault: Any) -> str:
     return f"{where}: {message}{given}."
 
 
-def _keys(tree: Any, prefix: str = "") -> Iterator[str]:
+def dotted_keys(tree: Any, prefix: str = "") -> Iterator[str]:
     for key, value in tree.items():
         yield f"{prefix}{key}"
         if isinstance(value, dict):
-            yield from _keys(value, f"{prefix}{key}.")
+            yield from dotted_keys(value, f"{prefix}{key}.")

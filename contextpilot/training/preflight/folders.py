@@ -5,7 +5,7 @@ from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
-from contextpilot.checklist import Checklist
+from contextpilot.checklist import FAILED, Checklist
 from contextpilot.files import check_writable, make_folder
 from contextpilot.settings.loading.compose import as_literal
 
@@ -42,15 +42,13 @@ def check_folders(checks: Checklist, config: DictConfig) -> None:
     refused: list[Path] = []
     for key, what in _FOLDERS.items():
         if not (value := OmegaConf.select(config, key)):
-            if key != _VALIDATION_DIR and not (key == DOCUMENT_DIR and not checks.sound(SAVE_DIR)):
+            if key != _VALIDATION_DIR and not (key == DOCUMENT_DIR and not checks.valid(SAVE_DIR)):
                 checks.refuse(key, f"{key}, {what}, must be set.")
         elif any(map(Path(value).is_relative_to, refused)):
             checks.refuse(key)
-        else:
-            checks.run(subject := f"writing to {what}", check_writable, Path(value), what)
-            if not checks.sound(subject):
-                checks.refuse(key)
-                refused.append(Path(value))
+        elif checks.run(f"writing to {what}", check_writable, Path(value), what) is FAILED:
+            checks.refuse(key)
+            refused.append(Path(value))
 
 
 def make_folders(config: DictConfig) -> None:

@@ -29,6 +29,7 @@ class CheckedModel:
     shape: Any
     """transformers' config of the language model."""
     renderer: Renderer
+    weights: Any
 
 
 def check_agent(checks: Checklist, settings: Settings) -> tuple[Agent, list[dict[str, Any]]]:
@@ -48,18 +49,18 @@ def find_model(checks: Checklist, name: object) -> Path:
 def check_model(checks: Checklist, folder: Any, schemas: list[dict[str, Any]], settings: Settings) -> CheckedModel:
     if folder is FAILED:
         checks.skip(_MODEL_PARTS)
-        return CheckedModel(FAILED, FAILED, FAILED)
+        return CheckedModel(FAILED, FAILED, FAILED, FAILED)
     described = checks.run("the model's config.json", _read_config, folder)
     shape = FAILED if described is FAILED else described.get_text_config()
     stored = checks.run("the weight files", read_shapes, folder)
     checks.run("the weights against config.json", check_shapes, folder, described, stored)
     checks.run("the model's window", _check_window, folder, shape, settings.limits, needs=["contextpilot.limits"])
-    tokenizer = checks.run("the tokenizer", load_tokenizer, folder, needs=["the model's config.json"])
+    tokenizer = checks.run("the tokenizer", load_tokenizer, folder, after=[described])
     checks.run("the tokenizer against the model's vocabulary", _check_vocabulary, folder, shape, tokenizer)
     renderer = checks.run(
         "the chat template", make_renderer, tokenizer, schemas, settings.template, needs=["contextpilot.template"]
     )
-    return CheckedModel(folder, shape, renderer)
+    return CheckedModel(folder, shape, renderer, stored)
 
 
 def _read_config(model: Path) -> Any:

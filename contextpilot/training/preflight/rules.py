@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from contextpilot.checklist import Checklist, refuse_any
+from contextpilot.checklist import FAILED, Checklist, refuse_any
 from contextpilot.errors import UserError
 from contextpilot.settings import Settings
 from contextpilot.training.config import validation_sampling
@@ -19,9 +19,7 @@ _BATCH = "data.train_batch_size"
 _CHECKPOINT_PARTS = {"model", "optimizer", "extra", "hf_model"}
 
 
-def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist | None = None) -> None:
-    """With no checklist to add them to, the first problem is raised."""
-    checks = checks or Checklist(stop_at_first=True)
+def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist) -> None:
     _check_values(checks, bad_train_values(config))
     _check_checkpoint(checks, config, "actor_rollout_ref.actor.checkpoint")
     check_topology(checks, config, settings)
@@ -30,7 +28,8 @@ def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist 
         f"actor_rollout_ref.{key}_max_token_len_per_gpu" for key in ("actor.ppo", "rollout.log_prob", "ref.log_prob")
     ]
     _check_row_fits(checks, config, keys, settings)
-    checks.run("the temperature", _check_temperature, settings, needs=["contextpilot.sampling"])
+    if checks.run("the temperature", _check_temperature, settings, needs=["contextpilot.sampling"]) is FAILED:
+        checks.refuse("actor_rollout_ref.rollout.temperature")
     needs = [_BATCH, "contextpilot.rollout", "contextpilot.training"]
     checks.run("the optimizer steps against the batch", _check_optimizer_steps, config, settings, needs=needs)
     _check_rollout_correction(checks, config, settings)
@@ -39,13 +38,12 @@ def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist 
         checks.refuse("trainer.val_only", problem)
 
 
-def check_sft_rules(config: DictConfig, settings: Settings, checks: Checklist | None = None) -> None:
-    checks = checks or Checklist(stop_at_first=True)
+def check_sft_rules(config: DictConfig, settings: Settings, checks: Checklist) -> None:
     _check_values(checks, bad_sft_values(config))
     _check_checkpoint(checks, config, "checkpoint")
     _check_row_fits(checks, config, ["data.max_token_len_per_gpu"], settings)
     checks.run("the batch against the ranks", _check_batch_divides, config, needs=[_BATCH, GPUS])
-    if checks.sound("contextpilot.warm_start") and settings.warm_start.from_scratch == bool(config.model.path):
+    if checks.valid("contextpilot.warm_start") and settings.warm_start.from_scratch == bool(config.model.path):
         problem = "Give either a model (MODEL_PATH) or contextpilot.warm_start.from_scratch=true, not both."
         checks.refuse("model.path", problem)
 
@@ -55,7 +53,7 @@ def _check_values(checks: Checklist, problems: Mapping[str, str]) -> None:
     for key in problems:
         checks.refuse(key)
     if (mode := os.environ.get("WANDB_MODE")) and mode not in ("offline", "online", "disabled", "shared"):
-        checks.refuse("WANDB_MODE", f"WANDB_MODE must be offline, online or disabled, not {mode!r}.")
+        checks.refuse("trainer.logger", f"WANDB_MODE must be offline, online or disabled, not {mode!r}.")
 
 
 def _check_checkpoint(checks: Checklist, config: DictConfig, key: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from omegaconf import DictConfig
 
 from contextpilot.checklist import FAILED, Checklist, refuse_any
+from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable, needs_judge
 from contextpilot.rendering.renderer import Renderer
@@ -22,7 +23,7 @@ from contextpilot.training.preflight.folders import DOCUMENT_DIR, MONITOR_DIR, S
 from contextpilot.training.preflight.model import check_agent, check_model, find_model
 from contextpilot.training.preflight.rules import check_train_rules
 from contextpilot.training.preflight.services import check_services
-from contextpilot.training.preflight.settings import check_settings
+from contextpilot.training.preflight.settings import settle_settings
 from contextpilot.training.preflight.topology import (
     GPUS,
     NODES,
@@ -34,9 +35,10 @@ from contextpilot.training.preflight.topology import (
 )
 
 _TRAIN_FILES, _VAL_FILES, _BATCH = "data.train_files", "data.val_files", "data.train_batch_size"
+_MODEL = "actor_rollout_ref.model.path"
 _JUDGE = ("contextpilot.grader", "contextpilot.judge")
 _RUN_IDENTITY = (
-    *("the model", "the weight files", "the tools", "the system prompt", "the stub texts", "contextpilot"),
+    "contextpilot",
     *(_TRAIN_FILES, "data.train_max_samples", _BATCH, NODES, GPUS, "trainer.resume_mode", "actor_rollout_ref.actor"),
 )
 
@@ -49,11 +51,12 @@ class Checked:
     renderer: Renderer
     judge: bool
     """Whether any task needs the judge."""
+    keys: Keys
 
 
 def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Checked:
     """The part that needs neither verl nor Ray."""
-    settings = check_settings(checks, config)
+    settings = settle_settings(checks, config)
     local, data = runs_locally(config), config.data
     check_train_rules(config, settings, checks)
     check_strategies(checks, settings.rollout)
@@ -61,12 +64,12 @@ def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Che
     agent, schemas = check_agent(checks, settings)
     model = check_model(checks, find_model(checks, config.actor_rollout_ref.model.path), schemas, settings)
     if model.folder is FAILED:
-        checks.refuse("the model")
+        checks.refuse(_MODEL)
     else:
         config.actor_rollout_ref.model.path = as_literal(str(model.folder))
 
     # The nodes of a cluster are asked whether they see the stored documents.
-    tasks = _check_tasks(checks, config, store=checks.sound(DOCUMENT_DIR) and not (only_check and local))
+    tasks = _check_tasks(checks, config, store=checks.valid(DOCUMENT_DIR) and not (only_check and local))
     checks.run("a grader for every answer", check_gradable, tasks or FAILED, settings, needs=_JUDGE)
     checks.run(
         "the questions against the token limits",
@@ -82,23 +85,32 @@ def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Che
     if config.actor_rollout_ref.rollout.name == "vllm":
         checks.run("the vLLM package", check_vllm)
     if config.trainer.resume_mode == "resume_path" or checkpoints_in(Path(str(config.trainer.default_local_dir))):
-        checks.run("the checkpoint to resume from", check_resumable, config, needs=_RUN_IDENTITY)
+        checks.run(
+            "the checkpoint to resume from", check_resumable, config, needs=_RUN_IDENTITY, after=[model.weights, agent]
+        )
 
     # Rows that could not be read may need the judge.
-    judge = needs_judge(tasks, settings) or not checks.sound(_TRAIN_FILES, _VAL_FILES)
-    check_services(checks, settings, judge=judge, from_here=local)
-    return Checked(settings, model.renderer, judge)
+    judge = needs_judge(tasks, settings) or not checks.valid(_TRAIN_FILES, _VAL_FILES)
+    keys = check_services(checks, settings, judge=judge, from_here=local)
+    return Checked(settings, model.renderer, judge, keys)
 
 
 def preflight_in_verl(checks: Checklist, config: DictConfig, checked: Checked, *, only_check: bool) -> None:
     """The part that imports verl and Ray, which read the environment as they load: `prepare_process` comes first."""
-    checks.run("verl's loading of the plugin", check_plugin_loaded, config.trainer.device)
-    needs = ["verl's loading of the plugin", "actor_rollout_ref", NODES, GPUS, _BATCH, "the temperature"]
-    checks.run("verl's own validation", _check_with_verl, config, needs=needs)
+    plugin = checks.run("verl's loading of the plugin", check_plugin_loaded, config.trainer.device)
+    needs = [f"actor_rollout_ref.{part}" for part in ("actor", "ref", "rollout")] + [NODES, GPUS, _BATCH]
+    checks.run("verl's own validation", _check_with_verl, config, needs=needs, after=[plugin])
     if only_check and not runs_locally(config):  # A launch looks at the cluster once it has joined.
-        needs = [*needs[:1], "the model", _TRAIN_FILES, _VAL_FILES, NODES, GPUS, SAVE_DIR, MONITOR_DIR, DOCUMENT_DIR]
-        needs += ["the keys", "contextpilot.training", "actor_rollout_ref.rollout.agent"]
-        checks.run("the cluster's nodes, shared paths and services", _check_cluster, config, checked, needs=needs)
+        needs = [_MODEL, _TRAIN_FILES, _VAL_FILES, NODES, GPUS, SAVE_DIR, MONITOR_DIR, DOCUMENT_DIR]
+        needs += ["contextpilot.training", "actor_rollout_ref.rollout.agent"]
+        checks.run(
+            "the cluster's nodes, shared paths and services",
+            _check_cluster,
+            config,
+            checked,
+            needs=needs,
+            after=[plugin, checked.keys],
+        )
 
 
 def _check_with_verl(config: DictConfig) -> None:
@@ -117,7 +129,7 @@ def _check_cluster(config: DictConfig, checked: Checked) -> None:
 def _check_tasks(checks: Checklist, config: DictConfig, *, store: bool) -> list[Task]:
     """The good rows of both sets."""
     data, trainer = config.data, config.trainer
-    if checks.sound("trainer.test_freq") and not (trainer.val_before_train or trainer.test_freq > 0):
+    if checks.valid("trainer.test_freq") and not (trainer.val_before_train or trainer.test_freq > 0):
         data.val_files = data.train_files  # verl insists on a validation set, even one that it never uses.
     files = TaskFiles(checks, str(data.document_dir), store=store)
     train_tasks = files.check(data.train_files, _TRAIN_FILES, data.train_max_samples)

@@ -26,12 +26,12 @@ def check_topology(checks: Checklist, config: DictConfig, settings: Settings) ->
     if rollout.name not in engines:
         problem = f"{_ROLLOUT}.name={rollout.name} contradicts device={device}, which uses {' or '.join(engines)}."
         checks.refuse(f"{_ROLLOUT}.name", problem)
-    if device == "cpu" and checks.sound(TENSOR_PARALLEL) and rollout.tensor_model_parallel_size != 1:
+    if device == "cpu" and checks.valid(TENSOR_PARALLEL) and rollout.tensor_model_parallel_size != 1:
         checks.refuse(TENSOR_PARALLEL, "With device=cpu, TENSOR_MODEL_PARALLEL_SIZE must be 1.")
     checks.run("the replicas against the GPUs", _check_replicas, config, needs=[NODES, GPUS, TENSOR_PARALLEL])
     if runs_locally(config) and (choice := settings.training.agent_nodes) != "any":
         checks.refuse(
-            "the agent nodes",
+            "contextpilot.training.agent_nodes",
             f"contextpilot.training.agent_nodes={choice} contradicts a run on this machine alone. "
             "Join a cluster with RAY_ADDRESS or NNODES, or leave it at `any`.",
         )

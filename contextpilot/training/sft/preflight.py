@@ -18,7 +18,7 @@ from contextpilot.training.inputs import TaskFiles
 from contextpilot.training.preflight.folders import DOCUMENT_DIR, check_folders, make_folders
 from contextpilot.training.preflight.model import check_agent, check_model, find_model
 from contextpilot.training.preflight.rules import check_sft_rules
-from contextpilot.training.preflight.settings import check_settings
+from contextpilot.training.preflight.settings import settle_settings
 from contextpilot.training.preflight.topology import GPUS, check_gpus
 from contextpilot.training.sft.trials import SolvedTrial, check_some_fit, find_solved, sample_trials, split_sources
 from contextpilot.warmstart.scratch import create_model
@@ -44,7 +44,7 @@ def sft_preflight(checks: Checklist, config: DictConfig, scratch: Path, *, only_
 
     A new model is made in `scratch`: the run's folder is not locked yet, and may hold the one that another run uses.
     """
-    settings, data = check_settings(checks, config), config.data
+    settings, data = settle_settings(checks, config), config.data
     check_sft_rules(config, settings, checks)
     check_folders(checks, config)
     agent, schemas = check_agent(checks, settings)
@@ -53,21 +53,29 @@ def sft_preflight(checks: Checklist, config: DictConfig, scratch: Path, *, only_
     task_files, results_folders = split_sources(data.train_files)
     found = [checks.run(f"the trials in {folder}", find_solved, folder) for folder in results_folders]
     trials = sample_trials([trial for each in found if each is not FAILED for trial in each], data.train_max_samples)
-    new, aside = settings.warm_start.from_scratch, only_check or not checks.sound(DOCUMENT_DIR)
+    new, aside = settings.warm_start.from_scratch, only_check or not checks.valid(DOCUMENT_DIR)
     tasks: list[Task] = []
+    teachable = FAILED
     if uses_teacher := task_files or not results_folders:
         files = TaskFiles(checks, str(scratch) if aside else data.document_dir, store=new or not aside)
         tasks = files.check(task_files, "data.train_files", data.train_max_samples)
-        checks.run(_TEACHER, lambda tasks, agent: check_teachable(tasks, agent.tool_names), tasks or FAILED, agent)
+        teachable = checks.run(
+            _TEACHER, lambda tasks, agent: check_teachable(tasks, agent.tool_names), tasks or FAILED, agent
+        )
         if settings.agent.gating:
-            checks.refuse(_TEACHER, "The scripted teacher keeps its own order: set contextpilot.agent.gating=false.")
+            checks.refuse(
+                "contextpilot.agent.gating",
+                "The scripted teacher keeps its own order: set contextpilot.agent.gating=false.",
+            )
     elif new:
-        checks.refuse(_TEACHER, "A model from scratch takes its tokenizer from generated tasks: add a file of them.")
-    if not checks.sound("model.path", "contextpilot.warm_start"):
+        checks.refuse(
+            "data.train_files", "A model from scratch takes its tokenizer from generated tasks: add a file of them."
+        )
+    if not checks.valid("model.path", "contextpilot.warm_start"):
         folder = FAILED
     elif new:
         inputs = (scratch / "initial", tasks, agent, settings)
-        folder = checks.run("making the new model", create_model, *inputs, needs=[_TEACHER, "contextpilot"])
+        folder = checks.run("making the new model", create_model, *inputs, needs=["contextpilot"], after=[teachable])
     else:
         folder = find_model(checks, config.model.path)
     model = check_model(checks, folder, schemas, settings)
@@ -89,8 +97,10 @@ def sft_preflight(checks: Checklist, config: DictConfig, scratch: Path, *, only_
 
 def sft_preflight_in_verl(checks: Checklist, config: DictConfig) -> None:
     """It imports verl, so `prepare_process` comes first."""
-    checks.run(plugin := "verl's loading of the plugin", check_plugin_loaded, config.trainer.device)
-    checks.run("verl's own validation", _check_with_verl, config, needs=[plugin, "engine", "optim", "checkpoint"])
+    plugin = checks.run("verl's loading of the plugin", check_plugin_loaded, config.trainer.device)
+    checks.run(
+        "verl's own validation", _check_with_verl, config, needs=["engine", "optim", "checkpoint"], after=[plugin]
+    )
 
 
 def _check_with_verl(config: DictConfig) -> None:
