@@ -39,7 +39,7 @@ def _view(arguments: argparse.Namespace) -> None:
     path, out = expand_home(arguments.path), expand_home(arguments.out).absolute()
     page = write_report(path, out, arguments.megabytes, arguments.tokenizer, thresholds)
     for damaged in page.damaged:
-        print(_printable(f"Skipped {damaged['file']}: {damaged['why']}."), file=sys.stderr)
+        print(_printable(f"Skipped: {damaged}"), file=sys.stderr)
     for note in page.notes:
         print(_printable(note))
     if page.lacks_tokenizer:

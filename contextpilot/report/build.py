@@ -7,8 +7,8 @@ from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
 from contextpilot.files import write_text
 from contextpilot.report.html import render
+from contextpilot.report.integrity import check_ending
 from contextpilot.report.page import Page
-from contextpilot.report.reading import Damaged, check_tree, parse, parse_object, read_bytes
 from contextpilot.report.results import is_results, origin_of_trial, results_view
 from contextpilot.report.run import find_monitor, origin_of_tree, run_view
 from contextpilot.report.vocabulary import Vocabulary
@@ -20,7 +20,7 @@ _KINDS = "Give a run's folder or its monitor folder, a results folder, or the fi
 def write_report(
     path: Path, out: Path, megabytes: float, tokenizer: str | None = None, thresholds: tuple[int, int] | None = None
 ) -> Page:
-    """`tokenizer` and `thresholds` serve the trees that have none recorded."""
+    """Write the page of `path` to `out`. `tokenizer` and `thresholds` serve the trees that have none recorded."""
     if not path.exists():
         raise UserError(f"{path} does not exist. {_KINDS}")
     if out.suffix.lower() not in (".html", ".htm"):  # So a slip overwrites none of the files that it reads.
@@ -38,10 +38,7 @@ def write_report(
 
 def _view(page: Page, path: Path) -> dict[str, Any]:
     if not path.is_dir():
-        try:
-            return {"view": "tree", "part": _one_tree(page, path)}
-        except Damaged as error:
-            raise UserError(f"{path} is not a whole tree or trial: {error}.") from error
+        return {"view": "tree", "part": _one_tree(page, path)}
     if is_results(path):
         return results_view(page, path)
     if monitor := find_monitor(path):
@@ -50,7 +47,7 @@ def _view(page: Page, path: Path) -> dict[str, Any]:
 
 
 def _one_tree(page: Page, path: Path) -> str:
-    content = read_bytes(path)
-    if "trial_idx" in parse_object(content):
-        return page.add_tree(check_tree(parse(Trial, content).tree), path, origin_of_trial(page, path))
-    return page.add_tree(check_tree(parse(Tree, content)), path, origin_of_tree(page, path))
+    check_ending(path)
+    if trial := Trial.load(path):
+        return page.add_tree(trial.tree, path, origin_of_trial(page, path))
+    return page.add_tree(Tree.load(path), path, origin_of_tree(page, path))

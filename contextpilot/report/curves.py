@@ -1,42 +1,43 @@
-"""A monitor folder's figures over the steps, by experiment."""
+"""A monitor folder's metrics over the steps, by experiment."""
 
+import json
 import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from contextpilot.errors import UserError
 from contextpilot.report.page import Page
-from contextpilot.report.reading import Damaged, parse_object, read_bytes
 from contextpilot.report.trees import finite
 
 METRICS, VALIDATIONS = "metrics.jsonl", "valid_logs"
 _VALIDATION_FILE = re.compile(r"(.*)_step_\d+\.json", re.DOTALL)
-_RECORD_START = b'{"format"'
+# A run that was killed within a line leaves its start before the resumed run's first record.
+_RECORD_START = re.compile(rb'(?=\{"format")')
 
 Steps = dict[int, dict[str, Any]]
 
 
 def training_steps(page: Page, monitor: Path) -> dict[str, Steps]:
-    """The experiment that wrote last comes last."""
-    path, lines = monitor / METRICS, list[bytes]()
+    """Each experiment's records in metrics.jsonl. The experiment that wrote last comes last."""
+    path, lines = monitor / METRICS, [b""]
     if path.exists():
-        with page.skipping(path):
-            lines = read_bytes(path).split(b"\n")
+        with page.skipping():
+            lines = path.read_bytes().split(b"\n")
+    if lines[-1].strip() and not lines[-1].rstrip().endswith(b"}"):
+        page.notes.append(f"The last line of {METRICS} is not finished, and is left out.")
+        lines.pop()
     experiments: dict[str, Steps] = {}
     latest: dict[str, int] = {}
     for number, line in enumerate(lines, start=1):
-        if number == len(lines) and line and not _is_whole(line):
-            page.notes.append(f"The last line of {METRICS} is not finished, and is left out.")
-            continue
-        # A run that was killed within a line leaves its start before the resumed run's first.
-        glued = 0 if _is_whole(line) else max(0, line.rfind(_RECORD_START))
-        for text in filter(bytes.strip, (line[:glued], line[glued:])):
-            with page.skipping(path, number):
-                record = _record(text, "contextpilot.metrics/1")
+        for text in filter(bytes.strip, _RECORD_START.split(line)):
+            with page.skipping():
+                record = _record(text, "contextpilot.metrics/1", f"{path}, line {number},")
                 name = str(record.get("experiment", ""))
-                experiments[name] = steps = experiments.pop(name, {})
-                steps[record["step"]], latest[name] = record, record["step"]
+                experiments[name] = experiments.pop(name, {})
+                experiments[name][record["step"]] = record
+                latest[name] = record["step"]
     for name, steps in experiments.items():
         if latest[name] < max(steps):
             page.notes.append(f"{name} went back to step {latest[name]}: its later steps are of an earlier attempt.")
@@ -44,37 +45,34 @@ def training_steps(page: Page, monitor: Path) -> dict[str, Steps]:
 
 
 def validation_steps(page: Page, monitor: Path) -> dict[str, Steps]:
+    """Each experiment's validation summaries, with each data source's accuracy as a metric."""
     experiments: dict[str, Steps] = defaultdict(dict)
     for path in sorted((monitor / VALIDATIONS).glob("*.json")):
-        with page.skipping(path):
-            if not (named := _VALIDATION_FILE.fullmatch(path.name)):
-                raise Damaged("its name has no experiment and step")
-            record = _record(read_bytes(path), "contextpilot.validation/1")
-            if isinstance(sources := record.get("sources"), dict):
-                scored = {name: each for name, each in sources.items() if isinstance(each, dict)}
+        with page.skipping():
+            named = _VALIDATION_FILE.fullmatch(path.name)
+            if not named:
+                raise UserError(f"{path} has no experiment and step in its name.")
+            record = _record(path.read_bytes(), "contextpilot.validation/1", str(path))
+            if isinstance(record.get("sources"), dict):
+                scored = {name: each for name, each in record["sources"].items() if isinstance(each, dict)}
                 record |= {f"accuracy/{name}": each.get("accuracy") for name, each in scored.items()}
             experiments[unquote(named[1])][record["step"]] = record
     return experiments
 
 
 def as_columns(steps: Steps) -> dict[str, Any]:
-    """Each figure has a value, or null, for each step."""
+    """The steps in order, and each metric with a value, or null, for each step."""
     order = sorted(steps)
-    names = {name: None for record in steps.values() for name in record if name != "step"}
-    columns = {name: [finite(steps[step].get(name)) for step in order] for name in names}
-    known = {name: values for name, values in columns.items() if any(value is not None for value in values)}
-    return {"steps": order, "figures": [[name, values] for name, values in known.items()]}
+    names = dict.fromkeys(name for record in steps.values() for name in record if name != "step")
+    columns = [[name, [finite(steps[step].get(name)) for step in order]] for name in names]
+    return {"steps": order, "metrics": [column for column in columns if set(column[1]) != {None}]}
 
 
-def _is_whole(line: bytes) -> bool:
-    """A record has no object inside it."""
-    return line.rstrip().endswith(b"}") and line.count(_RECORD_START) <= 1
-
-
-def _record(content: bytes, expected: str) -> dict[str, Any]:
-    record = parse_object(content)
-    if record.get("format") != expected:
-        raise Damaged(f"its format is not {expected}")
-    if type(record.get("step")) is not int:
-        raise Damaged("it has no step")
+def _record(content: bytes, expected_format: str, source: str) -> dict[str, Any]:
+    try:
+        record = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{source} is cut off, or not JSON.") from error
+    if not isinstance(record, dict) or record.get("format") != expected_format or type(record.get("step")) is not int:
+        raise UserError(f"{source} is not a step's record in the format {expected_format}.")
     return record

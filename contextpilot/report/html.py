@@ -1,4 +1,4 @@
-"""The one file: a policy that allows nothing but our own script and style, and the packed parts."""
+"""The HTML file: the packed parts, and a content security policy that allows only our script and style."""
 
 import base64
 import hashlib
@@ -11,7 +11,7 @@ _SCRIPTS = ("dom", "parts", "charts", "run", "results", "model", "prompt", "turn
 
 
 def render(parts: Mapping[str, str]) -> str:
-    """`parts` has base64 text under names of ours, so nothing here needs escaping."""
+    """The page's text. `parts` has base64 under names that we chose, so nothing here needs escaping."""
     script = "\n".join(['"use strict";', *(_asset(f"{name}.js") for name in _SCRIPTS)])
     style = _asset("report.css")
     return Template(_asset("page.html")).substitute(

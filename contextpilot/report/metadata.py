@@ -3,10 +3,10 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 from urllib.parse import quote
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 from tokenizers import Tokenizer
 
 from contextpilot.errors import UserError
@@ -27,7 +27,14 @@ class RunMetadata(Record):
     branching: str
     credit: str
     validation_dir: str | None = None
-    """Set if the validation trees are not in their usual place."""
+    """Set if the validation trees are not in their usual folder."""
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except ValidationError as error:
+            raise UserError(f"{path} is damaged: {error.errors()[0]['msg']}.") from error
 
 
 def metadata_path(monitor: Path, experiment: str) -> Path:
@@ -37,6 +44,7 @@ def metadata_path(monitor: Path, experiment: str) -> Path:
 def write_metadata(
     monitor: Path, experiment: str, settings: Settings, tokenizer: Tokenizer, validation_dir: str | None = None
 ) -> None:
+    """Record an experiment's metadata and tokenizer in its monitor folder."""
     spec = tokenizer.to_str()
     elsewhere = validation_dir and Path(validation_dir) != monitor / "validation_data"
     metadata = RunMetadata(

@@ -1,18 +1,18 @@
-"""What a page holds, as it is gathered. Each part is compressed apart, so that opening the page unpacks only one."""
+"""The data of a page, as it is gathered. Each part is compressed apart, so that opening the page unpacks only one."""
 
 import base64
 import json
 import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
+from contextpilot.errors import UserError
+from contextpilot.report.integrity import check_links
 from contextpilot.report.privacy import Secrets
-from contextpilot.report.reading import Damaged, token_ids_in
-from contextpilot.report.trees import Origin, first_prompt, fitting_vocabulary, tree_texts, tree_tokens
+from contextpilot.report.trees import Origin, tree_texts, tree_tokens
 from contextpilot.report.vocabulary import Vocabulary
 from contextpilot.rollout.tree import Tree
 
@@ -22,19 +22,20 @@ _LEAST_SHARE = 1 / 12
 
 
 class Page:
+    """Takes trees up to a `budget` in bytes. `tokenizer` and `thresholds` serve those that have none recorded."""
+
     def __init__(
         self, root: Path, budget: float, tokenizer: Vocabulary | None, thresholds: tuple[int, int] | None
     ) -> None:
-        """`budget` is in bytes of the page. The last two are for files that do not record their own."""
         self.root, self.budget, self.thresholds = root, budget, thresholds
         self.parts: dict[str, str] = {}
         self.notes: list[str] = []
-        self.damaged: list[dict[str, str]] = []
+        self.damaged: list[str] = []
         self.lacks_tokenizer = False
-        self._given, self._spent = tokenizer, 0.0
-        self._vocabularies: dict[Vocabulary, str] = {}
+        self._spent = 0.0
+        # By the tokenizer's file. None stands for the one that the user named.
+        self._vocabularies: dict[Path | None, Vocabulary | None] = {None: tokenizer}
         self._secrets = Secrets()
-        self._stored = cache(self._load_vocabulary)
 
     @property
     def is_full(self) -> bool:
@@ -44,60 +45,55 @@ class Page:
         return os.path.relpath(path, self.root)
 
     @contextmanager
-    def skipping(self, path: Path, line: int | None = None) -> Iterator[None]:
+    def skipping(self) -> Iterator[None]:
+        """List a damaged or unreadable file on the page, and go on without it."""
         try:
             yield
-        except Damaged as error:
-            self.damaged.append({"file": self.name(path) + (f", line {line}" if line else ""), "why": str(error)})
-
-    def vocabulary_at(self, path: Path) -> Callable[[], Vocabulary | None]:
-        """Loaded once, and only if a tree needs it."""
-        return lambda: self._stored(path)
+        except UserError as error:
+            self.damaged.append(str(error).replace(f"{self.root}{os.sep}", ""))
+        except OSError as error:
+            self.damaged.append(f"Cannot read {self.name(error.filename or self.root)}: {error.strerror}.")
 
     def add_tree(self, tree: Tree, path: Path, origin: Origin) -> str:
-        """Returns the name of its part."""
-        used = token_ids_in(tree)
+        """Add a tree as a part, and return the part's name."""
+        check_links(tree, path)
         texts = tree_texts(tree) | {"file": self.name(path), "thresholds": origin.thresholds or self.thresholds}
         name = f"tree{len(self.parts)}"
-        self._add(name, texts | self._tokens(tree, used, texts, origin))
+        self._add(name, texts | self._tokens(tree, texts, origin))
         return name
 
     def finish(self, index: dict[str, Any]) -> None:
-        for vocabulary, name in self._vocabularies.items():
-            self.parts[name] = _packed(_as_json(vocabulary.for_page()))
+        """Add the vocabularies and the index, which is the part that the page opens with."""
+        for vocabulary in filter(None, self._vocabularies.values()):
+            self._add(vocabulary.name, vocabulary.for_page())
         self._add("index", index | {"notes": self.notes, "damaged": self.damaged})
 
-    def _tokens(self, tree: Tree, used: set[int], texts: dict[str, Any], origin: Origin) -> dict[str, Any]:
-        """The ids and their vocabulary, or why the page has none."""
+    def _tokens(self, tree: Tree, texts: dict[str, Any], origin: Origin) -> dict[str, Any]:
+        """The tree's token ids and their vocabulary, or why the page has none."""
         if origin.chat:
             return {"inexact": "chat"}
-        candidates = [each for each in (origin.vocabulary(), self._given) if each]
-        if not (vocabulary := fitting_vocabulary(tree, candidates)):
+        prompt = next((tree.prompt_ids(node.id) for node in tree.nodes if node.prompt), [])
+        candidates = [each for each in (self._vocabulary(origin.tokenizer), self._vocabulary(None)) if each]
+        vocabulary = next((each for each in candidates if each.fits(prompt, tree.question)), None)
+        if vocabulary is None:
             self.lacks_tokenizer = True
             return {"inexact": "wrong tokenizer" if candidates else "no tokenizer"}
-        opening = first_prompt(tree)
-        decoded = vocabulary.decode(opening)
+        decoded = vocabulary.decode(prompt)
         if self._secrets.are_in([texts, decoded]):
             return {"inexact": "key"}
-        vocabulary.include(used)
-        name = self._vocabularies.setdefault(vocabulary, f"vocabulary{len(self._vocabularies)}")
-        return tree_tokens(tree) | {"vocabulary": name, "respaced": vocabulary.joined(opening) != decoded}
+        for node in tree.nodes:
+            vocabulary.include(node.output, *(span.new for span in node.prompt))
+        return tree_tokens(tree) | {"vocabulary": vocabulary.name, "respaced": vocabulary.joined(prompt) != decoded}
+
+    def _vocabulary(self, path: Path | None) -> Vocabulary | None:
+        if path and path not in self._vocabularies:
+            self._vocabularies[path] = None  # A damaged file is named once.
+            with self.skipping():
+                self._vocabularies[path] = Vocabulary.stored(path, f"vocabulary{len(self._vocabularies)}")
+        return self._vocabularies[path]
 
     def _add(self, name: str, value: Any) -> None:
-        text = _as_json(self._secrets.hide_in(value))
-        self.parts[name] = _packed(text)
+        text = json.dumps(self._secrets.hide_in(value), separators=(",", ":"), allow_nan=False)
+        # As base64, no text can end its element, whatever it holds.
+        self.parts[name] = base64.b64encode(zlib.compress(text.encode(), _COMPRESSION_LEVEL)).decode()
         self._spent += max(len(self.parts[name]), len(text) * _LEAST_SHARE)
-
-    def _load_vocabulary(self, path: Path) -> Vocabulary | None:
-        with self.skipping(path):
-            return Vocabulary.stored(path)
-        return None
-
-
-def _as_json(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False)
-
-
-def _packed(text: str) -> str:
-    """As base64, no text can end its element, whatever it holds."""
-    return base64.b64encode(zlib.compress(text.encode(), _COMPRESSION_LEVEL)).decode()

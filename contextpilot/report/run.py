@@ -3,16 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from contextpilot.report import curves
+from contextpilot.report.integrity import check_ending
 from contextpilot.report.metadata import FOLDER, RunMetadata
 from contextpilot.report.page import Page
-from contextpilot.report.reading import Damaged, check_ending, check_tree, parse, read_bytes
-from contextpilot.report.sampling import in_turn, spread_out
+from contextpilot.report.sampling import interleave, spread_out
 from contextpilot.report.trees import Origin, tree_summary
 from contextpilot.rollout.tree import Tree
 
@@ -20,8 +19,7 @@ _FOLDERS = {"training": "trajectories", "validation": "validation_data"}
 _TREE_FILE = re.compile(r"(.*)_step_(\d+)_query_(\d+)\.json", re.DOTALL)
 
 
-@dataclass(frozen=True, order=True)
-class _File:
+class _TreeFile(NamedTuple):
     experiment: str
     split: str
     step: int
@@ -30,7 +28,7 @@ class _File:
 
 
 def find_monitor(path: Path) -> Path | None:
-    """A run that has only just begun has little more than the folder."""
+    """The monitor folder at or in `path`. A run that has only just begun has little more than the folder."""
     signs = (curves.METRICS, curves.VALIDATIONS, FOLDER, *_FOLDERS.values())
     for folder in (path / "monitor", path):
         if folder.is_dir() and (folder.name == "monitor" or any((folder / sign).exists() for sign in signs)):
@@ -39,91 +37,89 @@ def find_monitor(path: Path) -> Path | None:
 
 
 def run_view(page: Page, monitor: Path) -> dict[str, Any]:
-    legends = _legends(page, monitor)
+    metadata = _read_metadata(page, monitor)
     training, validation = curves.training_steps(page, monitor), curves.validation_steps(page, monitor)
-    trees = _trees(page, monitor, legends)
+    trees = _add_trees(page, monitor, metadata)
 
     def describe(name: str) -> dict[str, Any]:
-        legend = legends.get(name)
+        recorded = metadata.get(name)
         return {
             "name": name,
-            "method": legend and f"{legend.branching} branching, {legend.credit} credit",
-            "thresholds": _origin(page, monitor, legend).thresholds or page.thresholds,
+            "method": recorded and f"{recorded.branching} branching, {recorded.credit} credit",
+            "thresholds": _origin(monitor, recorded).thresholds or page.thresholds,
             "training": curves.as_columns(training.get(name, {})),
             "validation": curves.as_columns(validation.get(name, {})),
             "trees": trees.get(name, []),
         }
 
-    names = sorted({*legends, *training, *validation, *trees})
+    names = sorted({*metadata, *training, *validation, *trees})
     latest = names.index([*names, *training][-1]) if names else None
     return {"view": "run", "experiments": [describe(name) for name in names], "latest": latest}
 
 
 def origin_of_tree(page: Page, path: Path) -> Origin:
-    """A tree that still lies in its monitor folder is read with its experiment's legend."""
+    """What its experiment's metadata says, if the tree still lies in its monitor folder."""
     named, monitor = _TREE_FILE.fullmatch(path.name), path.parent.parent
-    return _origin(page, monitor, _legends(page, monitor).get(unquote(named[1])) if named else None)
+    return _origin(monitor, _read_metadata(page, monitor).get(unquote(named[1])) if named else None)
 
 
-def _legends(page: Page, monitor: Path) -> dict[str, RunMetadata]:
-    legends = {}
+def _read_metadata(page: Page, monitor: Path) -> dict[str, RunMetadata]:
+    by_experiment = {}
     for path in sorted((monitor / FOLDER).glob("*.json")):
-        with page.skipping(path):
-            legend = parse(RunMetadata, read_bytes(path))
-            legends[legend.experiment] = legend
-    return legends
+        with page.skipping():
+            metadata = RunMetadata.load(path)
+            by_experiment[metadata.experiment] = metadata
+    return by_experiment
 
 
-def _origin(page: Page, monitor: Path, legend: RunMetadata | None) -> Origin:
-    if legend is None:
+def _origin(monitor: Path, metadata: RunMetadata | None) -> Origin:
+    if metadata is None:
         return Origin()
-    return Origin((legend.cleanup_tokens, legend.stop_tokens), page.vocabulary_at(monitor / FOLDER / legend.tokenizer))
+    return Origin((metadata.cleanup_tokens, metadata.stop_tokens), monitor / FOLDER / metadata.tokenizer)
 
 
-def _tree_files(page: Page, monitor: Path, legends: Iterable[RunMetadata]) -> set[_File]:
-    places: list[tuple[str, Path, str | None]] = [(split, monitor / name, None) for split, name in _FOLDERS.items()]
-    places += [("validation", Path(each.validation_dir), each.experiment) for each in legends if each.validation_dir]
-    files = set()
-    for split, folder, owner in places:
+def _tree_files(page: Page, monitor: Path, metadata: Iterable[RunMetadata]) -> Iterator[_TreeFile]:
+    # A validation folder that was set apart may also hold files of other runs.
+    folders: list[tuple[str, Path, str | None]] = [(split, monitor / name, None) for split, name in _FOLDERS.items()]
+    folders += [("validation", Path(each.validation_dir), each.experiment) for each in metadata if each.validation_dir]
+    for split, folder, owner in folders:
         for path in sorted(folder.glob("*.json")):
             named = _TREE_FILE.fullmatch(path.name)
-            if owner is not None and not (named and unquote(named[1]) == owner):
-                continue
-            with page.skipping(path):
-                if not named:
-                    raise Damaged("its name has no experiment, step and query")
-                files.add(_File(unquote(named[1]), split, int(named[2]), int(named[3]), path))
-    return files
+            if named and owner in (None, unquote(named[1])):
+                yield _TreeFile(unquote(named[1]), split, int(named[2]), int(named[3]), path)
+            elif owner is None:
+                page.damaged.append(f"{page.name(path)} has no experiment, step and query in its name.")
 
 
-def _trees(page: Page, monitor: Path, legends: Mapping[str, RunMetadata]) -> dict[str, list[dict[str, Any]]]:
-    """By experiment. Those that the page has no room for are only named."""
-    held: dict[_File, dict[str, Any]] = {}
-    for file in _sampling_order(_tree_files(page, monitor, legends.values())):
-        with page.skipping(file.path):
+def _add_trees(page: Page, monitor: Path, metadata: Mapping[str, RunMetadata]) -> dict[str, list[dict[str, Any]]]:
+    """Add trees until the page is full, and list all by experiment. Those with no room are only named."""
+    summaries: dict[_TreeFile, dict[str, Any]] = {}
+    for file in _sampling_order(set(_tree_files(page, monitor, metadata.values()))):
+        with page.skipping():
+            check_ending(file.path)
             if page.is_full:
-                check_ending(file.path)
-                held[file] = {}
+                summaries[file] = {}
                 continue
-            tree = check_tree(parse(Tree, read_bytes(file.path)))
-            part = page.add_tree(tree, file.path, _origin(page, monitor, legends.get(file.experiment)))
-            held[file] = tree_summary(tree) | {"part": part}
-    if not all(held.values()):
+            tree = Tree.load(file.path)
+            part = page.add_tree(tree, file.path, _origin(monitor, metadata.get(file.experiment)))
+            summaries[file] = tree_summary(tree) | {"part": part}
+    held = sum(map(bool, summaries.values()))
+    if held < len(summaries):
         page.notes.append(
-            f"This page holds a sample of {sum(map(bool, held.values())):,} of the {len(held):,} trees, spread evenly "
-            f"over the steps, to stay near --megabytes {page.budget / 1e6:g}. The curves are not sampled. "
+            f"This page holds a sample of {held:,} of the {len(summaries):,} trees, spread evenly over the steps, "
+            f"to stay near --megabytes {page.budget / 1e6:g}. The curves are not sampled. "
             "Any other tree opens with: contextpilot view FILE"
         )
     trees = defaultdict(list)
-    for file in sorted(held):
-        trees[file.experiment].append(
-            {"split": file.split, "step": file.step, "file": page.name(file.path)} | held[file]
-        )
+    for file, summary in sorted(summaries.items()):
+        trees[file.experiment].append({"split": file.split, "step": file.step, "file": page.name(file.path)} | summary)
     return trees
 
 
-def _sampling_order(files: Iterable[_File]) -> Iterator[_File]:
-    groups: Mapping[tuple[str, str], dict[int, list[_File]]] = defaultdict(lambda: defaultdict(list))
+def _sampling_order(files: Iterable[_TreeFile]) -> Iterator[_TreeFile]:
+    """Take turns between the experiments and splits, and within each between its steps."""
+    groups: Mapping[tuple[str, str], dict[int, list[_TreeFile]]] = defaultdict(lambda: defaultdict(list))
     for file in sorted(files):
         groups[file.experiment, file.split][file.step].append(file)
-    return in_turn(list(in_turn(spread_out(list(steps.values())))) for steps in groups.values())
+    spread_steps = [spread_out(list(steps.values())) for steps in groups.values()]
+    return interleave(interleave(steps) for steps in spread_steps)

@@ -9,13 +9,14 @@ T = TypeVar("T")
 
 def spread_out(items: Sequence[T]) -> list[T]:
     """The last, the first, then the middles of ever smaller gaps: wherever it is cut, the start is evenly spread."""
-    places, parts = dict.fromkeys([len(items) - 1, 0] if items else []), 2
-    while len(places) < len(items):
-        places |= dict.fromkeys(part * (len(items) - 1) // parts for part in range(1, parts, 2))
+    indices = dict.fromkeys([len(items) - 1, 0] if items else [])
+    parts = 2
+    while len(indices) < len(items):
+        indices |= dict.fromkeys(part * (len(items) - 1) // parts for part in range(1, parts, 2))
         parts *= 2
-    return [items[place] for place in places]
+    return [items[index] for index in indices]
 
 
-def in_turn(groups: Iterable[Sequence[T]]) -> Iterator[T]:
+def interleave(groups: Iterable[Iterable[T]]) -> Iterator[T]:
     """The first of each group, then the second of each, and so on."""
     return (item for items in zip_longest(*groups) for item in items if item is not None)

@@ -3,12 +3,11 @@
 import json
 import math
 import re
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, get_args
 
 from contextpilot.agent.context import EditKind
-from contextpilot.report.vocabulary import Vocabulary, spells
 from contextpilot.rollout.tree import Failure, Node, Tree
 from contextpilot.settings.loading.secrets import redact
 
@@ -23,12 +22,12 @@ class Origin:
 
     thresholds: tuple[int, int] | None = None
     """Of the forced cleanup, and of the stop."""
-    vocabulary: Callable[[], Vocabulary | None] = lambda: None
+    tokenizer: Path | None = None
     chat: bool = False
 
 
 def finite(value: Any) -> float | None:
-    """JSON has no NaN, and six digits are plenty for the eye."""
+    """A number rounded for the page, or None for anything else. JSON has no NaN."""
     is_number = isinstance(value, float) or (type(value) is int and abs(value) < 2**63)
     return float(f"{value:.6g}") if is_number and math.isfinite(value) else None
 
@@ -38,7 +37,7 @@ def describe_failure(failure: Failure | None) -> str | None:
 
 
 def tree_texts(tree: Tree) -> dict[str, Any]:
-    """All but the token ids."""
+    """The tree without its token ids."""
     return {
         "task": tree.task_id,
         "question": tree.question,
@@ -61,7 +60,7 @@ def tree_tokens(tree: Tree) -> dict[str, Any]:
 
 
 def tree_summary(tree: Tree) -> dict[str, Any]:
-    """As in the metrics, the means are over the scored initial rollouts."""
+    """The tree's row in the list. As in the metrics, the means are over the scored initial rollouts."""
     ends = [tree.nodes[episode.last_node] for episode in tree.episodes if episode.resamples is None]
     rewards = [end.reward for end in ends if end.reward is not None]
     return {
@@ -76,17 +75,9 @@ def tree_summary(tree: Tree) -> dict[str, Any]:
     }
 
 
-def fitting_vocabulary(tree: Tree, candidates: Sequence[Vocabulary]) -> Vocabulary | None:
-    prompt = first_prompt(tree)
-    return next((each for each in candidates if not prompt or spells(each.decode(prompt), tree.question)), None)
-
-
-def first_prompt(tree: Tree) -> list[int]:
-    return next((tree.prompt_ids(node.id) for node in tree.nodes if node.prompt), [])
-
-
 def _node(node: Node) -> dict[str, Any]:
-    message, edit = node.message, _EDIT.match(node.results[0]) if node.results else None
+    message = node.message
+    edit = _EDIT.match(node.results[0]) if node.results else None
     fields = {name: getattr(node, name) for name in (*_PLAIN_FIELDS, *_OUTCOME_FIELDS)} | {
         "reward": finite(node.reward),
         "failure": describe_failure(node.failure),

@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+import re
 import zlib
 from pathlib import Path
 
@@ -40,8 +41,8 @@ async def write_run(folder):
         name = f"{file_stem(EXPERIMENT, step)}_query_0000.json"
         if step:
             (tree := await runner.train(task, policy, step)).save(monitor / "trajectories" / name)
-            figures = episode_metrics([summarize(tree)], FEW_TOOLS) | tree_metrics([summarize(tree)])
-            writer.record_step(step, 3, {f"rollout/{key}": figures[key] for key in figures} | {"timing_s/step": 1})
+            metrics = episode_metrics([summarize(tree)], FEW_TOOLS) | tree_metrics([summarize(tree)])
+            writer.record_step(step, 3, {f"rollout/{key}": metrics[key] for key in metrics} | {"timing_s/step": 1})
         if step in (0, 3):
             (tree := await runner.evaluate(task, policy, step=step)).save(monitor / "validation_data" / name)
             writer.record_validation(step, [task], [summarize(tree)])
@@ -70,7 +71,8 @@ class Report:
 
     @property
     def damaged(self):
-        return sorted(each["file"] for each in self.index["damaged"])
+        """The files that the page names as damaged."""
+        return sorted(re.search(r"\S+\.(jsonl?|csv|tokenizer)(, line \d+)?", each)[0] for each in self.index["damaged"])
 
     @property
     def trees(self):

@@ -60,7 +60,7 @@ def decode(token_ids):
 
 def test_a_run_leads_to_a_turn_and_every_text_stays_text(browser, monitor, tmp_path):
     tree = Tree.load(tree_file(monitor, 2))
-    change(tree_file(monitor, 2), task_id=HOSTILE[-60:], truth=HOSTILE)
+    change(tree_file(monitor, 2), task_id=MARKUP[-60:], truth=MARKUP)
     (monitor / "trajectories" / "<img src=x onerror=alert(1)>\udcff_step_1_query_1.json").write_text("{")
     record = {"format": "contextpilot.metrics/1", "experiment": HOSTILE, "step": 1, f"rollout/calls/{HOSTILE}": 2}
     metrics = monitor / "metrics.jsonl"
@@ -79,7 +79,7 @@ def test_a_run_leads_to_a_turn_and_every_text_stays_text(browser, monitor, tmp_p
         node = next(n for n in tree.nodes if n.output and "onerror" in decode(tree.prompt_ids(n.id)))
         page.locator(f'[data-node="{node.id}"]').click()
         assert page.locator(".prompt").text_content() == decode(tree.prompt_ids(node.id))
-        assert json.loads(page.locator(".question b").evaluate("each => JSON.stringify(each.textContent)")) == HOSTILE
+        assert page.locator(".question b").text_content() == MARKUP
         assert page.locator(".tree .plot .rule").count() == 2
         assert page.locator(".segment").count() == len(tree.segments)
         branches = [episode for episode in tree.episodes if episode.resamples is not None]

@@ -31,16 +31,23 @@ def test_the_band_and_the_tasks_are_those_of_the_last_selection(rig):
 
 def test_a_sample_still_counts_every_trial_and_damaged_records_are_skipped(rig):
     rig.filter()
-    damaged = ["always/trial_1.json", "run.json", "run.tasks.jsonl", "summary.csv"]
+    damaged = ["always/trial_1.json", "run.json", "summary.csv"]
     for name in damaged:
         Path("results", name).write_text("{")
     Path("results/never/trial_0.json").write_bytes(Path("results/once/trial_0.json").read_bytes())
     report = Report("results", ".", "--megabytes", 0.003)
-    assert [name.removesuffix(", line 1") for name in report.damaged] == sorted([*damaged, "never/trial_0.json"])
+    assert report.damaged == sorted([*damaged, "never/trial_0.json"])
     (system,) = report.index["systems"]
     assert {task["id"]: task["passed"] for task in system["tasks"]} == PASSES | {"always": 3}
     assert (system["band"], system["trials"], system["finished"]) == (None, 4, False)
     assert f"a sample of {len(report.trees)} of the 18" in report.index["notes"][0]
+
+
+def test_a_damaged_list_of_tasks_is_named_and_the_trials_still_open(rig):
+    rig.filter()
+    Path("results/run.tasks.jsonl").write_text("{")
+    report = Report("results", ".")
+    assert (report.damaged, len(report.trees)) == (["run.tasks.jsonl"], 4 * len(PASSES))
 
 
 def test_trials_of_a_token_policy_keep_their_tokenizer_through_a_merge(rig, byte_tokenizer_folder):

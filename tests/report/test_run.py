@@ -24,8 +24,8 @@ def test_the_last_of_a_repeated_step_wins_and_experiments_stay_apart(tmp_path, c
     (tmp_path / "metrics.jsonl").write_text("\n".join([*lines, line(3, 0.7)[:-3]]))
     report = Report(tmp_path, tmp_path)
     assert {each["name"]: each["training"] for each in report.index["experiments"]} == {
-        "a": {"steps": [1, 2, 3], "figures": [["reward", [0.1, 0.5, None]]]},
-        "b": {"steps": [1], "figures": [["reward", [0.9]]]},
+        "a": {"steps": [1, 2, 3], "metrics": [["reward", [0.1, 0.5, None]]]},
+        "b": {"steps": [1], "metrics": [["reward", [0.9]]]},
     }
     assert (report.index["latest"], report.damaged) == (0, ["metrics.jsonl, line 5", "metrics.jsonl, line 6"])
     out = capsys.readouterr().out
@@ -36,7 +36,7 @@ def test_validation_curves_start_before_training(monitor, tmp_path):
     (experiment,) = Report(monitor, tmp_path).index["experiments"]
     logs = [json.loads(path.read_text()) for path in sorted((monitor / "valid_logs").iterdir())]
     assert (experiment["name"], experiment["validation"]["steps"]) == (EXPERIMENT, [0, 3])
-    assert dict(experiment["validation"]["figures"])["peak_tokens"] == [log["peak_tokens"] for log in logs]
+    assert dict(experiment["validation"]["metrics"])["peak_tokens"] == [log["peak_tokens"] for log in logs]
 
 
 def test_validation_trees_are_found_where_the_run_put_them(monitor, tmp_path):
@@ -69,7 +69,7 @@ def test_damaged_files_are_named_and_skipped(monitor, tmp_path, capsys):
         (monitor / name).write_bytes(content)
     report = Report(monitor, tmp_path)
     assert (report.damaged, len(report.trees)) == (sorted(names), 5)
-    assert capsys.readouterr().err.count("Skipped ") == len(names)
+    assert capsys.readouterr().err.count("Skipped: ") == len(names)
 
 
 def test_a_sample_spans_the_steps_and_a_cut_file_outside_it_is_still_named(monitor, tmp_path):
@@ -89,8 +89,8 @@ def test_every_start_of_the_sampling_order_is_spread(seed):
     order = spread_out(range(size))
     assert sorted(order) == list(range(size))
     for taken in range(2, size):
-        places = sorted(order[:taken])
-        assert max(b - a for a, b in pairwise(places)) <= 2 * size / (taken - 1) + 1
+        indices = sorted(order[:taken])
+        assert max(b - a for a, b in pairwise(indices)) <= 2 * size / (taken - 1) + 1
 
 
 def test_an_older_run_takes_its_tokenizer_and_thresholds_from_flags(monitor, tmp_path, byte_tokenizer_folder, capsys):
@@ -102,7 +102,8 @@ def test_an_older_run_takes_its_tokenizer_and_thresholds_from_flags(monitor, tmp
     assert {tree["inexact"] for tree in wrong.trees} == {"wrong tokenizer"}
     renderer_for().tokenizer.backend_tokenizer.save(str(file := tmp_path / "tokenizer.json"))
     flags = ("--tokenizer", file, "--thresholds", *recorded[0]["thresholds"])
-    assert Report(tree_file(monitor, 1), tmp_path, *flags).trees == recorded and "prompts" in recorded[0]
+    (given,) = Report(tree_file(monitor, 1), tmp_path, *flags).trees
+    assert given | {"vocabulary": recorded[0]["vocabulary"]} == recorded[0] and "prompts" in given
 
 
 def test_a_damaged_tokenizer_is_named_once(monitor, tmp_path):
@@ -141,7 +142,7 @@ def test_a_password_is_also_hidden_as_json_spells_it_and_leaves_the_pages_fields
     [
         (["absent"], "does not exist"),
         (["."], "holds no run and no results"),
-        (["run/monitor/metrics.jsonl"], "is not a whole tree or trial"),
+        (["run/monitor/metrics.jsonl"], "is not a whole tree"),
         (["run", "--out", "run/monitor/metrics.jsonl"], "must name an .html file"),
         (["run", "--out", "run/monitor/metrics.jsonl/a.html"], "Cannot create"),
         (["run", "--tokenizer", "./absent"], "does not exist"),

@@ -6,7 +6,7 @@ const PALETTE = [
 ];
 const [BLUE, ORANGE] = PALETTE;
 const [GREEN, RED, AMBER, GREY] = ["#15803d", "#c62828", "#8a6d00", "#aab2bf"];
-const colour = (place) => PALETTE[place % PALETTE.length];
+const colour = (index) => PALETTE[index % PALETTE.length];
 const swatch = (fill) => svg("svg", { width: 10, height: 10 }, svg("rect", { width: 10, height: 10, rx: 2, fill }));
 const dashes = (stroke) =>
   svg("svg", { width: 14, height: 10 }, svg("line", { class: "rule", x2: 14, y1: 5, y2: 5, stroke }));
@@ -16,7 +16,7 @@ function ticks(low, high, most, whole) {
   const rough = (high - low) / most, power = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max(whole ? 1 : 0, power * [1, 2, 5, 10].find((factor) => factor * power >= rough));
   const first = Math.ceil(low / step - 1e-9), last = Math.floor(high / step + 1e-9);
-  return Array.from({ length: last - first + 1 }, (_, place) => (first + place) * step);
+  return Array.from({ length: last - first + 1 }, (_, index) => (first + index) * step);
 }
 
 function extent(values) {
@@ -31,9 +31,9 @@ function thresholdRules(thresholds) {
 }
 
 // A series is {name, colour, points: [[x, y]], faint?}. `decorate(x, y)` draws more, given the two scales.
-function lineChart(series, { format = figure, include = [], rules = [], unit = "step", size = [440, 190], decorate }) {
+function lineChart(series, { format = decimal, include = [], rules = [], unit = "step", size = [440, 190], decorate }) {
   series = series.filter((each) => each.points.length);
-  if (!series.length) return div("empty", "No figure yet.");
+  if (!series.length) return div("empty", "No value yet.");
   const [width, height] = size, left = 48, right = width - 12, top = 10, bottom = height - 22;
   const points = series.flatMap((each) => each.points);
   const [xLow, xHigh] = extent(points.map(([x]) => x));

@@ -10,7 +10,7 @@ const NO_CALL = "#d5d9e0";
 
 function toolColours(tree) {
   const names = [...new Set(tree.nodes.filter((node) => !node.inserted).map((node) => node.tool))].filter(known);
-  return new Map(names.sort().map((name, place) => [name, TOOL_COLOURS[place % TOOL_COLOURS.length]]));
+  return new Map(names.sort().map((name, index) => [name, TOOL_COLOURS[index % TOOL_COLOURS.length]]));
 }
 
 function branchDiagram(tree, onPick) {
@@ -45,19 +45,19 @@ function branchDiagram(tree, onPick) {
       width >= 26 && svg("text", { x: x(first) + width / 2, y: top + 9 }, signed(advantage)));
   }
 
-  const fork = ({ from, own: [first] }) => svg("path", {
+  const fork = ({ from, turns: [first] }) => svg("path", {
     class: "fork", d: `M${x(from) - 2} ${y(from) + BOX / 2}V${y(first) - 3}h-6v${BOX / 2 + 3}H${x(first)}` });
   const drawing = svg("svg", { width: 14 + depth * cell, height },
     [...Array(depth).keys()].filter((at) => cell >= 24 || at % 5 === 4 || !at).map((at) => (
       svg("text", { x: x({ depth: at }) + cell / 2 - 2, y: 13, "text-anchor": "middle" }, at + 1))),
     episodes.filter((episode) => episode.from).map(fork),
-    episodes.map((episode) => episode.own.map(box)),
+    episodes.map((episode) => episode.turns.map(box)),
     tree.segments.map(bar));
 
   const hasBranches = episodes.some((episode) => episode.from);
   const label = (episode) => div(episode.from ? "lane branch" : "lane",
     button(episode.name, () => onPick(episode.last)),
-    hasBranches && span("sensitivity", episode.from && figure(episode.sensitivity)),
+    hasBranches && span("sensitivity", episode.from && decimal(episode.sensitivity)),
     span("outcome", verdict(episode.last), div("hint", words(episode.last.stop_reason))));
   const element = div("",
     div("diagram",

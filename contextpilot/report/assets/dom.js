@@ -33,7 +33,7 @@ const words = (name) => name?.replaceAll("_", " ") ?? NONE;
 const clip = (text, length) => (text.length > length ? `${text.slice(0, length - 1)}…` : text);
 const largest = (values, least = -Infinity) => values.reduce((one, other) => Math.max(one, other), least);
 
-function figure(value) {
+function decimal(value) {
   if (!known(value)) return NONE;
   if (Math.abs(value) >= 1000) return count(value);
   return value && Math.abs(value) < 1e-3 ? value.toExponential(1) : String(+value.toPrecision(3));
@@ -49,7 +49,7 @@ function tiles(entries) {
 }
 
 function choice(label, options, chosen, onChange) {
-  const items = options.map((text, place) => html("option", { selected: place === chosen && "" }, text));
+  const items = options.map((text, index) => html("option", { selected: index === chosen && "" }, text));
   return html("select", { "aria-label": label, onchange: (event) => onChange(event.target.selectedIndex) }, items);
 }
 

@@ -1,7 +1,7 @@
 // The frame, and which view the address names: #tree12 is a tree, and #tree12/5 one of its turns.
 
 function notices({ notes, damaged }) {
-  const list = html("ul", {}, damaged.map(({ file, why }) => html("li", {}, html("b", {}, file), `: ${why}`)));
+  const list = html("ul", {}, damaged.map((problem) => html("li", {}, problem)));
   return [
     notes.map((note) => div("notice", note)),
     damaged.length > 0 && html("details", { class: "notice damaged", open: damaged.length <= 10 && "" },

@@ -13,7 +13,7 @@ function prepareTree(tree) {
   tree.episodes.forEach((episode, number) => {
     episode.number = number;
     episode.last = tree.nodes[episode.last_node];
-    episode.own = pathTo(tree, episode.last).filter((node) => node.episode === number);
+    episode.turns = pathTo(tree, episode.last).filter((node) => node.episode === number);
     episode.from = tree.nodes[episode.resamples];
     episode.name = episode.from ? `branch ${++branches}` : `rollout ${number + 1}`;
   });

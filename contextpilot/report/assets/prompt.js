@@ -5,12 +5,12 @@ const INNER_CONTROL = /^<\/?(think|tool_call|tool_response)>$/;
 const JSON_STRING = String.raw`"(?:[^"\\]|\\.)*"`;
 const STORED_KEYS = /<external_(memory|note)>\n(?:- "[^\n]*\n)+<\/external_\1>/g;
 
-// `starts` has each token's place in the text, then the text's end. A character counts for its last token.
+// `starts` has each token's offset in the text, then the text's end. A character counts for its last token.
 function decode(vocabulary, ids) {
   const decoder = new TextDecoder("utf-8", { ignoreBOM: true }), starts = [0], controls = [];
   let text = "";
-  ids.forEach((id, place) => {
-    const piece = decoder.decode(bytesOf(vocabulary.pieces[id]), { stream: place < ids.length - 1 });
+  ids.forEach((id, index) => {
+    const piece = decoder.decode(bytesOf(vocabulary.pieces[id]), { stream: index < ids.length - 1 });
     if (vocabulary.controls.has(id)) controls.push({ from: text.length, to: text.length + piece.length, piece });
     text += piece;
     starts.push(text.length);
@@ -27,8 +27,8 @@ function locateEdit({ text, controls }, { id, owner, isTurn }) {
   if (!found) return null;
   if (!isTurn) return { from: found.index, to: found.index + found[0].length };
   const borders = controls.filter(({ to, piece }) => to <= found.index && !INNER_CONTROL.test(piece));
-  for (let place = borders.length - 1; place > 0; place--) {
-    const from = borders[place - 1].to, to = borders[place].from, block = text.slice(from, to);
+  for (let index = borders.length - 1; index > 0; index--) {
+    const from = borders[index - 1].to, to = borders[index].from, block = text.slice(from, to);
     if (block.includes("<tool_call>")) return { from: from + /^(assistant\n)?/.exec(block)[0].length, to };
   }
   return null;
@@ -49,8 +49,8 @@ function storedMarks({ text }) {
 function markedText({ text, controls }, marks) {
   marks = [...marks, ...controls.map(({ from, to }) => ({ kind: "control", from, to }))];
   const cuts = [...new Set([0, text.length, ...marks.flatMap(({ from, to }) => [from, to])])].filter(known);
-  return cuts.sort((one, other) => one - other).slice(1).map((to, place) => {
-    const from = cuts[place], over = marks.filter((mark) => mark.from <= from && to <= mark.to);
+  return cuts.sort((one, other) => one - other).slice(1).map((to, index) => {
+    const from = cuts[index], over = marks.filter((mark) => mark.from <= from && to <= mark.to);
     if (!over.length) return text.slice(from, to);
     const edit = over.find((mark) => mark.kind === "edited");
     const attributes = { class: over.map((mark) => mark.kind).join(" "), title: edit?.title, "data-message": edit?.id };

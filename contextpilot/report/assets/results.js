@@ -3,7 +3,7 @@
 const SHOWN_CHARS = 140;
 
 function resultsView({ systems }) {
-  const body = div("stack"), choose = (place) => show(body, systemView(systems[place]));
+  const body = div("stack"), choose = (index) => show(body, systemView(systems[index]));
   choose(0);
   const picker = choice("Trials of", systems.map((system) => system.name), 0, choose);
   return [systems.length > 1 && div("controls", "Trials of the", picker), body];

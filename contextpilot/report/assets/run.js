@@ -1,14 +1,14 @@
 // A run: its curves, and the list of its trees.
 
-function curve({ steps, figures }, name) {
-  const values = figures.find(([each]) => each === name)?.[1] ?? [];
-  return values.map((value, place) => [steps[place], value]).filter(([, value]) => known(value));
+function curve({ steps, metrics }, name) {
+  const values = metrics.find(([each]) => each === name)?.[1] ?? [];
+  return values.map((value, index) => [steps[index], value]).filter(([, value]) => known(value));
 }
 
 function runView({ experiments, latest }) {
   const body = div("stack");
   if (!experiments.length) return div("empty", "This run has written no step yet.");
-  const choose = (place) => show(body, experimentView(experiments[place], experiments));
+  const choose = (index) => show(body, experimentView(experiments[index], experiments));
   choose(latest);
   const picker = choice("Experiment", experiments.map((each) => each.name), latest, choose);
   const hint = span("hint", `${experiments.length} share this folder. The others' training curves are grey.`);
@@ -28,9 +28,9 @@ function experimentView(experiment, all) {
 
   function family(title, prefix, options) {
     const holder = div(""), splits = [[training, `rollout/${prefix}`], [validation, prefix]];
-    function draw(place) {
-      const [source, start] = splits[place];
-      const series = source.figures.filter(([name]) => name.startsWith(start)).map(([name], number) => (
+    function draw(index) {
+      const [source, start] = splits[index];
+      const series = source.metrics.filter(([name]) => name.startsWith(start)).map(([name], number) => (
         { name: words(name.slice(start.length)), colour: colour(number), points: curve(source, name) }));
       show(holder, lineChart(series, options));
     }
@@ -71,17 +71,17 @@ function runTiles({ name, method, training, validation, trees }) {
     ["Experiment", name, method],
     ["Steps", count(training.steps.at(-1) ?? 0), plural(trees.length, "saved tree")],
     change("Validation accuracy", curve(validation, "accuracy"), percent),
-    change("Training reward", curve(training, "rollout/reward"), figure),
+    change("Training reward", curve(training, "rollout/reward"), decimal),
     change("Peak context", curve(training, "rollout/peak_tokens"), count),
   ]);
 }
 
 function anyMetric({ training, validation }) {
   const metrics = [
-    ...training.figures.map(([name]) => ({ name, colour: BLUE, points: curve(training, name) })),
-    ...validation.figures.map(([name]) => ({ name: `val/${name}`, colour: ORANGE, points: curve(validation, name) })),
+    ...training.metrics.map(([name]) => ({ name, colour: BLUE, points: curve(training, name) })),
+    ...validation.metrics.map(([name]) => ({ name: `val/${name}`, colour: ORANGE, points: curve(validation, name) })),
   ].sort((one, other) => one.name.localeCompare(other.name));
-  const holder = div(""), draw = (place) => show(holder, lineChart(metrics.slice(place, place + 1), {}));
+  const holder = div(""), draw = (index) => show(holder, lineChart(metrics.slice(index, index + 1), {}));
   const first = Math.max(0, metrics.findIndex(({ name }) => name === "actor/entropy"));
   draw(first);
   return card(["Any metric", choice("Metric", metrics.map(({ name }) => name), first, draw)], null, holder);
@@ -118,7 +118,7 @@ function treeList(trees) {
   update();
   return card("Trees", held.length < trees.length && `a sample: ${count(held.length)} of ${count(trees.length)}`,
     div("controls",
-      choice("Trees", groups.map(([name]) => name), 0, (place) => { group = place; update(); }),
+      choice("Trees", groups.map(([name]) => name), 0, (index) => { group = index; update(); }),
       search("Task or file", (typed) => { text = typed; update(); })),
     list.element);
 }

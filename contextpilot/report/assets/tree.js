@@ -14,7 +14,7 @@ async function treeView(part, firstNode) {
   function draw(node) {
     const episode = tree.episodes[node.episode];
     const step = (label, to) => button(label, () => pick(to), { disabled: !to && "" });
-    const next = episode.own.find((each) => each.parent === node.id);
+    const next = episode.turns.find((each) => each.parent === node.id);
     diagram.mark(node);
     show(sizes, contextChart(tree, node, pick));
     show(panel,

@@ -21,10 +21,10 @@ function turnView(tree, vocabulary, node) {
     !segment && tree.segments.length > 0 && span("chip", "in no kept row"),
     node.tool_error && span("chip bad", "tool error"),
     node.malformed_calls > 0 && span("chip bad", plural(node.malformed_calls, "malformed call")),
-    exact && !node.inserted && span("chip", `entropy ${figure(node.entropy)}`),
-    exact && known(node.logprob) && span("chip", `mean log-prob ${figure(node.logprob)}`),
+    exact && !node.inserted && span("chip", `entropy ${decimal(node.entropy)}`),
+    exact && known(node.logprob) && span("chip", `mean log-prob ${decimal(node.logprob)}`),
     tree.episodes.filter((each) => each.from === node).map((each) => (
-      span("chip chosen", `sampled again by ${each.name}, sensitivity ${figure(each.sensitivity)}`))),
+      span("chip chosen", `sampled again by ${each.name}, sensitivity ${decimal(each.sensitivity)}`))),
   ];
   const output = exact && decode(vocabulary, tree.outputs[node.id]);
   const whole = exact && { kind: segment ? "trained" : "sampled", from: 0, to: output.text.length };
@@ -48,9 +48,9 @@ function verdict(last) {
 
 function exactPrompt(tree, vocabulary, node, edits) {
   const { ids, shared } = promptIds(tree, node), decoded = decode(vocabulary, ids);
-  const places = edits.map((edit) => locateEdit(decoded, edit));
+  const spans = edits.map((edit) => locateEdit(decoded, edit));
   const editMarks = edits.flatMap((edit, at) => (
-    places[at] ? [{ ...places[at], kind: "edited", id: edit.id, title: editTitle(edit) }] : []));
+    spans[at] ? [{ ...spans[at], kind: "edited", id: edit.id, title: editTitle(edit) }] : []));
   const marks = [...trainedMarks(node, decoded), ...editMarks, ...storedMarks(decoded)];
   const text = html("pre", { class: "prompt", tabindex: 0 }, markedText(decoded, marks));
 
@@ -60,7 +60,7 @@ function exactPrompt(tree, vocabulary, node, edits) {
       if (mark) text.scrollTop = mark.offsetTop - 40;
     };
     return html("details", { class: "edit", ontoggle: reveal },
-      html("summary", {}, `Message ${edit.id}: ${editTitle(edit)}`, !places[at] && " (not found in the text to mark)"),
+      html("summary", {}, `Message ${edit.id}: ${editTitle(edit)}`, !spans[at] && " (not found in the text to mark)"),
       div("hint", "As first written:"), html("pre", {}, edit.original));
   }
 
@@ -82,7 +82,7 @@ function messagePrompt(tree, node, edits) {
   }
   const history = pathTo(tree, node).slice(0, -1).map((turn) => [
     message(turn.inserted ? "forced cleanup" : "assistant", turn.messageId, turnText(turn)),
-    turn.results.map((result, place) => message("tool", turn.messageId + 1 + place, result))]);
+    turn.results.map((result, index) => message("tool", turn.messageId + 1 + index, result))]);
   return [
     heading("Messages so far", plural(node.tokens_before, "token")),
     div("notice inexact", html("b", {}, "This is not the exact prompt. "), INEXACT[tree.inexact] ?? NO_PROMPT,
