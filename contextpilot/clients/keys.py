@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 from contextpilot.errors import UserError
+from contextpilot.settings.loading.secrets import Secrets
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,11 +31,7 @@ class Keys:
 
     def hide_in(self, text: str) -> str:
         """Servers quote a wrong key in their errors, and errors reach logs and trees."""
-        secrets = [value for name, value in vars(self).items() if value and name != "es_user"]
-        # The longest first, since one may be a part of another.
-        for secret in sorted(secrets, key=len, reverse=True):
-            text = text.replace(secret, "***")
-        return text
+        return Secrets(value for name, value in vars(self).items() if value and name != "es_user").hide_in(text)
 
 
 KEY_VARIABLES = tuple(field.name.upper() for field in fields(Keys))

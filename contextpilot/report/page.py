@@ -11,10 +11,10 @@ from typing import Any
 
 from contextpilot.errors import UserError
 from contextpilot.report.integrity import check_links
-from contextpilot.report.privacy import Secrets
 from contextpilot.report.trees import Origin, tree_texts, tree_tokens
 from contextpilot.report.vocabulary import Vocabulary
 from contextpilot.rollout.tree import Tree
+from contextpilot.settings.loading.secrets import Secrets
 
 _COMPRESSION_LEVEL = 3
 # Trees that compress very well still take time to read, so they count for at least this share of their JSON.
@@ -35,7 +35,7 @@ class Page:
         self._spent = 0.0
         # By the tokenizer's file. None stands for the one that the user named.
         self._vocabularies: dict[Path | None, Vocabulary | None] = {None: tokenizer}
-        self._secrets = Secrets()
+        self._secrets = Secrets.of_environment()
 
     @property
     def is_full(self) -> bool:
