@@ -60,18 +60,26 @@ def _candidates(logits: torch.Tensor, temperature: float, top_k: int, top_p: flo
     vocabulary = logits.shape[-1]
     kept = top_k if 0 < top_k < vocabulary else vocabulary
     if kept == vocabulary and top_p >= 1:
-        return _every_token(vocabulary).expand_as(logits), (logits / temperature).log_softmax(-1)
+        return _every_token(vocabulary).expand_as(logits), _scale(logits, temperature).log_softmax(-1)
     best, token_ids = logits.topk(kept)
-    best /= temperature
+    best = _scale(best, temperature)
     if top_p < 1:
         probabilities = best.softmax(-1)
-        best.masked_fill_(probabilities.cumsum(-1) - probabilities >= top_p, -torch.inf)
+        beyond_top_p = probabilities.cumsum(-1) - probabilities >= top_p
+        beyond_top_p[:, 0] = False  # A tiny top-p rounds to 0, and must still leave one token.
+        best.masked_fill_(beyond_top_p, -torch.inf)
     # In the order of ids, so that rounding between two nearly equal tokens cannot change a seeded draw.
     logprobs = best.log_softmax(-1)
     if kept == vocabulary:
         return _every_token(vocabulary).expand_as(logits), best.scatter_(-1, token_ids, logprobs)
     token_ids, order = token_ids.sort()
     return token_ids, logprobs.gather(-1, order)
+
+
+def _scale(logits: torch.Tensor, temperature: float) -> torch.Tensor:
+    """Applies the temperature. The largest logit is moved to 0 first, so that no temperature makes it overflow."""
+    limits = torch.finfo(logits.dtype)
+    return (logits - logits.amax(-1, keepdim=True)).div_(min(max(temperature, limits.tiny), limits.max))
 
 
 @cache

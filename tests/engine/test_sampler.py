@@ -18,6 +18,13 @@ CASES = {
     # Top-p comes last: two tokens hold 7/9 of the best three, and 25/30 at temperature 0.5.
     (1.0, 3, 0.75): [0, 4 / 7, 0, 3 / 7],
     (0.5, -1, 0.75): [0, 16 / 25, 0, 9 / 25],
+    # Settings at and past the ends of single precision.
+    (1e-40, -1, 1.0): [0, 1, 0, 0],
+    (1e-38, 2, 0.8): [0, 1, 0, 0],
+    (5e-324, -1, 0.8): [0, 1, 0, 0],
+    (1e300, 2, 1.0): [0, 0.5, 0, 0.5],
+    (1.0, -1, 1e-60): [0, 1, 0, 0],
+    (1.0, 10**30, 1.0): [0.1, 0.4, 0.2, 0.3],
     # A greedy row has one token, with the model's own log-prob.
     (0.0, 2, 0.5): [0, 0.4, 0, 0],
 }

@@ -141,6 +141,13 @@ def test_greedy_decoding_takes_the_likeliest_token_whatever_the_seed(model):
         assert completion.token_ids == logprobs_at(model, *whole(JOB, completion)).argmax(-1).tolist()
 
 
+@pytest.mark.parametrize("sampling", [Sampling(temperature=1e-40, top_k=-1, top_p=1), Sampling(top_p=1e-60)])
+def test_a_vanishing_temperature_or_top_p_samples_the_greedy_tokens_with_certainty(model, sampling):
+    jobs = [replace(JOB, sampling=each) for each in (sampling, Sampling(temperature=0))]
+    nearly, greedy = Batches(model).decode(jobs)
+    assert (nearly.token_ids, nearly.logprobs, nearly.entropy) == (greedy.token_ids, [0] * JOB.max_tokens, 0)
+
+
 def test_a_stop_token_ends_its_own_turn_only_and_is_kept(model):
     (free,) = Batches(model).decode([JOB])
     stop = free.token_ids[5]
