@@ -24,14 +24,24 @@ class EmbeddedEngine:
         max_batch: int = 64,
         raw_logprobs: bool = False,
         cache_megabytes: float | None = None,
+        batch_invariant: bool = False,
     ) -> None:
-        """Log-probs and entropy are those of the sampled distribution, or with `raw_logprobs` the model's own."""
+        """Log-probs and entropy are those of the sampled distribution, or with `raw_logprobs` the model's own.
+
+        Batching and the prefix cache change the order of sums, and so the last digits of a log-prob. With
+        `batch_invariant`, each request runs alone on an empty cache, which is slower and repeats bit for bit.
+        """
         if max_batch < 1 or (cache_megabytes is not None and cache_megabytes <= 0):
             raise ValueError(f"max_batch ({max_batch}) and cache_megabytes ({cache_megabytes}) must be positive")
         module = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32, attn_implementation="sdpa")
         cache_bytes = None if cache_megabytes is None else int(cache_megabytes * 2**20)
         self._decoder = Scheduler(
-            module, vocabulary_size, max_batch=max_batch, cache_bytes=cache_bytes, raw_logprobs=raw_logprobs
+            module,
+            vocabulary_size,
+            max_batch=max_batch,
+            cache_bytes=cache_bytes,
+            raw_logprobs=raw_logprobs,
+            batch_invariant=batch_invariant,
         )
         self._vocabulary_size = vocabulary_size
         self._embeddings = len(module.get_input_embeddings().weight)

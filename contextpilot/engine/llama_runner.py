@@ -69,10 +69,10 @@ class LlamaRunner:
         self._heads, self._key_heads = model.config.num_attention_heads, model.config.num_key_value_heads
         self._size, self._scale = self._layers[0].attention.head_dim, self._layers[0].attention.scaling
         self._epsilon = torch.tensor(model.config.rms_norm_eps)
-        self._rotations = torch.empty(0)
         self.token_bytes = len(self._layers) * 2 * self._key_heads * self._size * 4
 
     def reset(self, capacity: int) -> None:
+        self._rotations = torch.empty(0)
         self._rows = self._key_heads * capacity
         self._stores = [torch.empty(2 * self._rows, self._size) for _ in self._layers]
         self._head_starts = np.arange(self._key_heads, dtype=np.int32) * capacity

@@ -26,12 +26,20 @@ class Scheduler:
     """Another thread may append to `waiting` and cancel a turn. All else belongs to one thread."""
 
     def __init__(
-        self, model: Any, vocabulary_size: int, *, max_batch: int, cache_bytes: int | None, raw_logprobs: bool
+        self,
+        model: Any,
+        vocabulary_size: int,
+        *,
+        max_batch: int,
+        cache_bytes: int | None,
+        raw_logprobs: bool,
+        batch_invariant: bool = False,
     ) -> None:
         self.runner: Runner = (LlamaRunner if is_llama_like(model) else StockRunner)(model.eval())
         self.waiting: deque[SequenceState] = deque()
         self.running: list[SequenceState] = []
         self._vocabulary_size, self._max_batch, self._raw_logprobs = vocabulary_size, max_batch, raw_logprobs
+        self._batch_invariant = batch_invariant
         budget = _DEFAULT_BYTES if cache_bytes is None else cache_bytes
         self._max_distributions = int(budget * _DISTRIBUTIONS_SHARE) // (12 * vocabulary_size + 1024)
         self.capacity = int(budget * (1 - _DISTRIBUTIONS_SHARE)) // (self.runner.token_bytes + _BOOKKEEPING_BYTES)
@@ -95,6 +103,10 @@ class Scheduler:
     def _admit(self) -> bool:
         if not self.waiting or len(self.running) >= self._max_batch:
             return False
+        if self._batch_invariant:
+            if self.running:
+                return False
+            self.clear()
         turn = self.waiting[0]
         self.prefixes.follow(turn.path, turn.token_ids)
         needed = len(turn.token_ids) - len(turn.path) + _HEADROOM * len(self.running)

@@ -1,7 +1,7 @@
 """The one type behind which vLLM, the embedded engine and the scripted teacher sit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from contextpilot.messages import Message
@@ -37,7 +37,7 @@ class Completion:
     entropy: float
     parsed: ParsedTurn | None = None
     """From a policy that writes messages. Its `token_ids` then only serve to count, and it has no log-probs."""
-    cached_tokens: int = 0
+    cached_tokens: int = field(default=0, compare=False)
     """The prompt tokens that the engine took from its prefix cache; 0 where the policy does not say."""
 
 

@@ -77,6 +77,20 @@ async def test_a_completion_counts_the_prompt_tokens_that_came_from_the_cache(en
     assert [completion.cached_tokens for completion in siblings] == [0, 20, 20]
 
 
+async def test_batch_invariant_completions_are_equal_bit_for_bit_in_any_order_and_company(folder):
+    jobs = [Job([*JOB.prompt, *range(seed * 7 % 30)], PLAIN, 20, (), seed) for seed in range(8)]
+
+    async def repeats(**options):
+        engine = EmbeddedEngine(folder, VOCABULARY, **options)
+        together = await asyncio.gather(*map(engine.generate, jobs))
+        await engine.release_cache()
+        backwards = [await engine.generate(job) for job in reversed(jobs)]
+        return [one == other for one, other in zip(together, reversed(backwards), strict=True)]
+
+    assert await repeats(batch_invariant=True) == [True] * len(jobs)
+    assert not all(await repeats()), "these jobs would not show a difference"
+
+
 async def test_releasing_the_cache_empties_it(engine):
     await engine.generate(JOB)
     assert len(engine._decoder.prefixes) > 0
