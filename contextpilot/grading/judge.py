@@ -32,7 +32,7 @@ class Judge:
     async def accepts(self, question: str, truth: str, answer: str, rubric: str = "") -> bool:
         if not answer.strip():
             return False
-        prompt = self._prompt.fill(question, truth, answer, rubric)
+        prompt = self._prompt.fill(question, [truth], answer, rubric)
         case = hashlib.sha256(prompt.encode(errors="surrogatepass")).digest()
         if case in self._verdicts:
             self._usage[f"{SERVICE}/cache_hits"] += 1
@@ -42,7 +42,7 @@ class Judge:
 
     async def check(self) -> None:
         """Any verdict passes: this tests the server and the prompt's format, and not the judge's skill."""
-        await self._ask(self._prompt.fill("How many days does a week have?", "7", "Seven."))
+        await self._ask(self._prompt.fill("How many days does a week have?", ["7"], "Seven."))
 
     async def aclose(self) -> None:
         tasks = [call.task for call in self._calls.values()]

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 from contextpilot.clients.retry import TryAgain
 from contextpilot.errors import UserError
@@ -9,14 +10,17 @@ from contextpilot.files import CONFIG_DIR, read_text
 from contextpilot.grading.rubric import GUIDED
 
 _FIELDS = ("question", "truth", "answer")
-_GUIDED = "{}\n\nA rule for this question, which overrides the others: {} Give your verdict in the form asked for."
+_WITH_RULE = "{}\n\nA rule for this question, which overrides the others: {} Give your verdict in the form asked for."
+_ANY_TRUTH = "The reference is a list of acceptable answers. A candidate that gives any one of them is correct."
 # A word in braces, unless it is the argument of a LaTeX command.
 _PLACEHOLDER = re.compile(r"\\[A-Za-z]+\{|\{([a-z_]+)\}")
 _BOXED = re.compile(r"boxed(?=\s*\{)", re.IGNORECASE)
 # The starts of tags and control tokens (`</think>`, `<|im_end|>`, `[/INST]`), and the line ends that JSON lets through.
 _MARKUP = re.compile(r"<(?=[^\s\d=])|\[(?=/?[A-Z_]{3,}\])|[\x85\u2028\u2029]")
-_VERDICT = re.compile(r"boxed\s*\{((?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*)\}")
-_DECORATION = re.compile(r"\\[A-Za-z]+|[\W_]")
+_BOX_OPENING = re.compile(r"boxed\s*\{")
+# Up to the box's closing brace, over two levels of commands such as \textbf{\text{...}}.
+_BOX_CONTENT = re.compile(r"(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*+\}")
+_DECORATION = re.compile(r"\\(?:text[a-z]*|math[a-z]+|bf|rm|displaystyle)|[\s\\{}*_$`'\".,;!]")
 
 
 class JudgePrompt:
@@ -33,21 +37,32 @@ class JudgePrompt:
         folder = CONFIG_DIR / "judge_guidance"
         self._guidance = {name: read_text(folder / f"{name}.txt", "the judge's guidance").strip() for name in GUIDED}
 
-    def fill(self, question: str, truth: str, answer: str, rubric: str = "") -> str:
-        """In one pass, so that a placeholder within a text stays text. Guidance follows any prompt, a user's too."""
-        texts = dict(zip(_FIELDS, (question, truth, answer), strict=True))
-        prompt = _PLACEHOLDER.sub(lambda match: _quote(texts[match[1]]) if match[1] else match[0], self._template)
-        return _GUIDED.format(prompt, self._guidance[rubric]) if rubric in self._guidance else prompt
+    def fill(self, question: str, truths: Sequence[str], answer: str, rubric: str = "") -> str:
+        """Return the prompt for one answer. Several truths become a JSON list, with a rule that any of them will do."""
+        listed = ", ".join(map(_quote, truths))
+        texts = {
+            "question": _quote(question),
+            "truth": listed if len(truths) == 1 else f"[{listed}]",
+            "answer": _quote(answer),
+        }
+        # In one pass, so that a placeholder within a text stays text.
+        prompt = _PLACEHOLDER.sub(lambda match: texts.get(match[1], match[0]), self._template)
+        if len(truths) > 1:
+            prompt = _WITH_RULE.format(prompt, _ANY_TRUTH)
+        if rubric in self._guidance:
+            prompt = _WITH_RULE.format(prompt, self._guidance[rubric])
+        return prompt
 
 
 def read_verdict(reply: str) -> bool:
-    """The last verdict after the judge's reasoning. One within the reasoning is a draft."""
+    """Return the verdict in the reply's last box, or raise `TryAgain`. Earlier boxes, and reasoning, are drafts."""
     conclusion = reply.rpartition("</think>")[2]
-    if not conclusion.lstrip().startswith("<think>"):
-        for box in reversed(_VERDICT.findall(conclusion)):
-            if (word := _DECORATION.sub("", box).lower()) in ("true", "false"):
-                return word == "true"
-    raise TryAgain(r"its reply has no \boxed{True} or \boxed{False} after any reasoning")
+    _, *boxes = _BOX_OPENING.split(conclusion)
+    content = _BOX_CONTENT.match(boxes[-1]) if boxes and "<think>" not in conclusion else None
+    word = _DECORATION.sub("", content[0]).lower() if content else ""
+    if word not in ("true", "false"):
+        raise TryAgain(r"its reply has no \boxed{True} or \boxed{False} as its last box, after any reasoning")
+    return word == "true"
 
 
 def _quote(text: str) -> str:
