@@ -12,7 +12,7 @@ from contextpilot.clients.keys import Keys
 from contextpilot.engine.embedded import EmbeddedEngine, EmbeddedPolicy
 from contextpilot.rendering.loading import load_renderer
 from contextpilot.rendering.renderer import Renderer
-from contextpilot.rollout.query import QueryRunner, gather
+from contextpilot.rollout.query import QueryRunner, run_together
 from contextpilot.rollout.services import Services
 from contextpilot.settings import Sampling, Settings
 from contextpilot.settings.loading.compose import read_settings
@@ -38,5 +38,5 @@ def solved(model: Path, task_file: Path, *, greedy: bool = False) -> str:
     engine = EmbeddedEngine(model, len(renderer.tokenizer))
     policy = EmbeddedPolicy(engine, Sampling(temperature=0) if greedy else settings.sampling)
     tasks = list(stream_tasks(task_file, task_file.parent / "documents"))
-    trees = asyncio.run(gather(runner.evaluate(task, policy) for task in tasks))
+    trees = asyncio.run(run_together(runner.evaluate(task, policy) for task in tasks))
     return "".join(str(int(bool(tree.nodes[-1].correct))) for tree in trees)

@@ -31,6 +31,10 @@ class Transition:
     error: bool
     answer: str | None
 
+    @property
+    def result_texts(self) -> tuple[str, ...]:
+        return tuple(result.content for result in self.results)
+
 
 class Agent:
     def __init__(self, settings: AgentSettings) -> None:

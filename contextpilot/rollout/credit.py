@@ -1,79 +1,134 @@
-"""The reward and advantage of each kept segment."""
+"""Gives each kept segment a reward and an advantage: steps 5 and 6 in docs/method.md.
 
+A credit rule is a function `(tree, segments) -> advantages`. The built-in rules and a user's have the same form.
+"""
+
+import math
 import statistics
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from numbers import Real
 
+from contextpilot.errors import UserError
 from contextpilot.rollout.segments import kept_segments
-from contextpilot.rollout.strategies import own_credit
 from contextpilot.rollout.tree import Segment, Tree
 from contextpilot.settings import RolloutSettings
-from contextpilot.settings.references import is_reference
+from contextpilot.settings.references import import_function
+
+CreditRule = Callable[[Tree, Sequence[Segment]], Iterable[float]]
+NodeRewards = Callable[[Tree], dict[int, float]]
 
 _EPSILON = 1e-6
 
 
+def subtree_rewards(tree: Tree) -> dict[int, float]:
+    """Maps each node to the mean reward of the scored episodes that pass through it.
+
+    If a rollout earns 1 and its one branch 0, the turns before the fork get 0.5, and those after it 1 and 0.
+    """
+    passing = defaultdict(list)
+    for episode, reward in tree.rewards().items():
+        for node in tree.path(tree.episodes[episode].last_node):
+            passing[node.id].append(reward)
+    return {node_id: statistics.fmean(rewards) for node_id, rewards in passing.items()}
+
+
+def outcome_rewards(tree: Tree) -> dict[int, float]:
+    """Maps each node to the reward of the episode that sampled it, if that is scored."""
+    rewards = tree.rewards()
+    return {node.id: rewards[node.episode] for node in tree.nodes if node.episode in rewards}
+
+
+def subtree(tree: Tree, segments: Sequence[Segment]) -> list[float]:
+    """The paper's rule: the z-score of a segment's reward among the query's kept segments."""
+    return z_scores([segment.reward for segment in segments])
+
+
+def balanced(tree: Tree, segments: Sequence[Segment]) -> list[float]:
+    """As `subtree`, but a rollout and the scored branches that have left it by a segment's end share one advantage.
+
+    If a rollout has two branches at its fifth turn, a segment that ends there or later, in any of the three, is
+    divided by 3. Earlier ones are whole.
+    """
+    fork_depths = defaultdict(list)
+    for episode in tree.rewards():
+        resampled = tree.episodes[episode].resamples
+        if resampled is not None:
+            fork_depths[_initial_rollout(tree, episode)].append(len(tree.path(resampled)))
+    advantages = []
+    for segment, advantage in zip(segments, subtree(tree, segments), strict=True):
+        rollout = _initial_rollout(tree, tree.nodes[segment.node].episode)
+        depth = len(tree.path(segment.node))
+        branches = sum(fork_depth <= depth for fork_depth in fork_depths[rollout])
+        advantages.append(advantage / (1 + branches))
+    return advantages
+
+
+def outcome(tree: Tree, segments: Sequence[Segment]) -> list[float]:
+    """Plain GRPO: the z-score of an episode's reward among the query's episodes, for each of its segments."""
+    rewards = tree.rewards()
+    advantages = dict(zip(rewards, z_scores(list(rewards.values())), strict=True))
+    return [advantages[tree.nodes[segment.node].episode] for segment in segments]
+
+
+# The values of `rollout.credit`: where a segment's reward comes from, and the rule for its advantage.
+CREDIT_RULES: dict[str, tuple[NodeRewards, CreditRule]] = {
+    "subtree": (subtree_rewards, subtree),
+    "balanced": (subtree_rewards, balanced),
+    "outcome": (outcome_rewards, outcome),
+}
+
+
+def import_credit_rule(reference: str) -> CreditRule:
+    return import_function(reference, "credit rule", "tree", "segments")
+
+
 def assign_credit(tree: Tree, settings: RolloutSettings) -> tuple[Segment, ...]:
-    """A segment that no scored episode speaks for is dropped. A user's rule replaces the advantages of `subtree`."""
-    segments = _z_scored(tree, settings)
-    if settings.credit == "balanced":
-        advantages = _balanced(tree, segments)
-    elif segments and is_reference(settings.credit):
-        advantages = own_credit(settings.credit)(tree, segments)
-    else:
-        return segments
-    return tuple(
-        segment.model_copy(update={"advantage": advantage})
-        for segment, advantage in zip(segments, advantages, strict=True)
+    """Returns the query's training rows. A kept segment whose last turn has no reward is dropped."""
+    name = settings.credit
+    node_rewards, rule = CREDIT_RULES.get(name) or (subtree_rewards, import_credit_rule(name))
+    rewards = node_rewards(tree)
+    segments = tuple(
+        Segment(first_node=turns[0].id, node=turns[-1].id, reward=rewards[turns[-1].id], advantage=0.0)
+        for turns in kept_segments(tree, settings)
+        if turns[-1].id in rewards
     )
-
-
-def _z_scored(tree: Tree, settings: RolloutSettings) -> tuple[Segment, ...]:
-    scored = {
-        number: reward
-        for number, episode in enumerate(tree.episodes)
-        if (reward := tree.nodes[episode.last_node].reward) is not None
-    }
-    kept = kept_segments(tree, settings)
-    if settings.credit != "outcome":
-        values = _subtree_means(tree, scored)
-        rewarded = [(turns, values[turns[-1].id]) for turns in kept if turns[-1].id in values]
-        group = [reward for _, reward in rewarded]
-    else:
-        rewarded = [(turns, scored[turns[-1].episode]) for turns in kept if turns[-1].episode in scored]
-        group = list(scored.values())
-    advantages = dict(zip(group, z_scores(group), strict=True))
-    return tuple(
-        Segment(first_node=turns[0].id, node=turns[-1].id, reward=reward, advantage=advantages[reward])
-        for turns, reward in rewarded
-    )
-
-
-def _balanced(tree: Tree, segments: Sequence[Segment]) -> list[float]:
-    """Each advantage is shared among a rollout and its scored branches that have begun by the segment's last turn."""
-    depths: list[int] = []
-    for node in tree.nodes:
-        depths.append(0 if node.parent is None else depths[node.parent] + 1)
-    origins, forks = [], defaultdict(list)
-    for number, episode in enumerate(tree.episodes):
-        origins.append(number if episode.resamples is None else tree.nodes[episode.resamples].episode)
-        if episode.resamples is not None and tree.nodes[episode.last_node].reward is not None:
-            forks[origins[-1]].append(depths[episode.resamples])
-    begun = [sum(depth <= depths[s.node] for depth in forks[origins[tree.nodes[s.node].episode]]) for s in segments]
-    return [segment.advantage / (1 + branches) for segment, branches in zip(segments, begun, strict=True)]
+    if not segments:
+        return ()
+    # A custom rule may start from the paper's advantages.
+    segments = _with_advantages(segments, subtree(tree, segments))
+    advantages = _checked(rule(tree, segments), len(segments), f"The credit rule {name}")
+    return _with_advantages(segments, advantages)
 
 
 def z_scores(rewards: Sequence[float]) -> list[float]:
+    """Standardizes rewards by their sample deviation: [1, 0] gives [0.707, -0.707], and a single reward 0."""
     if len(rewards) < 2:
         return [0.0] * len(rewards)
     mean, deviation = statistics.mean(rewards), statistics.stdev(rewards)
     return [(reward - mean) / (deviation + _EPSILON) for reward in rewards]
 
 
-def _subtree_means(tree: Tree, scored: dict[int, float]) -> dict[int, float]:
-    """For each node, the mean reward of the scored episodes that pass through it."""
-    passing: dict[int, list[float]] = defaultdict(list)
-    for number, reward in scored.items():
-        for node in tree.path(tree.episodes[number].last_node):
-            passing[node.id].append(reward)
-    return {node_id: statistics.fmean(rewards) for node_id, rewards in passing.items()}
+def _initial_rollout(tree: Tree, episode: int) -> int:
+    """The rollout that a branch left, or the episode itself."""
+    resampled = tree.episodes[episode].resamples
+    return episode if resampled is None else tree.nodes[resampled].episode
+
+
+def _with_advantages(segments: Sequence[Segment], advantages: Sequence[float]) -> tuple[Segment, ...]:
+    pairs = zip(segments, advantages, strict=True)
+    return tuple(segment.model_copy(update={"advantage": advantage}) for segment, advantage in pairs)
+
+
+def _checked(returned: object, count: int, source: str) -> list[float]:
+    """What a rule returned, as `count` finite numbers."""
+    if not isinstance(returned, Iterable):
+        raise UserError(f"{source} returned {returned!r}, not a list with an advantage for each segment.")
+    advantages = []
+    for value in returned:
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise UserError(f"{source} gave {value!r}, which is not a finite number.")
+        advantages.append(float(value))
+    if len(advantages) != count:
+        raise UserError(f"{source} returned {len(advantages)} advantages for {count} segments.")
+    return advantages

@@ -1,4 +1,4 @@
-"""A prompt as its difference from the tokens before it, so that a tree grows only with what is new."""
+"""Stores a prompt as its difference from the tokens before it, so that a tree grows only with what is new."""
 
 from collections.abc import Sequence
 
@@ -28,7 +28,7 @@ def apply_delta(earlier: Sequence[int], delta: Sequence[Span]) -> list[int]:
 
 
 def find_delta(earlier: Sequence[int], token_ids: Sequence[int]) -> tuple[Span, ...]:
-    """Greedy block matching, in linear time: difflib is quadratic on prompts of this size."""
+    """Returns spans that rebuild `token_ids` from `earlier`. It takes linear time, where difflib is quadratic."""
     old, new = tuple(earlier), tuple(token_ids)
     start, stop = 0, _match_length(old, 0, new, 0)
     if stop == len(old):
@@ -59,11 +59,13 @@ def _unique_blocks(old: tuple[int, ...], first: int) -> dict[tuple[int, ...], in
 
 
 def _match_length(old: tuple[int, ...], old_at: int, new: tuple[int, ...], new_at: int) -> int:
+    """The length of the common prefix from these two positions. Comparing slices is faster than single tokens."""
     limit = min(len(old) - old_at, len(new) - new_at)
     length = 0
     for stride in (512, 64, 8, 1):
-        while (end := length + stride) <= limit and old[old_at + length : old_at + end] == new[
-            new_at + length : new_at + end
-        ]:
+        while length + stride <= limit:
+            end = length + stride
+            if old[old_at + length : old_at + end] != new[new_at + length : new_at + end]:
+                break
             length = end
     return length

@@ -1,29 +1,32 @@
-"""One episode: sample a turn, run its call, clean up, and again until something ends it."""
+"""Runs one episode: sample a turn, run its call, clean up, and again until something ends it."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from contextpilot.agent.tool import Effect, Workspace
 from contextpilot.documents.document import Document
-from contextpilot.errors import RefusedError, ServiceError
-from contextpilot.grading.grader import Grader
+from contextpilot.errors import ServiceError
 from contextpilot.policy.policy import Policy, Request
-from contextpilot.rollout.cleanup import clean_up
-from contextpilot.rollout.reward import episode_reward
-from contextpilot.rollout.seeds import derive_seed
+from contextpilot.rollout.reward import scored, unscored
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.state import Prompter, State
-from contextpilot.rollout.tree import Failure, StopReason, Turn
+from contextpilot.rollout.tree import StopReason, Turn
 from contextpilot.tasks.task import Task
 
 OnTurn = Callable[[Turn], object]
+
+
+def derive_seed(*parts: int | str) -> int:
+    """Hashes a position in the run, such as a step and a task, to a 31-bit seed. No seed depends on timing."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=4).digest()) >> 1
 
 
 @dataclass(frozen=True)
 class Rollout:
     turns: list[Turn]
     states: dict[int, State]
-    """The state just before each sampled turn, by its place in `turns`."""
+    """The state just before each sampled turn, by its index in `turns`. A branch starts from one."""
 
 
 @dataclass(frozen=True)
@@ -40,18 +43,20 @@ class EpisodeRunner:
     """Called as each turn ends, so before the last one is graded."""
 
     async def run(self, state: State, seed: int) -> Rollout:
+        """Plays from `state` to the end, and grades the episode."""
         state = replace(state, session=f"{state.session}/{seed}" if state.session else str(seed))
         turns: list[Turn] = []
         states: dict[int, State] = {}
-        while not (stop_reason := self._limit_reached(state)):
+        stop_reason = self._prompt_too_long(state)
+        while stop_reason is None:
             states[len(turns)] = state
             turn, state = await self._take_turn(state, seed)
             self._add(turns, turn)
-            if stop_reason := turn.stop_reason:
-                break
-            if not self._allowance_spent(state):
-                state, inserted = clean_up(self.prompter, state, train=self.train_on_cleanup)
+            stop_reason = turn.stop_reason or self._allowance_spent(state)
+            if stop_reason is None:
+                inserted, state = self.prompter.clean_up(state, train=self.train_on_cleanup)
                 self._add(turns, *inserted)
+                stop_reason = self._prompt_too_long(state)
         if not turns:
             raise ValueError(f"The question of {self.task.origin} does not fit the limits")
         turns[-1] = await scored(turns[-1], stop_reason, self.task, self.services.grader, tool_error=state.tool_error)
@@ -63,13 +68,11 @@ class EpisodeRunner:
             if self.on_turn:
                 self.on_turn(turn)
 
-    def _limit_reached(self, state: State) -> StopReason | None:
-        if not self.prompter.limits.fits(len(state.prompt)):
-            return self._allowance_spent(state) or "token_limit"
-        return self._allowance_spent(state)
+    def _prompt_too_long(self, state: State) -> StopReason | None:
+        return None if self.prompter.limits.fits(len(state.prompt)) else "token_limit"
 
     def _allowance_spent(self, state: State) -> StopReason | None:
-        """The limit that the episode has reached, of those that no cleanup can lift."""
+        """Checks the limits that no cleanup can lift: the turns, and the tokens generated."""
         limits = self.prompter.limits
         if state.turns >= limits.turns:
             return "turn_limit"
@@ -109,6 +112,7 @@ class EpisodeRunner:
         )
 
     async def _act(self, turn: Turn, state: State) -> tuple[Turn, State]:
+        """Runs the turn's call. Returns the turn with its results, and the state after it."""
         limits = self.prompter.limits
         if not turn.message.calls:
             cut_short = not limits.tokens_to_generate(state.generated + len(turn.output))
@@ -121,28 +125,9 @@ class EpisodeRunner:
             turns_left=limits.turns - state.turns - 1,
             tokens_left=max(0, limits.cleanup_tokens - len(state.prompt) - len(turn.output)),
         )
-        step = await self.prompter.agent.act(state.context, turn.message, workspace)
-        update = {"results": tuple(result.content for result in step.results), "tool_error": step.error}
-        if step.effect is Effect.FINISH:
-            return turn.model_copy(update=update | {"stop_reason": "finished", "answer": step.answer}), state
-        state = self.prompter.advance(state, turn.output, step)
+        transition = await self.prompter.agent.act(state.context, turn.message, workspace)
+        update = {"results": transition.result_texts, "tool_error": transition.error}
+        if transition.effect is Effect.FINISH:
+            return turn.model_copy(update=update | {"stop_reason": "finished", "answer": transition.answer}), state
+        state = self.prompter.advance(state, turn.output, transition)
         return turn.model_copy(update=update | {"tokens_after": len(state.prompt)}), state
-
-
-async def scored(last: Turn, stop_reason: StopReason, task: Task, grader: Grader, *, tool_error: bool = False) -> Turn:
-    """An episode's last turn, with its outcome."""
-    if last.failure:
-        return last
-    if not task.answer:
-        return last.model_copy(update={"stop_reason": stop_reason})
-    try:
-        correct = last.answer is not None and await grader.is_correct(task, last.answer)
-    except ServiceError as error:
-        return unscored(last, stop_reason, error)
-    reward = episode_reward(correct=correct, stop_reason=stop_reason, tool_error=tool_error)
-    return last.model_copy(update={"stop_reason": stop_reason, "correct": correct, "reward": reward})
-
-
-def unscored(last: Turn, stop_reason: StopReason, error: ServiceError) -> Turn:
-    failure = Failure(service=error.service, problem=error.problem, refused=isinstance(error, RefusedError))
-    return last.model_copy(update={"stop_reason": stop_reason, "failure": failure})

@@ -1,13 +1,28 @@
-"""Figures about episodes, small enough to send from a worker and to log."""
+"""Summarizes a tree into what is small enough to send from a worker, and summaries into the metrics of a step."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import get_args
 
-from contextpilot.rollout.sample import Sample, first_sample
-from contextpilot.rollout.tree import Failure, StopReason, Tree
+from contextpilot.rollout.tree import Failure, Node, StopReason, Tree
+
+_TEXT_CHARS, _TURN_CHARS, _SHOWN_TURNS = 400, 120, 24
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An episode for the tracker's table, clipped to a few thousand characters."""
+
+    task_id: str
+    question: str
+    truth: str
+    answer: str | None
+    reward: float | None
+    stop_reason: str
+    transcript: str
 
 
 @dataclass(frozen=True)
@@ -39,35 +54,32 @@ class QuerySummary:
 
 
 def summarize(tree: Tree) -> QuerySummary:
-    initial = [episode for episode in tree.episodes if episode.resamples is None]
-    episodes = []
-    for episode in initial:
-        path = tree.path(episode.last_node)
-        sampled, last = [node for node in path if not node.inserted], path[-1]
-        if last.reward is None:
-            continue
-        episodes.append(
-            EpisodeSummary(
-                answer=last.answer,
-                correct=bool(last.correct),
-                reward=last.reward,
-                stop_reason=str(last.stop_reason),
-                turns=len(sampled),
-                peak_tokens=max(node.tokens_before for node in sampled),
-                cleanups=len(path) - len(sampled),
-                tool_errors=sum(node.tool_error for node in sampled),
-                malformed_calls=sum(node.malformed_calls for node in sampled),
-                calls=Counter(node.message.calls[0].name for node in sampled if node.message.calls),
-            )
-        )
+    paths = [tree.path(tree.episodes[episode].last_node) for episode in tree.initial_rollouts()]
     return QuerySummary(
-        episodes=episodes,
+        episodes=[_episode_summary(path, path[-1].reward) for path in paths if path[-1].reward is not None],
         failures=[tree.nodes[episode.last_node].failure for episode in tree.episodes],
-        branches=len(tree.episodes) - len(initial),
+        branches=len(tree.branches()),
         rows=len(tree.segments),
         has_signal=any(segment.advantage for segment in tree.segments),
         sampled_tokens=sum(len(node.output) for node in tree.nodes if not node.inserted),
         sample=first_sample(tree),
+    )
+
+
+def _episode_summary(path: Sequence[Node], reward: float) -> EpisodeSummary:
+    last = path[-1]
+    sampled = [node for node in path if not node.inserted]
+    return EpisodeSummary(
+        answer=last.answer,
+        correct=bool(last.correct),
+        reward=reward,
+        stop_reason=str(last.stop_reason),
+        turns=len(sampled),
+        peak_tokens=max(node.tokens_before for node in sampled),
+        cleanups=len(path) - len(sampled),
+        tool_errors=sum(node.tool_error for node in sampled),
+        malformed_calls=sum(node.malformed_calls for node in sampled),
+        calls=Counter(node.message.calls[0].name for node in sampled if node.message.calls),
     )
 
 
@@ -95,15 +107,16 @@ def episode_metrics(queries: Sequence[QuerySummary], tool_names: Sequence[str]) 
 def tree_metrics(queries: Sequence[QuerySummary]) -> dict[str, float]:
     """Means over the queries that have rows; the others are counted as dropped."""
     kept = [query for query in queries if query.rows]
-    names = ("branches", "rows", "has_signal", "sampled_tokens") if kept else ()
-    means = {name: fmean(getattr(query, name) for query in kept) for name in names}
+    metrics: dict[str, float] = {"dropped_queries": len(queries) - len(kept)}
     if kept:
-        means["no_signal_share"] = 1 - means["has_signal"]
-    return means | {"dropped_queries": len(queries) - len(kept)}
+        for name in ("branches", "rows", "has_signal", "sampled_tokens"):
+            metrics[name] = fmean(getattr(query, name) for query in kept)
+        metrics["no_signal_share"] = 1 - metrics["has_signal"]
+    return metrics
 
 
 def service_metrics(usages: Iterable[Mapping[str, float]]) -> dict[str, float]:
-    """The workers' sums, and each service's mean seconds a call."""
+    """Adds up the workers' usage, and turns each service's seconds into its mean latency."""
     sums: dict[str, float] = defaultdict(float)
     for usage in usages:
         for name, value in usage.items():
@@ -112,3 +125,34 @@ def service_metrics(usages: Iterable[Mapping[str, float]]) -> dict[str, float]:
         sums[f"{service}/latency"] = sums.pop(f"{service}/seconds") / sums[f"{service}/calls"]
         sums.setdefault(f"{service}/failures", 0)
     return {f"services/{name}": value for name, value in sums.items()}
+
+
+def first_sample(tree: Tree) -> Sample:
+    path = tree.path(tree.episodes[0].last_node)
+    last, half = path[-1], _SHOWN_TURNS // 2
+    lines = [_turn_line(node) for node in path]
+    if len(lines) > _SHOWN_TURNS:
+        lines[half:-half] = [f"… {len(lines) - _SHOWN_TURNS} more …"]
+    return Sample(
+        task_id=_clipped(tree.task_id, _TEXT_CHARS),
+        question=_clipped(tree.question, _TEXT_CHARS),
+        truth=_clipped(tree.truth, _TEXT_CHARS),
+        answer=last.answer and _clipped(last.answer, _TEXT_CHARS),
+        reward=last.reward,
+        stop_reason=str(last.stop_reason),
+        transcript="\n".join(lines),
+    )
+
+
+def _turn_line(node: Node) -> str:
+    if node.message.calls:
+        call = node.message.calls[0]
+        text = f"{call.name} {json.dumps(call.arguments, ensure_ascii=False)}"
+    else:
+        text = f"[no call] {node.message.content}"
+    marks = "[forced] " * node.inserted + "[error] " * node.tool_error
+    return _clipped(marks + " ".join(text.split()), _TURN_CHARS)
+
+
+def _clipped(text: str, chars: int) -> str:
+    return text if len(text) <= chars else f"{text[: chars - 1]}…"

@@ -1,4 +1,4 @@
-"""The services that episodes lean on, as the settings choose them."""
+"""Opens the services that episodes use, as the settings choose them."""
 
 import asyncio
 
@@ -17,7 +17,7 @@ _PROBE_ATTEMPTS = 4
 
 
 class Services:
-    """Nothing is contacted until it is used. Use it from one event loop."""
+    """The grader, compressor, embedder and search of one event loop. Nothing is contacted until it is used."""
 
     def __init__(self, settings: Settings, keys: Keys) -> None:
         self.usage = usage = Usage()
@@ -37,16 +37,18 @@ class Services:
 
 
 async def service_problems(settings: Settings, keys: Keys, *, judge: bool) -> list[str]:
-    """Ask each service in use for something small. `judge` says whether any task needs it."""
+    """Sends each service in use a small request, and returns the problems. `judge`: whether any task needs one."""
     retry = settings.retry.model_copy(update={"attempts": min(settings.retry.attempts, _PROBE_ATTEMPTS)})
     try:
         services = Services(settings.model_copy(update={"retry": retry}), keys)
     except UserError as error:
         return [str(error)]
     try:
-        problems = await asyncio.gather(*map(_problem, services.clients(judge=judge)))
+        async with asyncio.TaskGroup() as group:
+            probes = [group.create_task(_problem(client)) for client in services.clients(judge=judge)]
     finally:
         await services.aclose()
+    problems = [probe.result() for probe in probes]
     return [problem for problem in problems if problem]
 
 

@@ -1,4 +1,4 @@
-"""Where an episode stands between two turns, and how a turn moves it on."""
+"""The state of an episode between two turns, and how a sampled turn or a forced cleanup changes its prompt."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +16,7 @@ _ENDS_SEGMENT = (Effect.EDIT, Effect.MEMORY, Effect.READ)
 
 @dataclass(frozen=True)
 class State:
-    """Frozen, so a branch is only another reference to it."""
+    """All that the next turn depends on. It is frozen, so a branch needs no copy."""
 
     context: Context
     prompt: tuple[int, ...]
@@ -31,7 +31,7 @@ class State:
     session: str = ""
 
     def record(self, output: Sequence[int]) -> Turn:
-        """The token fields of a turn that is taken from here."""
+        """Returns a turn with only its token fields: this state's prompt, and `output`."""
         return Turn(
             prompt=find_delta(self.earlier, self.prompt),
             starts_segment=self.segment_start == len(self.prompt),
@@ -42,6 +42,8 @@ class State:
 
 @dataclass(frozen=True)
 class Prompter:
+    """Builds the prompt of each turn, and decides where a segment ends."""
+
     agent: Agent
     renderer: Renderer
     limits: Limits
@@ -51,35 +53,63 @@ class Prompter:
         return self.rendered(State(context, (), 0), context)
 
     def rendered(self, state: State, context: Context) -> State:
-        """Begin a segment: the prompt is the history with its overlay, through the chat template."""
+        """Begins a segment: the prompt is rendered afresh from `context`, with its edits applied."""
         prompt = tuple(self.render(context))
         return replace(state, context=context, prompt=prompt, segment_start=len(prompt))
 
+    def advance(self, state: State, output: Sequence[int], transition: Transition) -> State:
+        """Returns the state after a sampled turn. Its ids are appended as they came, unless the segment ends."""
+        context = transition.context
+        state = replace(
+            state,
+            earlier=state.prompt + tuple(output),
+            turns=state.turns + 1,
+            generated=state.generated + len(output),
+            tool_error=state.tool_error or transition.error,
+        )
+        if transition.effect in _ENDS_SEGMENT or self.agent.offer(context) != self.agent.offer(state.context):
+            return self.rendered(state, context)
+        prompt = state.earlier + tuple(self.joined(output, transition))
+        longest_row = min(state.segment_start + self.limits.segment_tokens, self.limits.context_tokens)
+        if len(prompt) + self.limits.turn_tokens > longest_row:
+            return self.rendered(state, context)
+        return replace(state, context=context, prompt=prompt)
+
+    def clean_up(self, state: State, *, train: bool) -> tuple[list[Turn], State]:
+        """Forced cleanup: inserts `deleteContext` turns until the prompt is within `limits.cleanup_tokens`."""
+        turns: list[Turn] = []
+        if len(state.prompt) <= self.limits.cleanup_tokens:
+            return turns, state
+        for msg_id in self.agent.cleanup_order(state.context, self.renderer.codec.count):
+            deletion = self.agent.force_delete(state.context, msg_id)
+            cleaned = self.shortened(state, deletion.context)
+            if cleaned is None:
+                continue
+            turn, state = self.inserted_turn(state, cleaned, deletion, train=train)
+            turns.append(turn)
+            if len(state.prompt) <= self.limits.cleanup_tokens:
+                break
+        return turns, state
+
     def shortened(self, state: State, context: Context) -> State | None:
-        """As `rendered`, but None unless the prompt gets shorter."""
+        """As `rendered`, but None unless the prompt gets shorter: a deletion's turn may outweigh what it frees."""
         shorter = self.rendered(state, context)
         return shorter if len(shorter.prompt) < len(state.prompt) else None
 
-    def advance(self, state: State, output: Sequence[int], step: Transition) -> State:
-        """Append the sampled ids as they came, unless the step, a new offer or the row's size ends the segment."""
-        earlier = state.prompt + tuple(output)
-        state = replace(
-            state,
-            earlier=earlier,
-            turns=state.turns + 1,
-            generated=state.generated + len(output),
-            tool_error=state.tool_error or step.error,
-        )
-        if step.effect not in _ENDS_SEGMENT and self.agent.offer(step.context) == self.agent.offer(state.context):
-            prompt = earlier + tuple(self.joined(output, step))
-            longest_row = min(state.segment_start + self.limits.segment_tokens, self.limits.context_tokens)
-            if len(prompt) + self.limits.turn_tokens <= longest_row:
-                return replace(state, context=step.context, prompt=prompt)
-        return self.rendered(state, step.context)
+    def inserted_turn(self, before: State, after: State, deletion: Transition, *, train: bool) -> tuple[Turn, State]:
+        """Records a forced deletion. With `train` it has tokens like a sampled turn, if they fit the window."""
+        turn = Turn(tokens_before=len(before.prompt))
+        if train:
+            output = self.renderer.encode_turn(deletion.turn)
+            if len(before.prompt) + len(output) <= self.limits.context_tokens:
+                turn = before.record(output)
+                after = replace(after, earlier=(*before.prompt, *output))
+        fields = {"message": deletion.turn, "results": deletion.result_texts, "tokens_after": len(after.prompt)}
+        return turn.model_copy(update={"inserted": True, **fields}), after
 
     def render(self, context: Context) -> Sequence[int]:
         return self.renderer.render(self.agent.messages(context), self.agent.gated_schemas(context))
 
-    def joined(self, output: Sequence[int], step: Transition) -> Sequence[int]:
-        """What follows the sampled ids within a segment."""
-        return self.renderer.join(output, step.results)
+    def joined(self, output: Sequence[int], transition: Transition) -> Sequence[int]:
+        """The ids between two sampled turns of a segment: the results, in the chat template."""
+        return self.renderer.join(output, transition.results)

@@ -30,10 +30,12 @@ class Failure(Record):
 
 
 class Turn(Record):
+    """One assistant message, with its prompt and its tool results."""
+
     inserted: bool = False
     """A forced cleanup, not sampled. It has tokens only where cleanup turns are trained on."""
     prompt: tuple[Span, ...] = ()
-    """Relative to the prompt and output of the nearest earlier turn that has tokens."""
+    """A delta from the prompt and output of the nearest earlier turn that has tokens."""
     starts_segment: bool = False
     """The prompt was rendered afresh, rather than appended to the turn before."""
     output: tuple[int, ...] = ()
@@ -59,6 +61,8 @@ class Turn(Record):
 
 
 class Node(Turn):
+    """A turn in a tree. `episode` is the index of the episode that sampled it."""
+
     id: int
     parent: int | None
     episode: int
@@ -82,7 +86,7 @@ class Segment(Record):
 
 
 class Tree(Record):
-    """A node's id is its place in `nodes`. Episodes are the initial rollouts, then the branches in rank order."""
+    """All episodes of a query: the initial rollouts, then the branches. A node's id is its index in `nodes`."""
 
     format: str = FORMAT
     task_id: str
@@ -96,6 +100,7 @@ class Tree(Record):
     def with_episode(
         self, turns: Sequence[Turn], resamples: int | None = None, sensitivity: float | None = None
     ) -> Self:
+        """Returns a copy with one more episode. A branch's first turn becomes a sibling of the node `resamples`."""
         nodes = list(self.nodes)
         parent = None if resamples is None else nodes[resamples].parent
         for turn in turns:
@@ -110,6 +115,19 @@ class Tree(Record):
         while path[-1].parent is not None:
             path.append(self.nodes[path[-1].parent])
         return path[::-1]
+
+    def initial_rollouts(self) -> list[int]:
+        """The indices of the episodes that start from the question."""
+        return [index for index, episode in enumerate(self.episodes) if episode.resamples is None]
+
+    def branches(self) -> list[int]:
+        """The indices of the episodes that sample an action again, in rank order."""
+        return [index for index, episode in enumerate(self.episodes) if episode.resamples is not None]
+
+    def rewards(self) -> dict[int, float]:
+        """The reward of each scored episode, by its index."""
+        rewards = [self.nodes[episode.last_node].reward for episode in self.episodes]
+        return {index: reward for index, reward in enumerate(rewards) if reward is not None}
 
     def own_turns(self, episode: int) -> list[Node]:
         """An episode's turns, less those that a branch inherits."""

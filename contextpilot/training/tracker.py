@@ -7,8 +7,7 @@ from dataclasses import astuple, fields
 from pathlib import Path
 from typing import Any
 
-from contextpilot.rollout.metrics import QuerySummary
-from contextpilot.rollout.sample import Sample
+from contextpilot.rollout.metrics import QuerySummary, Sample
 from contextpilot.training.checkpoints.store import read_manifest
 
 STEP = "training/global_step"

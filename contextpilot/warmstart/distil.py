@@ -93,12 +93,8 @@ class Student:
         return taken, self._prompter.advance(state, output, _with_message(step, state, message))
 
     def _clean_up(self, state: State, step: Transition) -> tuple[Turn, State]:
-        turn, cleaned = Turn(), self._prompter.rendered(state, _with_message(step, state, step.turn).context)
-        if self._train_on_cleanup:
-            output = self._renderer.encode_turn(step.turn)
-            if len(state.prompt) + len(output) <= self._limits.context_tokens:
-                turn, cleaned = state.record(output), replace(cleaned, earlier=(*state.prompt, *output))
-        return turn.model_copy(update={"inserted": True, "message": step.turn}), cleaned
+        cleaned = self._prompter.rendered(state, _with_message(step, state, step.turn).context)
+        return self._prompter.inserted_turn(state, cleaned, step, train=self._train_on_cleanup)
 
     def _written(self, message: Message) -> Sequence[int]:
         try:

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest import mock
 
 from contextpilot.cli.main import main
-from contextpilot.rollout.seeds import derive_seed
+from contextpilot.rollout.episode import derive_seed
 from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.writer import task_row
 from tests.support.openai_server import SERVER_ERROR, tool_call

@@ -12,7 +12,6 @@ from benchmarks.browser import READY
 from contextpilot.agent.agent import Agent
 from contextpilot.clients.keys import Keys
 from contextpilot.rollout.query import QueryRunner
-from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Tree
 from tests.batch.rig import PASSES, QUICK, with_passes, write_tasks
@@ -22,6 +21,7 @@ from tests.support.commands import run
 from tests.support.episodes import TEXT, make_task
 from tests.support.scripted import ScriptedPolicy, call, in_order
 from tests.support.tokenizers import renderer_for
+from tests.support.trees import build_row
 
 HOSTILE = f"{MARKUP}\ud800"
 # Clicks each turn, and tells what the panel then holds.

@@ -1,6 +1,6 @@
 import pytest
 
-from contextpilot.rollout.branching import candidates, choose_branches
+from contextpilot.rollout.branching import choose_branches
 from contextpilot.rollout.tree import Turn
 from contextpilot.settings import RolloutSettings
 from tests.support.trees import tree_of, turns
@@ -47,6 +47,13 @@ def test_each_strategy_ranks_the_actions_as_worked_out_by_hand(settings, expecte
     assert chosen(**settings) == expected
 
 
+@pytest.mark.parametrize(
+    ("name", "function"), [("sensitivity", "sensitivity"), ("context", "context_change"), ("entropy", "entropy_change")]
+)
+def test_a_built_in_strategy_has_the_form_of_a_custom_one(name, function):
+    assert chosen(branching=f"contextpilot.rollout.branching:{function}") == chosen(branching=name)
+
+
 def test_the_random_strategy_follows_its_seed_and_can_put_any_action_first():
     assert chosen(branching="random", seed=1) == chosen(branching="random", seed=1)
     assert {chosen(branching="random", seed=seed)[0][0] for seed in range(40)} == {0, 1, 3, 5}
@@ -70,4 +77,4 @@ def test_the_defaults_give_twelve_branches_after_eight_long_rollouts_and_ties_go
 def test_branches_and_trained_cleanups_offer_no_candidates():
     cleanup = Turn(inserted=True, output=(1,), tokens_before=900, tokens_after=100)
     tree = tree_of([*turns("S"), cleanup, *turns("S")], branches=[(0, turns("Sss"))])
-    assert [candidate.node for candidate in candidates(tree, RolloutSettings(), 0)] == [0]
+    assert [candidate.node for candidate in choose_branches(tree, RolloutSettings(), 0)] == [0]

@@ -90,6 +90,13 @@ def test_a_query_with_nothing_to_compare_has_no_advantage(rule):
     assert credit(tree_of(turns("S", 0.5), turns("S", 0.5)), credit=rule) == {0: (0.5, 0), 1: (0.5, 0)}
 
 
+@pytest.mark.parametrize("rule", ["subtree", "balanced", "outcome"])
+def test_a_built_in_rule_has_the_form_of_a_custom_one(rule):
+    custom, built_in = credit(branched(), credit=f"contextpilot.rollout.credit:{rule}"), credit(branched(), credit=rule)
+    assert len(built_in) == 7
+    assert [advantage for _, advantage in custom.values()] == [advantage for _, advantage in built_in.values()]
+
+
 def test_a_reward_on_a_closing_cleanup_reaches_the_sampled_turns():
     assert credit(tree_of(turns("Ssx", -0.5), turns("S", 1))) == {1: (-0.5, -0.707), 3: (1, 0.707)}
 

@@ -7,11 +7,11 @@ from contextpilot.agent.agent import Agent
 from contextpilot.clients.keys import Keys
 from contextpilot.files import CONFIG_DIR
 from contextpilot.rollout.query import QueryRunner
-from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services
 from tests.support.episodes import make_settings, tight_limits, trained
 from tests.support.scripted import ScriptedPolicy, call
 from tests.support.tokenizers import FEW_TOOLS, renderer_for
+from tests.support.trees import build_row
 
 AGENT = {"tools": FEW_TOOLS, "gating": True, "system_prompt_file": str(CONFIG_DIR / "short_system_prompt.txt")}
 

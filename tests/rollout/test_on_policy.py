@@ -3,12 +3,12 @@ import random
 import pytest
 
 from contextpilot.engine.embedded import EmbeddedEngine, EmbeddedPolicy
-from contextpilot.rollout.rows import build_row
 from contextpilot.settings import Sampling
 from tests.support.episodes import make_runner, tight_limits
 from tests.support.models import plain_logprobs, random_model
 from tests.support.scripted import call
 from tests.support.tokenizers import renderer_for
+from tests.support.trees import build_row
 
 SAMPLING = Sampling(temperature=0.7, top_p=1, top_k=-1)
 # By the number of messages so far. The read brings a forced cleanup, which adds two.

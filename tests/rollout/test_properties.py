@@ -4,13 +4,14 @@ import random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contextpilot.rollout.rows import build_row, build_rows
+from contextpilot.rollout.rows import build_rows
 from contextpilot.rollout.segments import episode_segments
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import Limits
 from tests.support.episodes import make_runner, opening_tokens
 from tests.support.scripted import ScriptedPolicy, wander
 from tests.support.tokenizers import STYLES, renderer_for
+from tests.support.trees import build_row
 
 quick = settings(derandomize=True, deadline=None, max_examples=15)
 seeds = st.integers(0, 10**6)
@@ -80,11 +81,15 @@ def test_each_trained_token_was_sampled_after_exactly_that_prefix_and_is_trained
 
 @quick
 @given(setups())
-def test_one_walk_gives_the_rows_that_are_built_one_by_one(task, setup):
+def test_one_walk_gives_each_row_the_tokens_of_its_own_path(task, setup):
     tree, _ = grow(task, setup)
-    assert build_rows(tree) == [build_row(tree, segment.first_node, segment.node) for segment in tree.segments] != []
-    ends = [(turns[0].id, turn.id) for turns in episode_segments(tree, len(tree.episodes) - 1) for turn in turns][::-1]
-    assert build_rows(tree, ends) == [build_row(tree, *each) for each in ends]
+    kept = [(segment.first_node, segment.node) for segment in tree.segments]
+    others = [(turns[0].id, turn.id) for turns in episode_segments(tree, len(tree.episodes) - 1) for turn in turns]
+    assert kept and others
+    for rows, ends in ((build_rows(tree), kept), (build_rows(tree, others[::-1]), others[::-1])):
+        for row, (first, last) in zip(rows, ends, strict=True):
+            assert row.prompt == tree.prompt_ids(first)
+            assert row.prompt + row.response == tree.prompt_ids(last) + list(tree.nodes[last].output)
 
 
 @quick

@@ -8,12 +8,12 @@ import pytest
 from contextpilot.agent.agent import Agent
 from contextpilot.clients.keys import Keys
 from contextpilot.rollout.query import QueryRunner
-from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services
 from contextpilot.settings import AgentSettings, Settings
 from tests.support.episodes import make_runner, trained
 from tests.support.scripted import ScriptedPolicy, call, in_order, wander
 from tests.support.tokenizers import renderer_for
+from tests.support.trees import build_row
 
 INDEX, READ, RIGHT = call("buildIndex"), call("readChunk", chunk_id=0), call("finish", answer="B")
 SMALL = {"limits": {"turns": 5}, "rollout": {"initial": 3, "row_budget": 20, "rows_per_branch": 3}}

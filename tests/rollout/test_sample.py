@@ -1,8 +1,7 @@
 import pickle
 
 from contextpilot.messages import Message, ToolCall
-from contextpilot.rollout.metrics import summarize, tree_metrics
-from contextpilot.rollout.sample import first_sample
+from contextpilot.rollout.metrics import first_sample, summarize, tree_metrics
 from contextpilot.rollout.tree import Failure, Segment, Tree, Turn
 from tests.support.trees import tree_of, turns
 

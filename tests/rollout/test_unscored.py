@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import RefusedError, ServiceError, UserError
 from contextpilot.rollout.metrics import episode_metrics, service_metrics, summarize, tree_metrics
-from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Failure, Tree
 from contextpilot.rollout.unscored import UnscoredGuard
@@ -18,6 +17,7 @@ from tests.support.episodes import make_runner, make_settings, make_task
 from tests.support.openai_server import SERVER_ERROR, OpenAIServer, honest_judge, judged_case
 from tests.support.scripted import ScriptedPolicy, call, in_order, wander
 from tests.support.tokenizers import FEW_TOOLS, renderer_for
+from tests.support.trees import build_row
 
 INDEX, RIGHT, WRONG = call("buildIndex"), call("finish", answer="Mara"), call("finish", answer="Otto")
 TOOLS = (*FEW_TOOLS, "compressContext", "memorize", "loadMemory")

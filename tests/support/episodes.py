@@ -4,13 +4,13 @@ import hashlib
 
 from contextpilot.clients.keys import Keys
 from contextpilot.rollout.query import QueryRunner
-from contextpilot.rollout.rows import build_row
 from contextpilot.rollout.segments import episode_segments
 from contextpilot.rollout.services import Services
 from contextpilot.settings import DocumentSettings, Settings
 from contextpilot.tasks.task import DocumentRef, Task
 from tests.support.scripted import ScriptedPolicy, in_order
 from tests.support.tokenizers import FEW_TOOLS, agent_with, renderer_for
+from tests.support.trees import build_row
 
 QUESTION = "Who keeps the lantern?"
 # With `DOCUMENTS`, each paragraph is longer than a chunk.

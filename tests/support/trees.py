@@ -1,5 +1,6 @@
-"""Trees written out by hand, with no tokens to speak of."""
+"""Trees written out by hand, with no tokens to speak of, and a segment's row."""
 
+from contextpilot.rollout.rows import build_rows
 from contextpilot.rollout.tree import Tree, Turn
 
 EMPTY = Tree(task_id="by-hand")
@@ -24,3 +25,8 @@ def tree_of(*rollouts, branches=()):
     for node_id, rollout in branches:
         tree = tree.with_episode(rollout, node_id, 0.0)
     return tree
+
+
+def build_row(tree, first_node, last_node):
+    (row,) = build_rows(tree, [(first_node, last_node)])
+    return row

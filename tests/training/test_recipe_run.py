@@ -10,11 +10,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.speed.workload import token_counts
 from contextpilot.grading.exact import matches_exactly
 from contextpilot.rendering.loading import CHATML_TEMPLATE_FILE
-from contextpilot.rollout.rows import build_row
 from contextpilot.training.checkpoints.store import read_manifest
 from tests.support.commands import files_holding, logged_steps, processes_in, recipe, saved_trees
 from tests.support.openai_server import OpenAIServer, error, flaky, honest_judge, judged_case
 from tests.support.search_server import shared_server
+from tests.support.trees import build_row
 from tests.support.wandb_log import launches
 
 SECRET = "sk-never-shown-1234"

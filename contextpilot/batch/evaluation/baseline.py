@@ -17,8 +17,8 @@ from contextpilot.messages import Message
 from contextpilot.policy.policy import Request
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.delta import Span
-from contextpilot.rollout.episode import scored, unscored
-from contextpilot.rollout.seeds import derive_seed
+from contextpilot.rollout.episode import derive_seed
+from contextpilot.rollout.reward import scored, unscored
 from contextpilot.rollout.tree import Tree, Turn
 from contextpilot.settings import Settings
 from contextpilot.tasks.faults import RowFaults

@@ -20,7 +20,7 @@ from contextpilot.errors import UserError
 from contextpilot.files import make_folder, read_text
 from contextpilot.grading.grader import Grader, check_gradable, make_grader
 from contextpilot.locking import locked
-from contextpilot.rollout.episode import scored
+from contextpilot.rollout.reward import scored
 from contextpilot.rollout.unscored import UnscoredGuard
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task

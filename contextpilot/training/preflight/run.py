@@ -10,10 +10,12 @@ from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable, needs_judge
 from contextpilot.rendering.renderer import Renderer
+from contextpilot.rollout.branching import import_strategy
+from contextpilot.rollout.credit import import_credit_rule
 from contextpilot.rollout.fitting import check_questions_fit
-from contextpilot.rollout.strategies import check_strategies
 from contextpilot.settings import Settings
 from contextpilot.settings.loading.compose import as_literal
+from contextpilot.settings.references import is_reference
 from contextpilot.tasks.task import Task
 from contextpilot.training.checkpoints.resume import check_resumable
 from contextpilot.training.checkpoints.store import checkpoints_in
@@ -59,7 +61,10 @@ def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Che
     settings = settle_settings(checks, config)
     local, data = runs_locally(config), config.data
     check_train_rules(config, settings, checks)
-    check_strategies(checks, settings.rollout)
+    if is_reference(settings.rollout.branching):
+        checks.run("your branching strategy", import_strategy, settings.rollout.branching)
+    if is_reference(settings.rollout.credit):
+        checks.run("your credit rule", import_credit_rule, settings.rollout.credit)
     check_folders(checks, config)
     agent, schemas = check_agent(checks, settings)
     model = check_model(checks, find_model(checks, config.actor_rollout_ref.model.path), schemas, settings)
