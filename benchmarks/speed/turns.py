@@ -38,8 +38,6 @@ def measure(repeats: int) -> dict[str, Any]:
 
     def milliseconds(kind: type[Prompter]) -> float:
         fresh = renderer if kind is WholePrompter else Renderer(real_tokenizer(), agent.tool_schemas)
-        if not fresh.renders_apart:  # A worker finds this out once.
-            raise RuntimeError("Qwen3's template is not rendered by parts.")
         tree, seconds = replay.play(kind(agent, fresh, settings.limits))
         if tree != episode:
             raise RuntimeError(f"{kind.__name__} gave another episode.")

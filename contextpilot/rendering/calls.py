@@ -20,7 +20,7 @@ class ParsedTurn:
 
 
 def parse_turn(text: str) -> ParsedTurn:
-    """Scan left to right, so that a tag inside a think block or inside a JSON string is only text."""
+    """Parse a turn from left to right, so that a tag inside a think block or a JSON string is only text."""
     content, reasoning, calls = "", "", []
     malformed = position = 0
     while opening := _OPENING.search(text, position):
@@ -37,13 +37,12 @@ def parse_turn(text: str) -> ParsedTurn:
             malformed += 1
             content += text[opening.start() : position]
     content += text[position:]
-    return ParsedTurn(
-        Message("assistant", unguard(content).strip(), unguard(reasoning).strip(), tuple(calls)), malformed
-    )
+    message = Message("assistant", unguard(content).strip(), unguard(reasoning).strip(), tuple(calls))
+    return ParsedTurn(message, malformed)
 
 
 def _read_call(text: str, start: int) -> tuple[ToolCall | None, int]:
-    """The call at `start`, or None if it is malformed, and where scanning goes on."""
+    """Return the call at `start` (None if it is malformed), and the position at which parsing goes on."""
     try:
         _, end = json.JSONDecoder(strict=False).raw_decode(text, start)
     except (ValueError, RecursionError):
@@ -52,12 +51,12 @@ def _read_call(text: str, start: int) -> tuple[ToolCall | None, int]:
     closing = _CALL_END.match(text, end)
     if not closing:
         return None, end
-    body = _json_object(unguard(text[start:end]))
-    return None if body is None else make_call(body.get("name"), body.get("arguments")), closing.end()
+    body = _json_object(unguard(text[start:end])) or {}
+    return make_call(body.get("name"), body.get("arguments")), closing.end()
 
 
 def make_call(name: object, arguments: object) -> ToolCall | None:
-    """None if it is malformed. `arguments` is an object, an object as JSON text, or absent."""
+    """Build a call, or return None if it is malformed. `arguments` is an object, its JSON text, or absent."""
     if arguments is None:
         arguments = {}
     elif isinstance(arguments, str):

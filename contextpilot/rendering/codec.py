@@ -2,21 +2,29 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
+from threading import Lock
 from typing import Any
 
+from cachetools import LRUCache, cached, keys
 from tokenizers import Tokenizer
-
-from contextpilot.rendering.piece_cache import PieceCache
-from contextpilot.rendering.word_cache import WordCache
-from contextpilot.spaces import splits_at_spaces
 
 # Unicode noncharacters. A guard inside a control string hides it from templates, the parser and `encode`.
 _GUARD, _LITERAL = "\ufdd0", "\ufdd1"
 _GUARDS = re.compile(f"{_GUARD}({_LITERAL})?")
 # Chat templates search message text for these, whether or not the tokenizer has them as tokens.
 _TEMPLATE_MARKERS = ("<think>", "</think>", "<tool_response>", "</tool_response>")
+_CACHED_TOKENS = 1_000_000  # Forty episodes of 24,000 tokens.
+_ENTRY_TOKENS = 25  # What a cache entry costs beside its tokens.
+
+
+def cache_token_ids(
+    encode: Callable[..., list[int]], key: Callable[..., Hashable] = keys.hashkey
+) -> Callable[..., Sequence[int]]:
+    """Put a thread-safe LRU cache before `encode`, since an episode's prompts are mostly made of the same pieces."""
+    cache = LRUCache[Hashable, list[int]](_CACHED_TOKENS, getsizeof=lambda token_ids: len(token_ids) + _ENTRY_TOKENS)
+    return cached(cache, key=key, lock=Lock())(encode)
 
 
 def _any_of(strings: Sequence[str]) -> re.Pattern[str]:
@@ -24,18 +32,17 @@ def _any_of(strings: Sequence[str]) -> re.Pattern[str]:
 
 
 def escape_guards(text: str) -> str:
-    """For text that `unguard` is to give back as it is."""
+    """Escape text so that `unguard` gives it back as it is."""
     return text.replace(_GUARD, _GUARD + _LITERAL)
 
 
 def _guard(text: str, pattern: re.Pattern[str]) -> str:
-    if _GUARD not in text and not pattern.search(text):
-        return text
     return pattern.sub(lambda match: match[0][0] + _GUARD + match[0][1:], escape_guards(text))
 
 
 def unguard(text: str) -> str:
-    return _GUARDS.sub(lambda match: _GUARD if match[1] else "", text) if _GUARD in text else text
+    """Undo `Codec.guard`."""
+    return _GUARDS.sub(lambda match: _GUARD if match[1] else "", text)
 
 
 class Codec:
@@ -45,12 +52,11 @@ class Codec:
         self.plain = Tokenizer.from_str(
             json.dumps(spec | {"added_tokens": [], "post_processor": None, "padding": None, "truncation": None})
         )
-        """Knows no control token, so it is the one for documents."""
+        """The tokenizer without its control tokens, for documents."""
         self._control_texts = {token_id: text for text, token_id in self.control_ids.items()}
         self._controls = _any_of(list(self.control_ids))
         self._controls_and_markers = _any_of([*self.control_ids, *_TEMPLATE_MARKERS])
-        self._pieces = PieceCache()
-        self._words = WordCache(self.plain) if splits_at_spaces(spec) else None
+        self._plain_ids = cache_token_ids(lambda text: self.plain.encode(text).ids)
 
     def guard(self, value: Any) -> Any:
         """Make every string in a JSON value safe to hand to a chat template."""
@@ -63,21 +69,14 @@ class Codec:
         return value
 
     def encode(self, rendered: str) -> list[int]:
-        """Tokenize a template's output: its own control strings become control tokens, guarded ones stay text."""
+        """Tokenize a template's output: its control strings become control tokens, guarded ones stay text."""
         token_ids: list[int] = []
         for position, piece in enumerate(self._controls.split(rendered)):
             if position % 2:
                 token_ids.append(self.control_ids[piece])
             elif piece:
-                token_ids += self._pieces.get(piece, self._encode_piece)
+                token_ids += self._plain_ids(unguard(piece))
         return token_ids
-
-    def _encode_piece(self, piece: str) -> Sequence[int]:
-        text = unguard(piece)
-        return self._words.encode(text) if self._words else self.plain.encode(text).ids
-
-    def starts_with_control(self, rendered: str) -> bool:
-        return bool(self._controls.match(rendered))
 
     def decode(self, token_ids: Sequence[int]) -> str:
         """The inverse of `encode`: a control string spelt out in ordinary tokens comes back guarded."""
@@ -90,4 +89,4 @@ class Codec:
         return "".join(pieces)
 
     def count(self, text: str) -> int:
-        return len(self._pieces.get(escape_guards(text), self._encode_piece))
+        return len(self._plain_ids(text))

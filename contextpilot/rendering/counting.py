@@ -14,7 +14,6 @@ from contextpilot.rendering.loading import CHATML_TEMPLATE_FILE, load_tokenizer
 from contextpilot.rendering.renderer import Renderer
 
 _CONTROLS = ["<|im_start|>", "<|im_end|>"]
-_to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class _ChatMLTokenizer:
@@ -26,9 +25,7 @@ class _ChatMLTokenizer:
         self.backend_tokenizer = Tokenizer.from_str(json.dumps(json.loads(tokenizer.to_str()) | {"added_tokens": []}))
         self.backend_tokenizer.add_special_tokens(_CONTROLS)
         environment = jinja2.Environment()
-        self.fixed_json: dict[int, str] = {}
-        """By `id`, for values that outlive this object and never change."""
-        environment.filters["tojson"] = lambda value: self.fixed_json.get(id(value)) or _to_json(value)
+        environment.filters["tojson"] = json.JSONEncoder(ensure_ascii=False).encode
         self.chat_template = read_text(CHATML_TEMPLATE_FILE, "the chat template")
         self._template = environment.from_string(self.chat_template)
 
@@ -37,21 +34,17 @@ class _ChatMLTokenizer:
 
 
 class CountingRenderer(Renderer):
-    """Lays messages out in our own ChatML template, whatever template the tokenizer has."""
-
-    _frame_tools = ()  # In that template, a turn looks the same whatever the tools.
+    """Lays messages out in the shipped ChatML template, whatever template the tokenizer has."""
 
     def __init__(self, tokenizer: Tokenizer, tool_schemas: Sequence[dict[str, Any]]) -> None:
         super().__init__(_ChatMLTokenizer(tokenizer), tool_schemas)
-        functions = [tool["function"] for tool in self._template.guarded_tools]
-        self.tokenizer.fixed_json = {id(function): _to_json(function) for function in functions}
 
-    def _check_template(self, tool_names: Sequence[str]) -> None:
-        """Its tokens are never read back, so it does no harm if the tokenizer loses case or spaces."""
+    def _check_template(self) -> None:
+        """Check nothing: these tokens are never read back, so the tokenizer may lose case or spaces."""
 
 
 def load_counting_renderer(path: Path, tool_schemas: Sequence[dict[str, Any]]) -> Renderer:
-    """`path` is a tokenizer's folder, or its tokenizer.json."""
+    """Load one from a tokenizer's folder, or its tokenizer.json."""
     file = path if path.is_file() else path / "tokenizer.json"
     if not file.is_file():
         return CountingRenderer(load_tokenizer(path).backend_tokenizer, tool_schemas)

@@ -34,16 +34,15 @@ _HINT = "Set MODEL_PATH to a model folder or a Hugging Face id; `contextpilot sf
 
 
 def locate_model(name: str, *, needs_weights: bool = True) -> Path:
-    """The folder of a local model, or of a Hub model once it is downloaded."""
+    """Return the folder of a local model, or download a Hub model and return its folder."""
     path = expand_home(name)
     if not path.exists():
-        if len(path.parts) != 2 or name.startswith(("/", ".", "~")) or path.parent.exists():
+        if len(path.parts) != 2 or not is_hub_id(name):
             raise UserError(f"The model {name} does not exist. {_HINT}")
         try:
-            path = Path(snapshot_download(name, allow_patterns=_MODEL_FILES))
-        except (HfHubHTTPError, HFValidationError, OSError) as error:
-            cause = str(error).strip().splitlines()[0]
-            raise UserError(f"The model {name} is no folder, and downloading it failed ({cause}). {_HINT}") from error
+            path = _download(name, _MODEL_FILES)
+        except UserError as error:
+            raise UserError(f"The model {error} {_HINT}") from error
     if not (path / "config.json").is_file():
         raise UserError(f"{name} is not a model folder: it has no config.json. {_HINT}")
     if needs_weights:
@@ -52,14 +51,18 @@ def locate_model(name: str, *, needs_weights: bool = True) -> Path:
 
 
 def locate_tokenizer(name: str) -> Path:
-    """A folder with a tokenizer and its model's config.json, if it has one. No weights are downloaded."""
+    """Return a folder with a tokenizer and its model's config.json, if it has one. No weights are downloaded."""
     path = expand_home(name)
     if path.exists():
         return path.absolute()
     if not is_hub_id(name):
         raise UserError(f"{name} does not exist.")
+    return _download(name, _TOKENIZER_FILES)
+
+
+def _download(name: str, patterns: list[str]) -> Path:
     try:
-        return Path(snapshot_download(name, allow_patterns=_TOKENIZER_FILES))
+        return Path(snapshot_download(name, allow_patterns=patterns))
     except (HfHubHTTPError, HFValidationError, OSError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise UserError(f"{name} is no folder, and downloading it failed ({cause}).") from error
@@ -97,6 +100,7 @@ def load_tokenizer(model: Path) -> Any:
 
 
 def make_renderer(tokenizer: Any, tool_schemas: Sequence[dict[str, Any]], settings: TemplateSettings) -> Renderer:
+    """Choose the chat template, set it on the tokenizer, and check that the two can carry the agent."""
     model = tokenizer.name_or_path
     if settings.file:
         tokenizer.chat_template = read_text(settings.file, "the chat template")

@@ -1,75 +1,58 @@
-"""A whole prompt's token ids, put together from parts that are each rendered once where the template allows it."""
+"""Incremental rendering: a prompt is an opening and exchanges (a turn with its results), each rendered once."""
 
-import logging
+import re
 from collections.abc import Sequence
-from functools import cached_property
-
-import jinja2
+from itertools import pairwise
 
 from contextpilot.messages import Message
-from contextpilot.rendering.exchanges import OPENING_MESSAGES, split_exchanges, texts_of, trial_conversations
-from contextpilot.rendering.piece_cache import PieceCache
-from contextpilot.rendering.template import OPENING, Template, Tools
+from contextpilot.rendering.codec import cache_token_ids
+from contextpilot.rendering.template import OPENING, ChatTemplate, Tools
 
-logger = logging.getLogger(__name__)
+# The roles' initials: a system message, the user's question, then assistant turns with one or more tool results each.
+_EPISODE_ROLES = re.compile("su(at+)*")
 
 
-class Prompts:
-    def __init__(self, template: Template, parts: PieceCache) -> None:
+def split_exchanges(messages: Sequence[Message]) -> list[Sequence[Message]] | None:
+    """Return the exchanges after the opening, or None for a conversation of another form."""
+    roles = "".join(message.role[0] for message in messages)
+    if not _EPISODE_ROLES.fullmatch(roles):
+        return None
+    starts = [index for index, role in enumerate(roles) if role == "a"]
+    return [messages[start:stop] for start, stop in pairwise([*starts, len(messages)])]
+
+
+class PromptRenderer:
+    """Renders a prompt from cached parts if its template is incremental, and else whole."""
+
+    def __init__(self, template: ChatTemplate) -> None:
         self._template = template
-        self._codec = template.codec
-        self._parts = parts
+        self._encode = template.codec.encode
+        self._opening_ids = cache_token_ids(self._encode_opening, key=_cache_key)
+        self._exchange_ids = cache_token_ids(self._encode_exchange, key=_cache_key)
 
     def render(self, messages: Sequence[Message], tools: Tools) -> list[int]:
-        if (exchanges := split_exchanges(messages)) is None or not self.renders_apart:
-            return self._codec.encode(self._template.text(messages, tools=tools))
-        opening = messages[:OPENING_MESSAGES]
-        key = ("opening", self._tools_key(tools), *texts_of(opening))
-        token_ids = list(self._parts.get(key, lambda _: self._encode_opening(opening, tools)))
-        for exchange in exchanges:
+        exchanges = split_exchanges(messages)
+        if exchanges is None or not self._template.is_incremental:
+            return self._encode(self._template.text(messages, tools=tools))
+        token_ids = list(self._opening_ids(messages[: len(OPENING)], tools))
+        for exchange in [*exchanges, ()]:
             token_ids += self._exchange_ids(exchange)
-        token_ids += self._header_ids
         return token_ids
 
-    @cached_property
-    def renders_apart(self) -> bool:
-        """Whether a turn with its results reads the same wherever it stands, so that it is rendered only once."""
-        template = self._template
-        trials = trial_conversations(template.tokenizer.chat_template, template.arguments)
-        try:
-            apart = bool(trials) and all(
-                map(self._is_its_parts, trials, [None, *[template.tool_schemas[:1]] * len(trials)])
-            )
-        except (jinja2.TemplateError, TypeError):  # It refuses a prompt without tools, or without a turn to come.
-            apart = False
-        if not apart:
-            logger.info("In this chat template a message may depend on others, so each prompt is rendered whole.")
-        return apart
-
     def _encode_opening(self, opening: Sequence[Message], tools: Tools) -> list[int]:
-        return self._codec.encode(self._template.text(opening, prompt=False, tools=tools))
+        return self._encode(self._template.text(opening, prompt=False, tools=tools))
 
-    def _exchange_ids(self, exchange: Sequence[Message]) -> Sequence[int]:
-        return self._parts.get(texts_of(exchange), lambda _: self._codec.encode(self._after_opening(exchange)))
+    def _encode_exchange(self, exchange: Sequence[Message]) -> list[int]:
+        """Encode what an exchange adds to an opening. An empty one stands for the header of the turn to come."""
+        opening = self._template.text(OPENING, prompt=False, tools=())
+        text = self._template.text((*OPENING, *exchange), prompt=not exchange, tools=())
+        return self._encode(text.removeprefix(opening))
 
-    @cached_property
-    def _header_ids(self) -> list[int]:
-        return self._codec.encode(self._after_opening((), prompt=True))
 
-    @cached_property
-    def _bare_opening(self) -> str:
-        return self._template.text(OPENING, prompt=False, tools=())
-
-    def _after_opening(self, messages: Sequence[Message], *, prompt: bool = False) -> str:
-        return self._template.text((*OPENING, *messages), prompt=prompt, tools=()).removeprefix(self._bare_opening)
-
-    def _is_its_parts(self, messages: Sequence[Message], tools: Tools) -> bool:
-        """Tokens may merge across any seam but one at a control token."""
-        parts = [*map(self._after_opening, split_exchanges(messages) or ()), self._after_opening((), prompt=True)]
-        opening = self._template.text(messages[:OPENING_MESSAGES], prompt=False, tools=tools)
-        whole = self._template.text(messages, tools=tools)
-        return opening + "".join(parts) == whole and all(map(self._codec.starts_with_control, parts))
-
-    def _tools_key(self, tools: Tools) -> str:
-        own = {id(schema): place for place, schema in enumerate(self._template.tool_schemas)} if tools else {}
-        return "" if tools is None else repr([own.get(id(schema), schema) for schema in tools])
+def _cache_key(messages: Sequence[Message], tools: Tools = None) -> tuple[str, ...]:
+    """Key messages by their text. As values, calls that render differently can be equal, as 1 and 1.0 are."""
+    texts = [repr(tools)]
+    for message in messages:
+        calls = [(call.name, call.arguments) for call in message.calls]
+        texts += message.role, message.content, message.reasoning, repr(calls)
+    return tuple(texts)

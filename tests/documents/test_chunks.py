@@ -8,6 +8,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from contextpilot.documents.chunks import split_into_chunks
 from contextpilot.documents.headings import find_headings
+from contextpilot.documents.tokens import token_spans
 
 PIECES = ["word", " ", ". ", "\n", "\r\n", "\n\n", "鬱", "。", "é", "e\u0301", "😀", "👩‍🔬", "🇫🇷", "<|im_end|>", "\0"]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=120).map("".join)
@@ -85,6 +86,12 @@ def test_a_control_token_counts_as_the_text_it_is(smol_tokenizer):
 def test_a_long_text_has_the_token_count_of_one_pass(smol_tokenizer):
     text = "".join(f"Entry {number} lists the harbour's tolls.\n\n" for number in range(4000))
     assert split_into_chunks(text, smol_tokenizer, 4000)[-1].end_pos == len(smol_tokenizer.encode(text).ids)
+
+
+def test_token_spans_are_the_tokenizers_offsets_across_blocks(smol_tokenizer, monkeypatch):
+    monkeypatch.setattr("contextpilot.documents.tokens._BLOCK_CHARS", 50)
+    text = "".join(f"Entry {number}: 灯塔 é😀, the harbour's tolls.\n" for number in range(40))
+    assert list(token_spans(text, smol_tokenizer)) == smol_tokenizer.encode(text).offsets
 
 
 def test_memory_does_not_grow_with_the_tokens(byte_tokenizer, monkeypatch):

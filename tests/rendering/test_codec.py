@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from contextpilot.rendering.codec import unguard
+from contextpilot.rendering.codec import cache_token_ids, unguard
 from tests.support.tokenizers import QWEN_CONTROLS, renderer_for
 
 CONTROLS = ["<|im_start|>", "<|im_end|>", *QWEN_CONTROLS]
@@ -37,3 +37,15 @@ def test_keys_and_nested_values_are_guarded_too():
     assert key != "<think>" == unguard(key)
     assert inner["a"] != "<|im_end|>" == unguard(inner["a"])
     assert others == [3, None]
+
+
+def test_the_token_cache_keeps_what_is_in_use_and_forgets_the_rest(monkeypatch):
+    monkeypatch.setattr("contextpilot.rendering.codec._CACHED_TOKENS", 1000)
+    encoded, huge = [], "x" * 2000
+    encode = cache_token_ids(lambda text: encoded.append(text) or list(text.encode()))
+    for number in range(100):
+        assert bytes(encode("system")) == b"system"
+        encode(f"result {number}")
+    for text in ("result 0", "result 99", huge, huge):
+        encode(text)
+    assert [encoded.count(text) for text in ("system", "result 0", "result 99", huge)] == [1, 2, 1, 2]

@@ -8,7 +8,7 @@ from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from contextpilot.clients.retry import TryAgain
 from contextpilot.documents.boundaries import SENTENCE_END
-from contextpilot.documents.tokens import Span
+from contextpilot.documents.tokens import Offsets
 from contextpilot.errors import UserError
 
 _TRAINED_WINDOW = 512
@@ -34,7 +34,7 @@ class Classifier:
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = True  # "[SEP]" in a text is text.
 
-    def keep_chances(self, text: str) -> Iterator[tuple[Span, float]]:
+    def keep_chances(self, text: str) -> Iterator[tuple[Offsets, float]]:
         """Each token's characters, and the probability that it should be kept."""
         # `encode` would hold the GIL, and so stall the event loop from another thread.
         (encoding,) = self._tokenizer.encode_batch([text], add_special_tokens=False)
@@ -53,7 +53,7 @@ class Classifier:
         return logits.softmax(-1)[:, _KEEP_LABEL].tolist()
 
 
-def _windows(text: str, spans: list[Span], room: int) -> Iterator[slice]:
+def _windows(text: str, spans: list[Offsets], room: int) -> Iterator[slice]:
     """Runs of at most `room` tokens, each ending with a sentence if one ends in it."""
     ends = [end for _, end in spans]
     cuts = [0, *(bisect_right(ends, found.start("gap")) for found in SENTENCE_END.finditer(text)), len(spans)]
