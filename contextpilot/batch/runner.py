@@ -9,10 +9,10 @@ from typing import Any
 
 from contextpilot.agent.agent import Agent
 from contextpilot.batch.checks import GRADER, POLICY, check_results_folder, check_servers
-from contextpilot.batch.identity import continued, describe_run
 from contextpilot.batch.loop import run_until_stopped, work_through
 from contextpilot.batch.progress import showing_progress
 from contextpilot.batch.results import SUMMARY, Results, Run
+from contextpilot.batch.resume import continued, describe_run
 from contextpilot.batch.session import Session, open_session
 from contextpilot.batch.trial import Trial
 from contextpilot.checklist import FAILED, Checklist

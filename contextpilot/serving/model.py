@@ -1,4 +1,7 @@
-"""What serving needs to know of a model, from its config.json alone."""
+"""What serving needs to know of a model, without loading its weights."""
+
+import hashlib
+from pathlib import Path
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
@@ -6,6 +9,9 @@ from contextpilot.errors import UserError
 from contextpilot.rendering.loading import is_hub_id, locate_model, locate_tokenizer
 from contextpilot.serving.deployment import Deployment
 from contextpilot.settings import Limits, Settings
+
+# Reading all of the weights takes minutes on a network disk.
+_SAMPLES, _SAMPLE_BYTES = 64, 4096
 
 
 class Shape(BaseModel):
@@ -29,6 +35,24 @@ def read_shape(model: str) -> Shape:
             f"The config.json of {model} is damaged: {' '.join([*map(str, first['loc']), first['msg']])}."
         ) from error
     return shape.text_config or shape
+
+
+def weights_digest(model: str | Path) -> str | None:
+    """Hash samples spread over each weights file, which any further training changes. None for a Hub id."""
+    folder = Path(model)
+    if not folder.is_dir():
+        return None
+    sampled = hashlib.sha256()
+    for path in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+        try:
+            size = path.stat().st_size
+            with path.open("rb") as file:
+                for offset in range(0, size, max(_SAMPLE_BYTES, size // _SAMPLES)):
+                    file.seek(offset)
+                    sampled.update(file.read(_SAMPLE_BYTES))
+        except OSError as error:
+            raise UserError(f"Cannot read the weights {path}: {error.strerror}.") from error
+    return f"sha256:{sampled.hexdigest()}"
 
 
 def served_window(settings: Settings, plan: Deployment, shape: Shape) -> int:

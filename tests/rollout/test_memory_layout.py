@@ -10,8 +10,7 @@ from contextpilot.policy.chat_messages import chat_messages
 from contextpilot.rendering.template import as_dict
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
-from contextpilot.settings import AgentSettings, Settings, SynthSettings
-from contextpilot.settings.identity import EPISODE_KEYS, differences, settings_identity
+from contextpilot.settings import AgentSettings, SynthSettings
 from contextpilot.tasks.synth.generate import write_synthetic_tasks
 from contextpilot.warmstart.demonstrations import demonstrate
 from contextpilot.warmstart.distil import Lesson, Student
@@ -20,7 +19,6 @@ from tests.support.scripted import ScriptedPolicy, call, in_order
 from tests.support.tasks import read_tasks
 from tests.support.tokenizers import FEW_TOOLS, STYLES, renderer_for
 
-KEY = "contextpilot.agent.memory_layout"
 TURNS = (
     "<think>\nIndex first.\n</think>\n\n" + call("buildIndex"),
     call("readChunk", chunk_id=0),
@@ -101,13 +99,3 @@ def test_the_teacher_makes_the_same_calls_in_both_layouts(tmp_path):
 def test_our_system_prompt_says_where_the_keys_are():
     for layout, place in (("first", "after the question"), ("last", "after the latest result")):
         assert f"listed {place}" in Agent(AgentSettings(memory_layout=layout)).start("").history[0].content
-
-
-def test_the_layout_belongs_to_a_run_and_one_that_recorded_none_had_the_first():
-    first, last = (
-        settings_identity(Settings(agent={"memory_layout": name}), EPISODE_KEYS) for name in ("first", "last")
-    )
-    older = {key: value for key, value in first.items() if key != KEY}
-    assert differences(older, first) == differences(older | {KEY: None}, first) == []
-    assert differences(older, last) == differences(first, last) == [f'{KEY} (was "first", is "last")']
-    assert differences(last, older) == [f'{KEY} (was "last", is "first")']

@@ -9,7 +9,8 @@ from dotenv import dotenv_values
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR
-from contextpilot.serving import checks, policy_identity, policy_problems
+from contextpilot.identity import POLICY_MODEL, policy_identity
+from contextpilot.serving import checks, policy_problems
 from contextpilot.serving import deployment as plan
 from contextpilot.serving.deployment import Deployment, make_plan
 from contextpilot.settings import Settings
@@ -128,7 +129,7 @@ def test_identity_follows_the_weights_and_not_the_place(tmp_path, monkeypatch):
     (Path(model) / "model.safetensors").write_bytes(b"trained")
     assert [
         name for name, value in policy_identity(Settings(serve={"model": model})).items() if value != first[name]
-    ] == ["model"]
+    ] == [POLICY_MODEL]
 
     def remote(**policy):
         return policy_identity(Settings(policy={"base_url": "http://127.0.0.1:1/v1", "model": "m", **policy}))

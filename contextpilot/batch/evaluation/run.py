@@ -20,16 +20,14 @@ from contextpilot.checklist import FAILED, Checklist
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home
+from contextpilot.identity import BASELINE_PROMPT, BASELINE_TOKENS, differences, digest
 from contextpilot.locking import locked
 from contextpilot.serving import policy_problems, policy_renderer
 from contextpilot.serving.tokenizer import uses_chat
 from contextpilot.settings import Settings
-from contextpilot.settings.identity import differences, digest
 from contextpilot.tasks.task import Task
 
 logger = logging.getLogger(__name__)
-
-_BASELINE_PROMPT = "the baseline's prompt"
 
 
 def run_evaluation(settings: Settings, checks: Checklist, *, only_check: bool = False) -> int:
@@ -71,7 +69,7 @@ def plan_report(tasks: Sequence[Task], settings: Settings, folder: Path) -> Call
     """For `score`. The baseline's trials are a results folder of their own, which is scored first."""
 
     def reduce(results: Results) -> int:
-        if _BASELINE_PROMPT in results.run.identity:
+        if BASELINE_PROMPT in results.run.identity:
             _summarize(results, tasks, settings)
             print(f"Scored the baseline in {folder}. Score the agent's folder next, for the report on both.")
             return 0
@@ -108,10 +106,7 @@ class _Evaluation:
             only_check=only_check,
             play=baseline.play,
             kind="evaluation",
-            facts={
-                _BASELINE_PROMPT: digest(baseline.system_prompt),
-                "contextpilot.evaluation.baseline_tokens": baseline.prompt_tokens,
-            },
+            facts={BASELINE_PROMPT: digest(baseline.system_prompt), BASELINE_TOKENS: baseline.prompt_tokens},
             prepare=lambda pending: files.store_documents(self.source, self.folder, pending),
             reduce=lambda results: _summarize(results, self.tasks, self.settings),
         )

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from contextpilot.batch.filter import files
-from contextpilot.batch.identity import task_differences
 from contextpilot.batch.results import SUMMARY, Results
+from contextpilot.batch.resume import task_differences
 from contextpilot.batch.runner import run_trials
 from contextpilot.batch.tally import Tally, band_of, histogram, some_ids, write_summary
 from contextpilot.checklist import FAILED, Checklist

@@ -5,11 +5,12 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
-from contextpilot.batch.identity import run_differences, task_differences, without_grading
 from contextpilot.batch.results import Results
+from contextpilot.batch.resume import run_differences, task_differences
 from contextpilot.batch.tally import some_ids
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
+from contextpilot.identity import GRADING_PREFIXES
 from contextpilot.tasks.task import Task
 
 _INPUT, _OUTPUT = "contextpilot.filter.train_index", "contextpilot.filter.output_index"
@@ -24,7 +25,7 @@ def common_identity(sources: Sequence[Results], *, regrade: bool) -> dict[str, A
     """Answers that are graded anew may come from folders with different graders."""
     runs = [source.run for source in sources]
     if regrade:
-        runs = [run.model_copy(update={"identity": without_grading(run.identity)}) for run in runs]
+        runs = [run.model_copy(update={"identity": _without_grading(run.identity)}) for run in runs]
     for first, second in combinations(range(len(runs)), 2):
         if changed := run_differences(runs[first], runs[second]):
             raise UserError(
@@ -32,6 +33,10 @@ def common_identity(sources: Sequence[Results], *, regrade: bool) -> dict[str, A
                 f"counted together. What differs: {'; '.join(changed)}."
             )
     return {key: value for run in runs for key, value in run.identity.items()}
+
+
+def _without_grading(identity: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in identity.items() if not key.startswith(GRADING_PREFIXES)}
 
 
 def common_tasks(sources: Sequence[Results]) -> list[Task]:

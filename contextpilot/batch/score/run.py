@@ -8,9 +8,9 @@ from pathlib import Path
 
 from contextpilot.batch.evaluation.run import plan_report
 from contextpilot.batch.filter.run import plan_selection
-from contextpilot.batch.identity import continued, grading, summed_up_with
 from contextpilot.batch.loop import run_until_stopped, work_through
 from contextpilot.batch.results import RUN, SUMMARY, TOKENIZER, Results, Run
+from contextpilot.batch.resume import continued, summary_settings
 from contextpilot.batch.score import merging
 from contextpilot.batch.trial import Trial
 from contextpilot.clients.keys import Keys
@@ -19,6 +19,7 @@ from contextpilot.clients.usage import Usage
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder, read_text
 from contextpilot.grading.grader import Grader, check_gradable, make_grader
+from contextpilot.identity import GRADER, grading_identity
 from contextpilot.locking import locked
 from contextpilot.rollout.reward import scored
 from contextpilot.rollout.unscored import UnscoredGuard
@@ -41,13 +42,13 @@ def score(
     identity = merging.common_identity(sources, regrade=regrade)
     if regrade:
         check_gradable(tasks, settings)
-        identity |= grading(tasks, settings)
-    elif settings.grader not in ("auto", identity.get("contextpilot.grader", settings.grader)):
+        identity |= grading_identity(tasks, settings)
+    elif settings.grader not in ("auto", identity.get(GRADER, settings.grader)):
         logger.info("The grader that is set is not the run's. It applies only with --regrade.")
     if kind not in REDUCERS:
         raise UserError(f"{sources[0].folder} holds a run of the kind {kind!r}, which this version cannot score.")
     reduce = REDUCERS[kind](tasks, settings, out)
-    run = Run(kind=kind, identity=identity, settings=summed_up_with(kind, settings))
+    run = Run(kind=kind, identity=identity, settings=summary_settings(kind, settings))
     continued(Results.open_or_start(out, run), run, tasks, "--out")
     if only_check:
         logger.info("The checks pass. PREFLIGHT_ONLY is set, so nothing is written.")

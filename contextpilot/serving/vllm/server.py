@@ -14,14 +14,13 @@ from contextpilot.policy.policy import Policy
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.serving.clients import connect, listed_models
 from contextpilot.serving.deployment import Deployment
-from contextpilot.serving.model import read_shape, served_window
+from contextpilot.serving.model import read_shape, served_window, weights_digest
 from contextpilot.serving.vllm.command import LOOPBACK, SERVED_NAME, Place, vllm_command, vllm_environment
 from contextpilot.serving.vllm.nodes import head_address, is_head
 from contextpilot.serving.vllm.process import ServerProcess, running
 from contextpilot.serving.vllm.rendezvous import Head, Worker
 from contextpilot.serving.vllm.watch import Watch, WatchedPolicy
 from contextpilot.settings import Settings
-from contextpilot.settings.identity import weights_digest
 
 logger = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from omegaconf import DictConfig
 
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home
-from contextpilot.settings.identity import differences
+from contextpilot.identity import differences
 from contextpilot.training.checkpoints.identity import run_identity
 from contextpilot.training.checkpoints.store import check_files, checkpoints_in, read_manifest, shard_files, step_of
 

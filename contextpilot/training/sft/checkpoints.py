@@ -1,25 +1,15 @@
 """Saving and resuming around verl's SFT trainer."""
 
-import hashlib
 from pathlib import Path
 from typing import Any
 
 import torch
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig
 
 from contextpilot.errors import UserError
-from contextpilot.settings.identity import differences, weights_digest
+from contextpilot.identity import differences
 from contextpilot.training.checkpoints.export import save_tokenizer
 from contextpilot.training.checkpoints.store import checkpoints_in, publish, read_manifest, staged
-
-_VERL_KEYS = ("optim.lr", "data.train_batch_size", "trainer.n_gpus_per_node")
-
-
-def sft_identity(config: DictConfig, model: Path, demonstrations: Path) -> dict[str, Any]:
-    with demonstrations.open("rb") as file:
-        rows = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
-    inputs = {"the model": weights_digest(model), "the tasks, trials or agent settings": rows}
-    return inputs | {key: OmegaConf.select(config, key) for key in _VERL_KEYS}
 
 
 def check_same_run(config: DictConfig, identity: dict[str, Any]) -> None:

@@ -12,12 +12,13 @@ from omegaconf import DictConfig
 
 from contextpilot.checklist import Checklist
 from contextpilot.errors import UserError
+from contextpilot.identity import sft_identity
 from contextpilot.settings.loading.compose import as_literal
 from contextpilot.settings.loading.environment import FLAG, read_variable
 from contextpilot.training.checkpoints.export import export_model
 from contextpilot.training.checkpoints.store import LATEST, hold
 from contextpilot.training.cluster.process import check_plugin_loaded, owning_run, prepare_process
-from contextpilot.training.sft.checkpoints import check_same_run, mend_checkpoints, sft_identity
+from contextpilot.training.sft.checkpoints import check_same_run, mend_checkpoints
 from contextpilot.training.sft.preflight import WarmStart, sft_preflight, sft_preflight_in_verl
 from contextpilot.training.sft.trials import lessons
 from contextpilot.warmstart.demonstrations import write_demonstrations

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from contextpilot.cli.main import main
+from contextpilot.identity import sft_identity
 from contextpilot.training.checkpoints.store import publish, staged
 from contextpilot.training.config import compose_sft
-from contextpilot.training.sft.checkpoints import sft_identity
 from tests.training.preflight.workable import Launched, write_tasks
 
 ROLLOUT = "actor_rollout_ref.rollout"

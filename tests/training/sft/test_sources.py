@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 
 from contextpilot.batch.results import read_trials
 from contextpilot.cli.main import main
+from contextpilot.identity import sft_identity
 from contextpilot.training.checkpoints.store import hold, publish, staged
 from contextpilot.training.config import compose_sft
-from contextpilot.training.sft.checkpoints import sft_identity
 from tests.support.asking import policy_server
 from tests.support.commands import USERS_VARIABLES, run
 from tests.support.models import random_model

@@ -1,0 +1,79 @@
+"""Whether a run may continue in a results folder, so that a folder never mixes trials that are not comparable."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from contextpilot.agent.agent import Agent
+from contextpilot.batch.results import Results, Run
+from contextpilot.checklist import refuse_any
+from contextpilot.errors import UserError
+from contextpilot.files import expand_home
+from contextpilot.identity import GRADING_PREFIXES, differences, trials_identity
+from contextpilot.settings import Settings
+from contextpilot.settings.loading.secrets import redact
+from contextpilot.tasks.faults import RowFaults
+from contextpilot.tasks.task import Task
+
+_PATHS = ("train_index", "output_index", "file")
+
+
+def describe_run(kind: str, tasks: Sequence[Task], settings: Settings, agent: Agent, extra: Mapping[str, Any]) -> Run:
+    """Build the record of a run. `extra` holds further entries of its identity."""
+    identity = {**trials_identity(tasks, settings, agent), **extra}
+    return Run(kind=kind, identity=identity, settings=summary_settings(kind, settings))
+
+
+def summary_settings(kind: str, settings: Settings) -> dict[str, Any]:
+    """The settings that sum the trials up, by key. Paths are absolute, since `score` may run in another folder."""
+    sections = redact(settings.model_dump(mode="json", include={"batch": {"trials"}, kind: True}))
+    recorded = {}
+    for section, values in sections.items():
+        for name, value in values.items():
+            is_path = value and name in _PATHS
+            recorded[f"contextpilot.{section}.{name}"] = os.path.abspath(expand_home(value)) if is_path else value
+    return recorded
+
+
+def run_differences(saved: Run, now: Run) -> list[str]:
+    return differences({"the command": saved.kind} | saved.identity, {"the command": now.kind} | now.identity)
+
+
+def task_differences(saved: Task, now: Task) -> list[str]:
+    parts = {
+        "question": saved.question == now.question,
+        "answer": saved.answer == now.answer,
+        "rubric": saved.rubric == now.rubric,
+        "document": saved.document.digest == now.document.digest,
+    }
+    return [part for part, is_same in parts.items() if not is_same]
+
+
+def continued(results: Results, run: Run, tasks: Iterable[Task], elsewhere: str) -> Run:
+    """Return the folder's record once `run` joins it, or refuse. `elsewhere` is how the user names another folder."""
+    if changed := run_differences(results.run, run):
+        # A first attempt that got no answer, as with a wrong model name, leaves nothing to protect.
+        if not any(_has_work(results, task_id) for task_id in results.tasks):
+            return run
+        only_grading = all(change.startswith(GRADING_PREFIXES) for change in changed)
+        regrade = " To grade its answers anew, use `contextpilot score --regrade --out FOLDER`." * only_grading
+        raise UserError(
+            f"{results.folder} holds the trials of another run. What differs: {'; '.join(changed)}. "
+            f"Change that back, or set another {elsewhere}.{regrade}"
+        )
+    faults = RowFaults()
+    for task in tasks:
+        parts = task_differences(results.tasks.get(task.id, task), task)
+        if parts and _has_work(results, task.id):
+            faults.add(
+                f"{task.origin}: the task {task.id!r} has changed since its trials ran. What differs: its "
+                f"{' and '.join(parts)}. Delete {results.path(task.id, 0).parent} to run it anew, or set another "
+                f"{elsewhere}.",
+                cause=tuple(parts),
+            )
+    refuse_any(faults.problems("Tasks that have changed"))
+    return run.model_copy(update={"identity": results.run.identity | run.identity})
+
+
+def _has_work(results: Results, task_id: str) -> bool:
+    return any(trial.completed or trial.answer is not None for trial in results.trials(task_id))

@@ -1,0 +1,76 @@
+"""What the release stored opens whole, and its runs resume."""
+
+import json
+import shutil
+import zlib
+from pathlib import Path
+
+import pytest
+
+from contextpilot.batch.results import Results, read_trials
+from contextpilot.rollout.tree import Tree
+from tests.batch.rig import Rig, Script, selected, snapshot, summary
+from tests.support.openai_server import OpenAIServer
+
+RELEASED = Path(__file__).parent
+
+
+@pytest.fixture
+def rig(tmp_path, monkeypatch, capsys):
+    """The release's commands, on a copy of its files."""
+    for name in ("filter", "evaluation", "model"):
+        shutil.copytree(RELEASED / name, tmp_path / name)
+    for name in ("tasks.jsonl", "squad.json"):
+        shutil.copy(RELEASED / name, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    with OpenAIServer(lambda request: "Nobody") as server, OpenAIServer() as judge:
+        variables = {"POLICY_BASE_URL": server.url, "POLICY_MODEL": server.model, "TOKENIZER_PATH": "model"}
+        variables |= {"OPENAI_BASE_URL": judge.url, "OPENAI_MODEL": judge.model, "TRAIN_INDEX": "tasks.jsonl"}
+        yield Rig(Script(), server, variables | {"RESULTS_DIR": "filter", "N_TRIALS": 2}, capsys)
+
+
+def evaluate(rig, **variables):
+    variables = {"RESULTS_DIR": "evaluation", "N_TRIALS": 1, "CONTEXTPILOT_GRADER": "exact"} | variables
+    return rig.run("eval", "squad.json", "--baseline", "contextpilot.agent.gating=false", **variables)
+
+
+def as_read(stored, loaded):
+    """The loaded values of the stored fields alone, so that fields may be added."""
+    if isinstance(stored, dict):
+        return {key: as_read(value, loaded[key]) for key, value in stored.items()}
+    if isinstance(stored, list):
+        return [as_read(*pair) for pair in zip(stored, loaded, strict=True)]
+    return loaded
+
+
+def test_a_tree_opens_whole():
+    tree, stored = Tree.load(RELEASED / "tree.json"), json.loads((RELEASED / "tree.json").read_text())
+    assert as_read(stored, tree.model_dump(mode="json")) == stored
+    assert tree.segments and any(episode.resamples is not None for episode in tree.episodes)
+    checksums = [zlib.crc32(json.dumps(tree.prompt_ids(node.id)).encode()) for node in tree.nodes]
+    assert checksums == json.loads((RELEASED / "tree_prompts.json").read_text())
+
+
+@pytest.mark.parametrize(("name", "count"), [("filter", 6), ("evaluation", 1), ("evaluation/baseline", 1)])
+def test_a_results_folder_opens_whole(name, count):
+    results, trials = Results.open(RELEASED / name), list(read_trials(RELEASED / name))
+    assert len(trials) == count
+    for trial in trials:
+        stored = json.loads(results.path(trial.instance_id, trial.trial_idx).read_text())
+        assert as_read(stored, trial.model_dump(mode="json")) == stored
+
+
+def test_a_filter_reruns_no_trial_and_keeps_its_verdicts(rig):
+    trials, names = snapshot("filter", "trial_*"), snapshot("filter").keys()
+    rig.run("filter")
+    assert not rig.server.requests and snapshot("filter", "trial_*") == trials
+    assert summary("filter") == summary(RELEASED / "filter")
+    assert selected("filter/selected.parquet") == ["plain"]
+    assert [name for name in snapshot("filter").keys() - names if not name.startswith(".")] == []
+
+
+def test_an_evaluation_reruns_no_trial(rig):
+    names = snapshot("evaluation").keys()
+    evaluate(rig)
+    assert not rig.server.requests and summary("evaluation") == summary(RELEASED / "evaluation")
+    assert [name for name in snapshot("evaluation").keys() - names if not Path(name).name.startswith(".")] == []
