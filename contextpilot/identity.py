@@ -5,6 +5,7 @@ Keys are stored on users' disks, so none may be reworded. Files are identified b
 
 import hashlib
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,8 @@ from contextpilot.settings import Settings
 from contextpilot.settings.loading.secrets import redact
 from contextpilot.settings.references import is_reference
 from contextpilot.tasks.task import Task
+
+logger = logging.getLogger(__name__)
 
 Identity = dict[str, Any]
 
@@ -132,6 +135,19 @@ def differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
             is_digest = str(value).startswith("sha256:")
             described.append(key if is_digest else f"{key} (was {json.dumps(saved[key])}, is {json.dumps(value)})")
     return described
+
+
+def resumed_settings(saved: Mapping[str, Any], settings: Settings) -> Settings:
+    """The settings with which a stored run goes on: one begun before search fell back to words keeps that off."""
+    if WORD_FALLBACK in saved or not settings.documents.word_fallback:
+        return settings
+    logger.info("This run began before search fell back to words, so it goes on with %s=false.", WORD_FALLBACK)
+    return settings.model_copy(update={"documents": settings.documents.model_copy(update={"word_fallback": False})})
+
+
+def resumed_identity(saved: Mapping[str, Any], now: Mapping[str, Any]) -> Identity:
+    """The identity that a resumed run stores. The fallback's key stays absent, so the next resume turns it off too."""
+    return {key: value for key, value in now.items() if key != WORD_FALLBACK or key in saved}
 
 
 def digest(value: Any) -> str:

@@ -9,7 +9,7 @@ from contextpilot import identity
 from contextpilot.cli.main import main
 from contextpilot.identity import EARLIER_VALUES, WORD_FALLBACK, differences, grading_identity, sft_identity
 from contextpilot.settings import Settings
-from contextpilot.training.checkpoints.identity import run_identity
+from contextpilot.training.checkpoints.identity import continue_run, run_identity
 from contextpilot.training.config import compose_sft, compose_train
 from tests.support.openai_server import OpenAIServer, tool_call
 
@@ -39,6 +39,20 @@ def check_against_release(then, now, unknown=()):
 
 def test_an_rl_run_keeps_its_stored_keys(tmp_path):
     check_against_release(released("train"), run_identity(rl_config(tmp_path)), ["contextpilot.judge.options"])
+
+
+def test_a_released_rl_run_goes_on_without_the_word_fallback_and_a_new_one_with_it(tmp_path):
+    saved = released("train")
+    for _ in range(2):
+        config = rl_config(tmp_path)
+        now = continue_run(config, saved)
+        assert differences(saved, now) == [] and config.contextpilot.documents.word_fallback is False
+        saved = now
+
+    config = rl_config(tmp_path)
+    assert continue_run(config, run_identity(config))[WORD_FALLBACK] is True
+    chosen_off = run_identity(rl_config(tmp_path, f"{WORD_FALLBACK}=false"))
+    assert differences(chosen_off, continue_run(config, chosen_off)) == [f"{WORD_FALLBACK} (was false, is true)"]
 
 
 def test_an_sft_run_keeps_its_stored_keys():

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from contextpilot.agent.agent import Agent
@@ -9,13 +10,23 @@ from contextpilot.batch.results import Results, Run
 from contextpilot.checklist import refuse_any
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home
-from contextpilot.identity import GRADING_PREFIXES, differences, trials_identity
+from contextpilot.identity import GRADING_PREFIXES, differences, resumed_identity, resumed_settings, trials_identity
 from contextpilot.settings import Settings
 from contextpilot.settings.loading.secrets import redact
 from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.task import Task
 
 _PATHS = ("train_index", "output_index", "file")
+
+
+def settings_for_folder(folder: Path, settings: Settings) -> Settings:
+    """Adapt `settings` to the run that `folder` holds, if it holds one."""
+    try:
+        results = Results.open(folder)
+        has_work = _has_any_work(results)
+    except UserError:
+        return settings  # It is new, or damaged in a way that the checks report.
+    return resumed_settings(results.run.identity, settings) if has_work else settings
 
 
 def describe_run(kind: str, tasks: Sequence[Task], settings: Settings, agent: Agent, extra: Mapping[str, Any]) -> Run:
@@ -53,7 +64,7 @@ def continued(results: Results, run: Run, tasks: Iterable[Task], elsewhere: str)
     """Return the folder's record once `run` joins it, or refuse. `elsewhere` is how the user names another folder."""
     if changed := run_differences(results.run, run):
         # A first attempt that got no answer, as with a wrong model name, leaves nothing to protect.
-        if not any(_has_work(results, task_id) for task_id in results.tasks):
+        if not _has_any_work(results):
             return run
         only_grading = all(change.startswith(GRADING_PREFIXES) for change in changed)
         regrade = " To grade its answers anew, use `contextpilot score --regrade --out FOLDER`." * only_grading
@@ -72,7 +83,12 @@ def continued(results: Results, run: Run, tasks: Iterable[Task], elsewhere: str)
                 cause=tuple(parts),
             )
     refuse_any(faults.problems("Tasks that have changed"))
-    return run.model_copy(update={"identity": results.run.identity | run.identity})
+    saved = results.run.identity
+    return run.model_copy(update={"identity": saved | resumed_identity(saved, run.identity)})
+
+
+def _has_any_work(results: Results) -> bool:
+    return any(_has_work(results, task_id) for task_id in results.tasks)
 
 
 def _has_work(results: Results, task_id: str) -> bool:

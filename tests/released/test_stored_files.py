@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 from contextpilot.batch.results import Results, read_trials
+from contextpilot.identity import WORD_FALLBACK
 from contextpilot.rollout.tree import Tree
 from tests.batch.rig import Rig, Script, selected, snapshot, summary
-from tests.support.openai_server import OpenAIServer
+from tests.support.openai_server import OpenAIServer, tool_call
 
 RELEASED = Path(__file__).parent
 
@@ -67,6 +68,28 @@ def test_a_filter_reruns_no_trial_and_keeps_its_verdicts(rig):
     assert summary("filter") == summary(RELEASED / "filter")
     assert selected("filter/selected.parquet") == ["plain"]
     assert [name for name in snapshot("filter").keys() - names if not name.startswith(".")] == []
+
+
+def test_a_filter_goes_on_without_the_word_fallback_on_every_resume(rig):
+    turns = (
+        tool_call("buildIndex"),
+        tool_call("searchEngine", keyword="lantern ferry"),
+        tool_call("finish", answer="B"),
+    )
+    rig.server.respond = lambda request: turns[request.turn]
+
+    def hits(folder, trial_idx):
+        search = Results.open(Path(folder)).trial("plain", trial_idx).tree.nodes[1]
+        return len(json.loads(search.results[0])["retrieved_chunks"])
+
+    for trials in (3, 4):
+        assert "word_fallback=false" in rig.run("filter", N_TRIALS=trials).out
+        assert hits("filter", trials - 1) == 0
+    assert "word_fallback" not in rig.run("filter", RESULTS_DIR="new").out
+    assert (
+        "word_fallback (was true, is false)"
+        in rig.run("filter", f"{WORD_FALLBACK}=false", RESULTS_DIR="new", code=2).err
+    )
 
 
 def test_an_evaluation_reruns_no_trial(rig):

@@ -14,6 +14,7 @@ from contextpilot.batch.evaluation.report import Report, build_report
 from contextpilot.batch.filter import files
 from contextpilot.batch.filter.run import UNDECIDED
 from contextpilot.batch.results import BASELINE, RUN, SUMMARY, Results
+from contextpilot.batch.resume import settings_for_folder
 from contextpilot.batch.runner import run_trials
 from contextpilot.batch.tally import Tally, write_summary
 from contextpilot.checklist import FAILED, Checklist
@@ -33,6 +34,7 @@ logger = logging.getLogger(__name__)
 def run_evaluation(settings: Settings, checks: Checklist, *, only_check: bool = False) -> int:
     """Returns the exit code."""
     folder, rows = settings.batch.folder("eval"), dict[str, Task]()
+    settings = settings_for_folder(folder, settings)
     source = checks.run("the task file", _source, settings, needs=["contextpilot.evaluation"])
     read = checks.run("every row", files.read_input, source, folder, rows)
     tasks, listed = list(rows.values()), settings.batch.instances_file

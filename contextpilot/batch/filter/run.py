@@ -8,7 +8,7 @@ from pathlib import Path
 
 from contextpilot.batch.filter import files
 from contextpilot.batch.results import SUMMARY, Results
-from contextpilot.batch.resume import task_differences
+from contextpilot.batch.resume import settings_for_folder, task_differences
 from contextpilot.batch.runner import run_trials
 from contextpilot.batch.tally import Tally, band_of, histogram, some_ids, write_summary
 from contextpilot.checklist import FAILED, Checklist
@@ -63,6 +63,7 @@ class _Selection:
 def run_filter(settings: Settings, checks: Checklist, *, only_check: bool = False) -> int:
     """Returns the exit code."""
     folder, codes = settings.batch.folder("filter"), []
+    settings = settings_for_folder(folder, settings)
     selection, rows, read = _check(checks, settings, folder)
     tasks = checks.run("INSTANCES_FILE", files.choose_tasks, rows, settings.batch.instances_file, after=[read])
     tasks = rows if tasks is FAILED else tasks

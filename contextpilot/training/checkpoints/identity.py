@@ -2,7 +2,7 @@
 
 from omegaconf import DictConfig
 
-from contextpilot.identity import Identity, rl_identity
+from contextpilot.identity import Identity, resumed_identity, resumed_settings, rl_identity
 from contextpilot.settings.loading.compose import read_settings
 from contextpilot.training.inputs import load_tasks
 
@@ -10,3 +10,10 @@ from contextpilot.training.inputs import load_tasks
 def run_identity(config: DictConfig) -> Identity:
     tasks = load_tasks(config.data.train_files, config.data.document_dir, config.data.train_max_samples)
     return rl_identity(config, read_settings(config), tasks)
+
+
+def continue_run(config: DictConfig, saved: Identity) -> Identity:
+    """Change `config` to go on as the `saved` run began, and return the identity to compare with it and to store."""
+    settings = resumed_settings(saved, read_settings(config))
+    config.contextpilot.documents.word_fallback = settings.documents.word_fallback
+    return resumed_identity(saved, run_identity(config))
