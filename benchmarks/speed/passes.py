@@ -57,8 +57,10 @@ class Passes:
         from verl.utils.config import omega_conf_to_dataclass
         from verl.workers.engine import EngineRegistry
 
-        from contextpilot.training.ranks.batching import policy_loss
+        from contextpilot.training.loss import policy_loss
+        from contextpilot.training.ranks.rank import prepare_rank
 
+        prepare_rank()
         config = compose_train(["device=cpu", f"actor_rollout_ref.model.path={model}", *setup.overrides(), *overrides])
         actor = omega_conf_to_dataclass(config.actor_rollout_ref.actor)
         actor.engine.use_remove_padding, actor.engine.use_fused_kernels = True, setup.fused

@@ -14,13 +14,13 @@ from benchmarks.speed.engine_baseline import GenerateEngine
 from benchmarks.speed.model import SCALE
 from benchmarks.speed.step import is_baseline
 from benchmarks.speed.workload import WorkloadPolicy
-from contextpilot.engine.embedded import EmbeddedEngine
+from contextpilot.agent.agent import Agent
 from contextpilot.policy.policy import Completion, Policy, Request
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.tree import Tree
+from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
-from contextpilot.training.cpu.server import EmbeddedReplica, EmbeddedServer
-from contextpilot.training.manager import AgentManager
+from contextpilot.training.cpu.server import EmbeddedServer
 from contextpilot.training.trainer import Trainer
 from contextpilot.training.worker import AgentWorker
 
@@ -47,8 +47,8 @@ class Runners:
 
 
 class Engines:
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        self.both: tuple[Any, Any] = EmbeddedEngine(*arguments, **options), GenerateEngine(*arguments, **options)
+    def __init__(self, *both: Any) -> None:
+        self.both = both
         self.current = self.both[0]
 
     def __getattr__(self, name: str) -> Any:
@@ -56,23 +56,19 @@ class Engines:
 
 
 class Server(EmbeddedServer):
-    engine_class = Engines
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self._engine: Any = Engines(self._engine, GenerateEngine(*arguments, **options))
 
     async def load_weights(self, weights: Mapping[str, Any], step: int | None) -> None:
         self._engine.current = self._engine.both[is_baseline((step or 0) + 1)]
         await super().load_weights(dict(weights), step)
 
 
-class Replica(EmbeddedReplica):
-    server_class = Server
-
-
 class Worker(AgentWorker):
-    runner_class: Any = Runners
-
-
-class Manager(AgentManager):
-    worker_class = Worker
+    def __init__(self, settings: Settings, *arguments: Any) -> None:
+        super().__init__(settings, *arguments)
+        self._runner: Any = Runners(settings, Agent(settings.agent), self.renderer, self._services)
 
 
 class SwitchingTrainer(Trainer):

@@ -24,7 +24,6 @@ data:
     name: RowDataset
 
 model:
-  external_lib: [contextpilot.training.ranks.attention, contextpilot.training.ranks.output_layer]
   use_fused_kernels: true
   override_config:
     attn_implementation: contextpilot_rows

@@ -38,10 +38,6 @@ reward:
 actor_rollout_ref:
   model:
     path: ${paths.save_dir}/sft/final # Where `contextpilot sft` leaves the same recipe's warm start.
-    external_lib:
-      - contextpilot.training.ranks.attention
-      - contextpilot.training.ranks.output_layer
-      - contextpilot.training.ranks.packed_engine
     enable_gradient_checkpointing: true
     use_fused_kernels: true # Logits in slices: a whole row's take 8 GiB a copy.
     override_config:

@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
+from importlib import metadata
 
 from contextpilot.cli import ask, batch, data, evaluation, training, view
 from contextpilot.errors import UserError
@@ -15,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         _allow_any_characters()
     parser = argparse.ArgumentParser(prog="contextpilot", description="Train agents that manage their own context.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {metadata.version('contextpilot')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     training.add_commands(commands)
     batch.add_commands(commands)

@@ -26,9 +26,7 @@ logger = logging.getLogger(__name__)
 
 
 class AgentManager:
-    """Calls wait for their queries, so an exception in an episode reaches the trainer with its traceback."""
-
-    worker_class = AgentWorker
+    """Deals queries out to the agent workers, and waits, so that an exception in an episode reaches the trainer."""
 
     def __init__(self, config: Any, llm_client: Any) -> None:
         self._config = config
@@ -37,10 +35,10 @@ class AgentManager:
         nodes = list(islice(cycle(agent_nodes(live_nodes(), settings.training.agent_nodes)), count))
         # Keys travel as arguments: Ray writes a runtime environment's variables to its logs.
         arguments = (share_of(settings, count), Keys.from_environment(), Path(config.actor_rollout_ref.model.path))
-        actor = ray.remote(self.worker_class)
+        actor = ray.remote(AgentWorker)
         self._workers = [actor.options(**on_node(node.id)).remote(*arguments, llm_client) for node in nodes]
         logger.info("Agent workers: %s", ", ".join(f"{n} on {node}" for node, n in Counter(map(str, nodes)).items()))
-        self._homes = WorkerAffinity(count)
+        self._affinity = WorkerAffinity(count)
         self._guard = UnscoredGuard(settings.unscored)
         self.latest: list[QuerySummary] = []
         """The queries of the latest training batch."""
@@ -54,32 +52,34 @@ class AgentManager:
         folder = Path(self._config.paths.monitor_dir) / "trajectories"
         tasks = [task for (task,) in batch["task"]]
         calls = []
-        for place, (task, home, uid) in enumerate(zip(tasks, self._homes.assign(tasks), batch["uid"], strict=True)):
-            tree_file = folder / self._tree_name(step, place) if saved is None or place < saved else None
-            calls.append(self._workers[home].train.remote(Query(task, step, place, tree_file), uid))
+        for index, (task, worker, uid) in enumerate(
+            zip(tasks, self._affinity.assign(tasks), batch["uid"], strict=True)
+        ):
+            tree_file = folder / self._tree_name(step, index) if saved is None or index < saved else None
+            calls.append(self._workers[worker].train.remote(Query(task, step, index, tree_file), uid))
         self.latest = self._wait_for(calls)
 
     def evaluate(self, tasks: Sequence[Task], step: int) -> list[QuerySummary]:
         folder, sampling = self._config.trainer.validation_data_dir, validation_sampling(self._config)
         episodes = self._config.actor_rollout_ref.rollout.val_kwargs.n
         calls = []
-        for place, (task, home) in enumerate(zip(tasks, self._homes.assign(tasks), strict=True)):
-            tree_file = Path(folder) / self._tree_name(step, place) if folder else None
-            calls.append(self._workers[home].evaluate.remote(Query(task, step, place, tree_file), sampling, episodes))
+        for index, (task, worker) in enumerate(zip(tasks, self._affinity.assign(tasks), strict=True)):
+            tree_file = Path(folder) / self._tree_name(step, index) if folder else None
+            calls.append(self._workers[worker].evaluate.remote(Query(task, step, index, tree_file), sampling, episodes))
         return self._wait_for(calls)
 
     def service_metrics(self) -> dict[str, float]:
-        """What the services were asked since the last time."""
+        """Collect what the services were asked since the last call."""
         return service_metrics(ray.get([worker.drain_usage.remote() for worker in self._workers]))
 
     def close(self) -> None:
         ray.get([worker.close.remote() for worker in self._workers])
 
-    def _tree_name(self, step: int, place: int) -> str:
-        return f"{file_stem(self._config.trainer.experiment_name, step)}_query_{place:04}.json"
+    def _tree_name(self, step: int, index: int) -> str:
+        return f"{file_stem(self._config.trainer.experiment_name, step)}_query_{index:04}.json"
 
     def _wait_for(self, calls: list[Any]) -> list[QuerySummary]:
-        """The results in order, or the first failure as soon as it happens."""
+        """Return the results in order, or raise the first failure as soon as it happens."""
         running, results = calls, {}
         while running:
             (ended,), running = ray.wait(running)
@@ -94,21 +94,21 @@ class AgentManager:
 
 
 class WorkerAffinity:
-    """A question stays with one worker for the whole run, since that worker holds the judge's verdicts on it."""
+    """Keeps a question with one worker for the whole run, since that worker caches the judge's verdicts on it."""
 
     def __init__(self, workers: int) -> None:
         self._workers = workers
-        self._homes: dict[tuple[str, str], int] = {}
+        self._affinity: dict[tuple[str, str], int] = {}
 
     def assign(self, tasks: Sequence[Task]) -> list[int]:
-        """A new question goes to the worker with the least of this batch."""
+        """Return each task's worker. A new question goes to the one with the least of this batch."""
         keys = [(task.question, task.answer) for task in tasks]
-        load = Counter(self._homes[key] for key in keys if key in self._homes)
+        load = Counter(self._affinity[key] for key in keys if key in self._affinity)
         for key, count in Counter(keys).items():
-            if key not in self._homes:
-                self._homes[key] = min(range(self._workers), key=lambda worker: load[worker])
-                load[self._homes[key]] += count
-        return [self._homes[key] for key in keys]
+            if key not in self._affinity:
+                self._affinity[key] = min(range(self._workers), key=lambda worker: load[worker])
+                load[self._affinity[key]] += count
+        return [self._affinity[key] for key in keys]
 
 
 def share_of(settings: Settings, workers: int) -> Settings:

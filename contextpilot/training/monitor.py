@@ -20,8 +20,23 @@ METRICS_FORMAT = "contextpilot.metrics/1"
 
 
 def file_stem(experiment: str, step: int) -> str:
-    """Experiments share the monitor folder by default, so each file is named after its own."""
+    """Name a file after its experiment and step, since experiments share the monitor folder by default."""
     return f"{quote(str(experiment), safe='')}_step_{step:05}"
+
+
+def log_file(folder: Path, experiment: str, command: str) -> Path:
+    """Where the output of Ray, verl and vLLM goes."""
+    return folder / "logs" / f"{quote(str(experiment), safe='')}_{command}.log"
+
+
+def describe_step(metrics: Mapping[str, Any]) -> str:
+    """Return the few metrics that the progress bar shows."""
+    if "rollout/rows" not in metrics:
+        return "no episode was scored"
+    # Branches alone may have been scored, and they count in no mean.
+    reward = metrics.get("rollout/reward", math.nan)
+    accuracy = metrics.get("rollout/accuracy", math.nan)
+    return f"reward {reward:.3f}, accuracy {accuracy:.1%}, no signal in {metrics['rollout/no_signal_share']:.0%}"
 
 
 class Monitor:
@@ -31,27 +46,15 @@ class Monitor:
         self._tool_names = tool_names
         self._validations: list[str] = []
 
-    def record_step(self, step: int, steps: int, metrics: Mapping[str, Any]) -> None:
-        figures = {name: float(value) for name, value in metrics.items()}
-        record = {"format": METRICS_FORMAT, "experiment": self._experiment, "step": step, **figures}
+    def record_step(self, step: int, metrics: Mapping[str, Any]) -> None:
+        """Append a step's metrics to metrics.jsonl."""
+        values = {name: float(value) for name, value in metrics.items()}
+        record = {"format": METRICS_FORMAT, "experiment": self._experiment, "step": step, **values}
         with (self._folder / "metrics.jsonl").open("a") as file:
             print(json.dumps(record), file=file)
-        if "rollout/rows" not in metrics:
-            logger.warning("Step %d of %d: no episode was scored, so the weights are unchanged", step, steps)
-            return
-        logger.info(
-            "Step %d of %d: reward %.3f, accuracy %.1f%%, %.1f branches and %.1f rows a query, %.0f s",
-            step,
-            steps,
-            metrics.get("rollout/reward", math.nan),  # Branches alone may have been scored.
-            100 * metrics.get("rollout/accuracy", math.nan),
-            metrics["rollout/branches"],
-            metrics["rollout/rows"],
-            metrics["timing_s/step"],
-        )
 
     def report_unscored(self, queries: Sequence[QuerySummary]) -> None:
-        """One line for each service that failed, however many episodes it cost."""
+        """Log one line for each service that failed, however many episodes it cost."""
         problems = defaultdict(list)
         for failure in filter(None, (failure for query in queries for failure in query.failures)):
             problems[failure.service].append(failure.problem)
@@ -59,7 +62,7 @@ class Monitor:
             logger.warning("%d episodes are unscored because the %s service failed: %s", len(found), service, found[-1])
 
     def record_validation(self, step: int, tasks: Sequence[Task], queries: Sequence[QuerySummary]) -> dict[str, float]:
-        """Returns the metrics for the tracker."""
+        """Save and log a validation's summary, and return its metrics for the tracker."""
         by_source = defaultdict(list)
         for task, query in zip(tasks, queries, strict=True):
             by_source[task.source].append(query)
@@ -80,8 +83,9 @@ class Monitor:
         )
         logger.info(self._validations[-1])
         metrics = {f"val/{name}": value for name, value in overall.items()}
-        scored = {source: figures["accuracy"] for source, figures in sources.items() if figures["episodes"]}
+        scored = {source: found["accuracy"] for source, found in sources.items() if found["episodes"]}
         return metrics | {f"val/accuracy/{source}": accuracy for source, accuracy in scored.items()}
 
     def first_and_last_validation(self) -> list[str]:
-        return self._validations[:1] + self._validations[1:][-1:]
+        """Return the lines that sum up the run, if it validated more than once."""
+        return [self._validations[0], self._validations[-1]] if len(self._validations) > 1 else []

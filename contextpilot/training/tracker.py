@@ -1,5 +1,6 @@
 """What we add to verl's tracker for wandb: curves that go on after a resume, and tables of sample episodes."""
 
+import logging
 import os
 import secrets
 from collections.abc import Mapping, Sequence
@@ -8,7 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.rollout.metrics import QuerySummary, Sample
+from contextpilot.training import patches
 from contextpilot.training.checkpoints.store import read_manifest
+
+logger = logging.getLogger(__name__)
 
 STEP = "training/global_step"
 SAMPLES = 8
@@ -16,7 +20,7 @@ _BRANCH_VARIABLES = ("WANDB_RESUME_FROM", "WANDB_FORK_FROM")
 
 
 class Tracker:
-    """Make it before verl's `Tracking`, which passes wandb no run id: that goes through the environment."""
+    """Stands between verl's `Tracking` and wandb. Make it first, since the run id goes through the environment."""
 
     def __init__(self, folder: Path, resumed: Path | None) -> None:
         """A checkpoint from outside `folder` starts another run, which must not write on the first one's curves."""
@@ -32,18 +36,22 @@ class Tracker:
         self._tables: dict[str, list[Sample]] = {}
 
     def join(self, tracking: Any) -> None:
-        """Stand between verl's `Tracking` and wandb, if that is one of its back ends. A second call does nothing."""
-        if (wandb := tracking.logger.get("wandb")) and wandb is not self:
-            self._wandb, tracking.logger["wandb"] = wandb, self
-            self.run_id = wandb.run.id
-            wandb.define_metric("*", step_metric=STEP)
+        """Take wandb's place, if that is one of verl's back ends. A second call does nothing."""
+        wandb = patches.log_wandb_through(tracking, self)
+        if wandb is None:
+            return
+        self._wandb = wandb
+        self.run_id = wandb.run.id
+        wandb.define_metric("*", step_metric=STEP)
+        if os.environ.get("WANDB_MODE") == "online":
+            logger.info("The curves are at %s", wandb.run.url)
 
     def add_samples(self, prefix: str, queries: Sequence[QuerySummary]) -> None:
-        """They go out with the step's metrics."""
+        """Keep a few sample episodes, to be logged with the step's metrics."""
         self._tables[f"{prefix}/samples"] = [query.sample for query in queries[:SAMPLES]]
 
     def log(self, data: Mapping[str, Any], step: int) -> None:
-        """wandb's own step never goes back, so it would drop or renumber the steps that a resumed run does again."""
+        """Log a step under our own x-axis. wandb's never goes back, so it would drop steps that a resume repeats."""
         columns = [field.name for field in fields(Sample)]
         tables = {
             name: self._wandb.Table(columns=["step", *columns], data=[[step, *astuple(row)] for row in samples])

@@ -1,36 +1,89 @@
 """verl's synchronous trainer, with our credit, a fixed number of optimizer steps, and episode-level validation."""
 
+import logging
+import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import ray
 import torch
 import transfer_queue as tq
 from omegaconf import OmegaConf
+from rich.console import Console
 from tensordict import TensorDict
 from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
 from verl.utils.config import omega_conf_to_dataclass
 from verl.utils.debug import marked_timer
+from verl.utils.import_utils import load_class_from_fqn
 from verl.utils.metric import reduce_metrics
 
 from contextpilot.agent.agent import Agent
 from contextpilot.rollout.metrics import episode_metrics, tree_metrics
 from contextpilot.settings.loading.compose import read_settings
+from contextpilot.training import patches
 from contextpilot.training.checkpoints.resume import Resume
 from contextpilot.training.checkpoints.trainer import ResumingTrainer
-from contextpilot.training.monitor import Monitor
-from contextpilot.training.ranks.batching import lay_out, policy_loss
+from contextpilot.training.console import StepProgress
+from contextpilot.training.loss import policy_loss
+from contextpilot.training.monitor import Monitor, describe_step
+from contextpilot.training.ranks.batching import lay_out
 from contextpilot.training.ranks.packing import PACKED, packs_rows, token_metrics
+from contextpilot.training.ranks.rank import Rank
 from contextpilot.training.worker import PARTITION
+
+logger = logging.getLogger(__name__)
 
 
 class Trainer(ResumingTrainer):
+    """Trains with GRPO on the rows of branching rollouts. verl's `fit` calls these hooks, in this order.
+
+    At the start:
+      _init_resource_pool_mgr   chooses our `Rank` as verl's worker
+      _load_checkpoint          resumes (in `ResumingTrainer`)
+      on_init_end               sends the first weights to the rollout servers, and sets the loss
+    In each step:
+      prepare_step              has `AgentManager` run the queries: rollouts, branches, rewards and credit
+      _step_once                passes over a step that has no scored episode, and else goes on to:
+        on_sample_end           puts the servers to sleep
+        _balance_batch          orders and pads the rows for the ranks and the optimizer steps
+        _compute_old_log_prob   scores the rows with the policy
+        _compute_ref_log_prob   scores them with the reference model
+        _compute_advantage      gives each row its segment's advantage
+        _update_actor           takes the optimizer steps
+      _save_checkpoint          if one is due (in `ResumingTrainer`)
+      on_step_end               sends the new weights to the servers
+      _validate                 if it is due; also before the first step
+      _compute_metrics          records the step
+    """
+
     def __init__(self, config: Any, resume: Resume | None, tokenizer: Any) -> None:
         super().__init__(config, resume, tokenizer)
         self._settings = read_settings(config)
         self._tool_names = Agent(self._settings.agent).tool_names
         self.monitor = Monitor(Path(config.paths.monitor_dir), config.trainer.experiment_name, self._tool_names)
+
+    def run(self, console: Console) -> None:
+        """Start the ranks, the rollout servers and the agent workers, and train to the last step."""
+        rollout = self.config.actor_rollout_ref.rollout
+        patches.use_our_replicas(rollout.name)
+        logger.info("Loading the model into the ranks and the rollout servers (%s)", rollout.name)
+        try:
+            self.init()
+            manager_class = load_class_from_fqn(rollout.agent.agent_loop_manager_class)
+            manager = manager_class.create(config=self.config, llm_client=self.get_llm_client())
+            with StepProgress(console, self.total_training_steps, self.global_steps) as self._progress:
+                self.fit(manager)
+            manager.close()
+        finally:
+            if hasattr(self, "logger"):  # verl's tracker, which `fit` makes.
+                self.logger.finish(exit_code=int(sys.exception() is not None))
+
+    def _init_resource_pool_mgr(self) -> None:
+        super()._init_resource_pool_mgr()
+        (role,) = self.role_worker_mapping
+        self.role_worker_mapping[role] = ray.remote(Rank)
 
     def on_init_end(self) -> None:
         super().on_init_end()
@@ -43,68 +96,53 @@ class Trainer(ResumingTrainer):
         with marked_timer("gen", self.timing_raw):
             metrics = super().prepare_step()
         queries = self.agent_loop_manager.latest
-        figures = episode_metrics(queries, self._tool_names) | tree_metrics(queries)
         self.monitor.report_unscored(queries)
         self.tracker.add_samples("rollout", queries)
-        metrics |= self.agent_loop_manager.service_metrics()
-        return metrics | {f"rollout/{name}": value for name, value in figures.items()}
+        of_rollouts = episode_metrics(queries, self._tool_names) | tree_metrics(queries)
+        metrics |= {f"rollout/{name}": value for name, value in of_rollouts.items()}
+        return metrics | self.agent_loop_manager.service_metrics()
 
     def _step_once(self, metrics: dict[str, Any], timing_raw: dict[str, float], sample_batch_size: int) -> Any:
         if any(query.rows for query in self.agent_loop_manager.latest):
             return super()._step_once(metrics, timing_raw, sample_batch_size)
-        # No episode was scored, and verl refuses an empty batch. The step passes with no update.
+        # verl refuses an empty batch.
+        logger.warning("Step %d: no episode was scored, so the weights are unchanged", self.global_steps)
         self.on_sample_end()
         metrics["actor/optimizer_steps"] = 0
         prompts = tq.kv_list(PARTITION)[PARTITION]
         return KVBatchMeta(partition_id=PARTITION, keys=list(prompts), tags=list(prompts.values()))
 
-    def _validate(self) -> dict[str, float]:
-        tasks = self.val_dataset.tasks
-        queries = self.agent_loop_manager.evaluate(tasks, self.global_steps)
-        firsts = [(task, query.episodes[0]) for task, query in zip(tasks, queries, strict=True) if query.episodes]
-        self._maybe_log_val_generations(
-            [task.question for task, _ in firsts], [first.answer for _, first in firsts], [f.reward for _, f in firsts]
-        )
-        self.monitor.report_unscored(queries)
-        self.tracker.add_samples("val", queries)
-        usage = {f"val/{name}": value for name, value in self.agent_loop_manager.service_metrics().items()}
-        return self.monitor.record_validation(self.global_steps, tasks, queries) | usage
-
     def _balance_batch(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        # Queries end in any order; sorted, the same seed gives the same update.
-        batch.reorder(sorted(range(len(batch)), key=lambda row: batch.tags[row]["place"]))
-        lengths = [tag["seq_len"] for tag in batch.tags]
-        self._advantages = {key: tag["advantage"] for key, tag in zip(batch.keys, batch.tags, strict=True)}
+        # Queries end in any order. Sorted, the same seed gives the same update.
+        batch.reorder(sorted(range(len(batch)), key=lambda row: batch.tags[row]["order"]))
         self._real_rows = batch.select_keys(list(batch.keys))
-        actor = self.config.actor_rollout_ref.actor
-        ranks = self.actor_rollout_wg.world_size // actor.ulysses_sequence_parallel_size
-        # Unscored episodes can leave fewer rows than steps, and a step of padding alone has no loss.
-        self._optimizer_steps = steps = min(self._settings.training.optimizer_steps, len(lengths))
+        self._advantages = {key: tag["advantage"] for key, tag in zip(batch.keys, batch.tags, strict=True)}
         metrics |= token_metrics(batch.tags) | {"scoring/packed": float(self._packed)}
-        order = lay_out(lengths, steps, ranks, [tag["shared"] for tag in batch.tags] if self._packed else None)
+
+        # Unscored episodes can leave fewer rows than steps, and a step of padding alone has no loss.
+        self._optimizer_steps = min(self._settings.training.optimizer_steps, len(batch))
+        ranks = self.actor_rollout_wg.world_size // self.config.actor_rollout_ref.actor.ulysses_sequence_parallel_size
+        lengths = [tag["seq_len"] for tag in batch.tags]
+        shared = [tag["shared"] for tag in batch.tags] if self._packed else None
+        order = lay_out(lengths, self._optimizer_steps, ranks, shared)
         batch = upsample_batch_to_divisible_size(batch, len(order), self.tokenizer.eos_token_id)
         batch.reorder(order)
         return batch
 
     def _compute_old_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        return super()._compute_old_log_prob(self.on_its_path(batch), metrics)
+        return super()._compute_old_log_prob(self.mark_packed(batch), metrics)
 
     def _compute_ref_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        return super()._compute_ref_log_prob(self.on_its_path(batch), metrics)
-
-    def on_its_path(self, batch: Any) -> Any:
-        """Each pass is told anew, since a write to the queue returns a batch without its extra information."""
-        if self._packed:
-            batch.extra_info[PACKED] = self._settings.scoring.logit_tokens
-        return batch
+        return super()._compute_ref_log_prob(self.mark_packed(batch), metrics)
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        """Replace verl's advantages by the trees' own. Its pass runs only for the rollout correction."""
+        # verl's own pass runs only for its rollout correction. Its advantages are replaced below.
         bypassed = OmegaConf.select(self.config, "algorithm.rollout_correction.bypass_mode")
-        real_fields = [] if bypassed else super()._compute_advantage(self._real_rows, metrics).fields
+        corrected_fields = [] if bypassed else super()._compute_advantage(self._real_rows, metrics).fields
         padding = [key for key in batch.keys if key not in self._advantages]
-        if padding and "rollout_is_weights" in real_fields:
+        if padding and "rollout_is_weights" in corrected_fields:
             _put(padding, {"rollout_is_weights": [torch.zeros(1)] * len(padding)})
+
         fields = ["response_mask", "old_log_probs", "rollout_log_probs"]
         data = tq.kv_batch_get(keys=batch.keys, partition_id=PARTITION, select_fields=fields)
         masks = data["response_mask"]
@@ -116,21 +154,35 @@ class Trainer(ResumingTrainer):
         return _put(batch.keys, {"advantages": rows, "returns": rows})
 
     def _update_actor(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        actor, steps = self.config.actor_rollout_ref.actor, self._optimizer_steps
+        actor = self.config.actor_rollout_ref.actor
         batch.extra_info.update(
-            num_mini_batch=steps,
+            num_mini_batch=self._optimizer_steps,
             # The loss's denominator: real rows only, and the same in each step, so that all rows weigh the same.
-            global_batch_size=len(self._real_rows) / steps,
+            global_batch_size=len(self._real_rows) / self._optimizer_steps,
             epochs=actor.ppo_epochs,
             calculate_entropy=actor.calculate_entropy or actor.entropy_coeff != 0,
             temperature=self._settings.sampling.temperature,
         )
-        reported = self.actor_rollout_wg.update_actor(self.on_its_path(batch))["metrics"]
+        reported = self.actor_rollout_wg.update_actor(self.mark_packed(batch))["metrics"]
         metrics["actor/optimizer_steps"] = len(reported["grad_norm"])
         metrics["perf/mfu/actor"] = reduce_metrics({"mfu": reported.pop("mfu")})["mfu"]
         for name, value in reduce_metrics(reported).items():
             metrics[name if name.startswith("actor/") else f"actor/{name}"] = value
         return batch
+
+    def _validate(self) -> dict[str, float]:
+        tasks = self.val_dataset.tasks
+        queries = self.agent_loop_manager.evaluate(tasks, self.global_steps)
+        firsts = [(task, query.episodes[0]) for task, query in zip(tasks, queries, strict=True) if query.episodes]
+        self._maybe_log_val_generations(
+            [task.question for task, _ in firsts],
+            [episode.answer for _, episode in firsts],
+            [episode.reward for _, episode in firsts],
+        )
+        self.monitor.report_unscored(queries)
+        self.tracker.add_samples("val", queries)
+        usage = {f"val/{name}": value for name, value in self.agent_loop_manager.service_metrics().items()}
+        return self.monitor.record_validation(self.global_steps, tasks, queries) | usage
 
     def _compute_metrics(
         self, batch: Any, metrics: dict[str, Any], timing_raw: dict[str, float], global_steps: int, epoch: int
@@ -139,9 +191,17 @@ class Trainer(ResumingTrainer):
             super()._compute_metrics(self._real_rows, metrics, timing_raw, global_steps, epoch)
         else:
             metrics |= {f"timing_s/{phase}": seconds for phase, seconds in timing_raw.items()}
-        self.monitor.record_step(global_steps, self.total_training_steps, metrics)
+        self.monitor.record_step(global_steps, metrics)
+        self._progress.advance(describe_step(metrics))
+
+    def mark_packed(self, batch: Any) -> Any:
+        """Tell the ranks to score `batch` in packs, if the run does. A write to the queue drops the mark."""
+        if self._packed:
+            batch.extra_info[PACKED] = self._settings.scoring.logit_tokens
+        return batch
 
 
 def _put(keys: list[str], fields: dict[str, list[torch.Tensor]]) -> Any:
+    """Write these fields of the rows `keys` to the queue."""
     nested = {name: torch.nested.as_nested_tensor(rows, layout=torch.jagged) for name, rows in fields.items()}
     return tq.kv_batch_put(keys=keys, partition_id=PARTITION, fields=TensorDict(nested, batch_size=len(keys)))

@@ -34,19 +34,17 @@ PARTITION = "train"
 class Query:
     task: Task
     step: int
-    place: int
-    """Its place in the batch."""
+    index: int
+    """Its position in the batch."""
     tree_file: Path | None
 
 
 class AgentWorker:
-    runner_class = QueryRunner
-
     def __init__(self, settings: Settings, keys: Keys, model: Path, client: Any) -> None:
         agent = Agent(settings.agent)
         renderer = load_renderer(model, agent.tool_schemas, settings.template)
         self._services = Services(settings, keys)
-        self._runner = self.runner_class(settings, agent, renderer, self._services)
+        self._runner = QueryRunner(settings, agent, renderer, self._services)
         self.renderer = renderer
         self._retrier = Retrier(SERVICE, settings.retry, self._services.usage)
         self._client = client
@@ -82,19 +80,19 @@ async def _put_rows(tree: Tree, query: Query, uid: str, end_ids: Collection[int]
 
 
 def _rows(tree: Tree, query: Query, uid: str, end_ids: Collection[int]) -> tuple[Any, list[dict[str, Any]]]:
-    """In the order of their prefix tree, so that the trainer can keep relatives together without reading tokens."""
+    """Return the rows and their tags in prefix-tree order, in which the trainer can group them by tags alone."""
     built = zip(build_rows(tree), tree.segments, strict=True)
     rows, completions = zip(*(row_fields(row, segment, uid, end_ids) for row, segment in built), strict=True)
     order = Order.of([row["input_ids"] for row in rows])
     tags = [
         _row_tag(rows[number], query)
         | {
-            "place": (query.place, place),
+            "order": (query.index, position),
             "shared": shared,
             "advantage": tree.segments[number].advantage,
             "completions": completions[number],
         }
-        for place, (number, shared) in enumerate(zip(order.rows, order.shared, strict=True))
+        for position, (number, shared) in enumerate(zip(order.rows, order.shared, strict=True))
     ]
     return list_of_dict_to_tensordict([rows[number] for number in order.rows]), tags
 
@@ -102,7 +100,7 @@ def _rows(tree: Tree, query: Query, uid: str, end_ids: Collection[int]) -> tuple
 def row_fields(
     row: Row, segment: Segment, uid: str, end_ids: Collection[int]
 ) -> tuple[dict[str, Any], list[tuple[int, bool]]]:
-    """What verl reads of a row, and the row's completions."""
+    """Return the tensors that verl reads of a row, and each turn's length and whether it was cut off."""
     trained, completions = close_turns(row.response, row.mask, end_ids)
     # NumPy reads a list several times faster than torch does.
     token_ids, mask = (torch.from_numpy(np.array(ids, np.int64)) for ids in (row.prompt + row.response, trained))

@@ -1,5 +1,7 @@
 """An agent manager whose policy is away for one query of step 1, and for all of step 2 and of step 4 onward."""
 
+from unittest import mock
+
 from contextpilot.errors import ServiceError
 from contextpilot.training.manager import AgentManager
 from contextpilot.training.worker import AgentWorker
@@ -17,4 +19,6 @@ class OutageWorker(AgentWorker):
 
 
 class OutageManager(AgentManager):
-    worker_class = OutageWorker
+    def __init__(self, *arguments):
+        with mock.patch("contextpilot.training.manager.AgentWorker", OutageWorker):
+            super().__init__(*arguments)

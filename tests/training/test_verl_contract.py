@@ -28,6 +28,7 @@ OVERRIDES = {
     "_validate": ("fit", []),
     "_compute_metrics": ("fit", ["batch", "metrics", "timing_raw", "global_steps", "epoch"]),
     "_step_once": ("step", ["metrics", "timing_raw", "sample_batch_size"]),
+    "_init_resource_pool_mgr": ("_setup", []),
     "_load_checkpoint": ("_setup", []),
     "_save_checkpoint": ("fit", []),
     "_balance_batch": ("_step_once", ["batch", "metrics"]),

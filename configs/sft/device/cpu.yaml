@@ -5,7 +5,6 @@ trainer:
   n_gpus_per_node: 1
 
 model:
-  external_lib: [contextpilot.training.ranks.attention, contextpilot.training.ranks.output_layer, contextpilot.training.cpu.engine]
   enable_gradient_checkpointing: false
 
 engine:

@@ -6,7 +6,6 @@ trainer:
 
 actor_rollout_ref:
   model:
-    external_lib: [contextpilot.training.ranks.attention, contextpilot.training.ranks.output_layer, contextpilot.training.cpu.engine]
     enable_gradient_checkpointing: false
   actor:
     use_torch_compile: false

@@ -3,6 +3,7 @@
 verl's own merger rounds to bfloat16, which would cost a model trained on CPU its small updates.
 """
 
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,31 +12,47 @@ from typing import Any
 import torch
 from torch.distributed.tensor import DTensor
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig
+from transformers.utils.logging import disable_progress_bar
 
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder
+from contextpilot.outputs import make_room
 from contextpilot.training.checkpoints.store import check_files, checkpoints_in, shard_files
 
 
 def save_tokenizer(checkpoint: Path, tokenizer: Any) -> None:
-    """verl saves the model's own, which may lack the chat template that the run uses."""
+    """Save the run's tokenizer in a checkpoint. verl saves the model's own, which may lack the run's chat template."""
     tokenizer.save_pretrained(_shards_of(checkpoint) / "huggingface")
 
 
 def export_checkpoint(path: Path, out: Path, dtype: str | None) -> Path:
-    """`path` is a checkpoint, its actor/ folder, or a folder of checkpoints for the latest. Returns the one taken."""
+    """Export a checkpoint, its actor/ folder, or the latest in a folder of them. Returns the checkpoint taken."""
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise UserError(f"{out} already exists. Remove it, or name another folder.")
     saved = checkpoints_in(path)
-    checkpoint = saved[max(saved)] if saved else path.parent if path.name == "actor" else path
+    named = path.parent if path.name == "actor" else path
+    checkpoint = saved[max(saved)] if saved else named
     if not (_shards_of(checkpoint) / "fsdp_config.json").is_file():
         raise UserError(f"{path} is neither a global_step_N checkpoint nor a folder that holds one.")
-    export_model(checkpoint, out, dtype)
+    _write_beside(checkpoint, out, dtype).replace(out)
     return checkpoint
 
 
-def export_model(checkpoint: Path, out: Path, dtype: str | None = None) -> None:
-    """Replaces `out`. With no `dtype`: bfloat16 for a checkpoint from GPUs, float32 for one from CPUs."""
+def export_final(checkpoint: Path, out: Path, *, ran_before: bool) -> None:
+    """Export a run's last checkpoint to `out`, in place of the export that an earlier launch of the run left there."""
+    written = _write_beside(checkpoint, out, dtype=None)
+    ours = set(os.listdir(written))
+    make_room(out, lambda found: ran_before and _holds_only(found, ours))
+    if out.exists():
+        shutil.rmtree(out)
+    written.rename(out)
+
+
+def _write_beside(checkpoint: Path, out: Path, dtype: str | None) -> Path:
+    """Write the model to a scratch folder beside `out`, and return that folder.
+
+    With no `dtype`: bfloat16 for a checkpoint from GPUs, float32 for one from CPUs.
+    """
     files, described = shard_files(_shards_of(checkpoint), "model"), _shards_of(checkpoint) / "huggingface"
     check_files(checkpoint, [*files, described / "config.json"])
     make_folder(out.parent, "the folder")
@@ -55,15 +72,18 @@ def export_model(checkpoint: Path, out: Path, dtype: str | None = None) -> None:
     scratch = out.with_name(f".{out.name}.part")
     if scratch.exists():
         shutil.rmtree(scratch)
+    disable_progress_bar()
     model.save_pretrained(scratch)
     AutoTokenizer.from_pretrained(described).save_pretrained(scratch)
-    if out.exists():
-        shutil.rmtree(out)
-    scratch.rename(out)
+    return scratch
+
+
+def _holds_only(folder: Path, names: set[str]) -> bool:
+    return folder.is_dir() and not folder.is_symlink() and set(os.listdir(folder)) <= names
 
 
 def _shards_of(checkpoint: Path) -> Path:
-    """RL keeps them in actor/, and SFT in the checkpoint itself."""
+    """Return the folder of the shards: actor/ for RL, and the checkpoint itself for SFT."""
     return checkpoint / "actor" if (checkpoint / "actor").is_dir() else checkpoint
 
 

@@ -27,19 +27,18 @@ WORKER_VARIABLES = (
 
 
 def before_torch() -> None:
-    """Settings that torch and transformers read as they load."""
+    """Set the variables that torch and transformers read as they load."""
     # With OpenMP's long busy-wait, one other busy process made a step on 2 cores fifty times slower.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     if "PYTHONWARNINGS" not in os.environ:
         # verl warns, in each process, of every optional engine that is not installed.
         os.environ["PYTHONWARNINGS"] = "ignore::UserWarning:verl.workers.engine"
         warnings.filterwarnings("ignore", category=UserWarning, module="verl.workers.engine$")
-    if not os.isatty(2):
-        os.environ.setdefault("TQDM_MININTERVAL", "15")
+    os.environ.setdefault("TQDM_MININTERVAL", "15")  # verl's bars go to the log.
 
 
 def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
-    """With `local`, every socket stays on loopback."""
+    """Set the variables that verl, Ray, vLLM and wandb read. With `local`, every connection stays on loopback."""
     sys.argv[1:] = map(redact_argument, sys.argv[1:])
     os.environ["WANDB_MODE"] = os.environ.get("WANDB_MODE") or "offline"
     for name, value in {
@@ -48,6 +47,7 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
         "WANDB__TRANSACTION_LOG_FLUSH_INTERVAL": "1",  # Seconds of logging that a kill can cost.
         "WANDB_ERROR_REPORTING": "false",
         "WANDB_QUIET": "true",
+        "RAY_COLOR_PREFIX": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "VLLM_NO_USAGE_STATS": "1",
         "TQ_NUM_THREADS": str(min(8, psutil.cpu_count(logical=False) or 1)),  # More than the cores floods the log.
@@ -65,6 +65,7 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
 
 @contextmanager
 def owning_run() -> Iterator[StopSignals]:
+    """End every process of the run on the way out, once wandb has flushed."""
     with owning_processes() as signals:
         try:
             yield signals
@@ -75,7 +76,7 @@ def owning_run() -> Iterator[StopSignals]:
 
 
 def check_plugin_loaded(device: str) -> None:
-    """verl swallows a plugin's import errors, and workers can load ours only through its entry point."""
+    """Check that verl has loaded our entry point. It swallows a plugin's import errors."""
     from verl.plugin.platform.platform_manager import PlatformRegistry
 
     if device == "cpu" and PlatformRegistry.get("cpu") is None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+import transfer_queue as tq
 from omegaconf import OmegaConf
 from verl.trainer.constants_ppo import PPO_RAY_RUNTIME_ENV, get_ppo_ray_runtime_env
 
@@ -37,8 +38,18 @@ def ray_session(config: Any, *, local: bool) -> Iterator[None]:
             ray.shutdown()
 
 
+@contextmanager
+def transfer_queue(config: Any) -> Iterator[None]:
+    """Run the queue through which rows pass from the agent workers to the ranks."""
+    tq.init(config.transfer_queue)
+    try:
+        yield
+    finally:
+        tq.close()
+
+
 def queue_cpus(config: Any) -> int:
-    """What TransferQueue books: its controller and its storage units."""
+    """Count the CPUs that TransferQueue books: for its controller and its storage units."""
     return 1 + int(config.transfer_queue.backend.SimpleStorage.num_data_storage_units)
 
 

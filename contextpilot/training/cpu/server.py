@@ -20,11 +20,9 @@ _ACTOR_NAME = "contextpilot_embedded_server"
 
 
 class EmbeddedServer:
-    engine_class: Any = EmbeddedEngine
-
     def __init__(self, model: Path, vocabulary_size: int, **options: Any) -> None:
         use_cores()
-        self._engine = self.engine_class(model, vocabulary_size, **options)
+        self._engine = EmbeddedEngine(model, vocabulary_size, **options)
         self._weights_step: int | None = None
 
     async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any) -> Any:
@@ -47,12 +45,10 @@ class EmbeddedServer:
 
 
 class EmbeddedReplica(RolloutReplica):
-    server_class: type[EmbeddedServer] = EmbeddedServer
-
     async def launch_servers(self) -> None:
         model = omega_conf_to_dataclass(self.model_config)
         beside_rank = on_node(await self.workers[0].__ray_call__.remote(_node_id))
-        actor = ray.remote(self.server_class).options(
+        actor = ray.remote(EmbeddedServer).options(
             name=_ACTOR_NAME, max_concurrency=self.max_concurrency, **beside_rank
         )
         server = actor.remote(

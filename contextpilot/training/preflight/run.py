@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from hydra.errors import InstantiationException
 from omegaconf import DictConfig
 
 from contextpilot.checklist import FAILED, Checklist, refuse_any
@@ -119,9 +120,14 @@ def preflight_in_verl(checks: Checklist, config: DictConfig, checked: Checked, *
 
 
 def _check_with_verl(config: DictConfig) -> None:
-    from contextpilot.training.fit import check_with_verl
+    from verl.trainer.ppo.utils import need_reference_policy
+    from verl.utils.config import omega_conf_to_dataclass, validate_config
 
-    check_with_verl(config)
+    try:
+        validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=False)
+        omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
+    except (AssertionError, ValueError, InstantiationException) as error:
+        raise UserError(f"verl refuses these settings: {' '.join(str(error).split())}") from error
 
 
 def _check_cluster(config: DictConfig, checked: Checked) -> None:

@@ -1,11 +1,7 @@
 """Lays a batch out for a fixed number of optimizer steps, such that padding weighs nothing."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
-from typing import Any
-
-from verl.utils.metric import AggregationType, Metric
-from verl.workers.utils.losses import ppo_loss
+from itertools import accumulate, islice, pairwise
 
 # How much more than its share of tokens a rank may take, so that a query stays whole.
 _SLACK = 0.1
@@ -25,11 +21,16 @@ def lay_out(lengths: Sequence[int], steps: int, ranks: int, shared: Sequence[int
     ]
     slots = max(len(share) for step in shares for share in step)
     padding = iter(range(rows, slots * steps * ranks))
-    blocks = (step[rank] for rank in range(ranks) for step in shares)
-    return [row for block in blocks for row in (*block, *(next(padding) for _ in range(slots - len(block))))]
+    order: list[int] = []
+    for rank in range(ranks):
+        for step in shares:
+            order += step[rank]
+            order += islice(padding, slots - len(step[rank]))
+    return order
 
 
 def _by_row_tokens(rows: range, lengths: Sequence[int], ranks: int) -> Sequence[Sequence[int]]:
+    """Give each row, longest first, to the rank that has the fewest tokens so far."""
     shares: list[list[int]] = [[] for _ in range(ranks)]
     for row in sorted(rows, key=lambda row: -lengths[row]):
         open_shares = (share for share in shares if len(share) * ranks < len(rows))
@@ -40,7 +41,7 @@ def _by_row_tokens(rows: range, lengths: Sequence[int], ranks: int) -> Sequence[
 def _by_distinct_tokens(
     rows: range, lengths: Sequence[int], shared: Sequence[int], ranks: int
 ) -> Sequence[Sequence[int]]:
-    """Each rank takes a run of neighbours. A cut within a query costs the prefix that both sides then compute."""
+    """Give each rank a run of neighbours. A cut within a query costs the prefix that both sides then compute."""
     before = list(accumulate((lengths[row] - shared[row] for row in rows), initial=0))
     repeated = [*(shared[row] for row in rows), 0]
     cuts = [0]
@@ -51,13 +52,3 @@ def _by_distinct_tokens(
         between_queries = [cut for cut, miss in misses.items() if not repeated[cut] and miss <= _SLACK * fair]
         cuts.append(min(between_queries or misses, key=lambda cut: misses[cut] + repeated[cut] / 2))
     return [rows[start:stop] for start, stop in pairwise([*cuts, len(rows)])]
-
-
-def policy_loss(config: Any, model_output: Any, data: Any, dp_group: Any = None) -> tuple[Any, dict[str, Any]]:
-    """verl's loss, with its metrics weighted by tokens: it averages micro-batches, even those of padding alone."""
-    loss, metrics = ppo_loss(config, model_output, data, dp_group)
-    weight = data["loss_mask"].sum().item() / data["batch_num_tokens"] * data["dp_size"]
-    for name, metric in metrics.items():
-        if isinstance(metric, Metric) and metric.aggregation is AggregationType.MEAN:
-            metrics[name] = Metric(AggregationType.SUM, metric.aggregate() * weight)
-    return loss, metrics

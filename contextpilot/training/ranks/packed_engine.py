@@ -1,36 +1,31 @@
-"""Imported by each training rank: verl's FSDP engine, which scores in packs a batch that carries `PACKED`.
+"""verl's FSDP engine, extended to score a batch in packs if it carries the `PACKED` key.
 
 Any other batch takes verl's own path. Loss, gradient accumulation and the optimizer are verl's on both.
 """
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
 from verl.utils import tensordict_utils
 from verl.utils.device import get_device_id
-from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
-from verl.workers.engine.fsdp import transformer_impl
+from verl.workers.engine import FSDPEngineWithLMHead
 
 from contextpilot.packing.pack import Pack
 from contextpilot.packing.prefixes import Order, TokenRow, cut_further, cut_packs
 from contextpilot.packing.scorer import score
-from contextpilot.training.ranks import output_layer  # noqa: F401 - a pack reads that layer's weight too
+from contextpilot.training import patches
 from contextpilot.training.ranks.packing import PACKED
 
-_verls_micro_batches = transformer_impl.prepare_micro_batches
 
-
-@EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor="nvidia")
 class PackedEngine(FSDPEngineWithLMHead):
     def initialize(self) -> None:
         super().initialize()
-        # FSDP gathers the last norm and the output layer only around a call of the whole model.
-        self.module.forward = partial(_forward, self.module, self.module.forward)
+        patches.let_forward_run_a_scorer(self.module)
 
     def prepare_model_inputs(self, micro_batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-        if not (logit_tokens := _option(micro_batch, PACKED)):
+        logit_tokens = _option(micro_batch, PACKED)
+        if not logit_tokens:
             return super().prepare_model_inputs(micro_batch)
         rows = _rows(micro_batch)
         scorer = partial(
@@ -47,21 +42,17 @@ class PackedEngine(FSDPEngineWithLMHead):
     ) -> dict[str, Any]:
         if not _option(micro_batch, PACKED):
             return super().prepare_model_outputs(output, output_args, micro_batch, logits_processor_func)
-        # verl wants a figure at each position of each row, for the token after it, and reads only the trained ones.
+        # verl wants a value at each position of each row, for the token after it, and reads only the trained ones.
         offsets = micro_batch["input_ids"].offsets()
         starts = offsets[:-1].tolist()
-        places = torch.cat([row.trained - 1 + start for row, start in zip(output_args["rows"], starts, strict=True)])
+        indices = torch.cat([row.trained - 1 + start for row, start in zip(output_args["rows"], starts, strict=True)])
 
-        def by_position(figures: torch.Tensor) -> torch.Tensor:
-            values = figures.new_zeros(int(offsets[-1])).index_copy(0, places.to(figures.device), figures)
+        def by_position(scores: torch.Tensor) -> torch.Tensor:
+            values = scores.new_zeros(int(offsets[-1])).index_copy(0, indices.to(scores.device), scores)
             return torch.nested.nested_tensor_from_jagged(values, offsets)
 
         named = zip(("log_probs", "entropy"), output, strict=True)
-        return {name: by_position(figures) for name, figures in named if figures is not None}
-
-
-def _forward(model: Any, verls_forward: Callable[..., Any], *arguments: Any, scorer: Any = None, **options: Any) -> Any:
-    return tuple(scorer(model)) if scorer else verls_forward(*arguments, **options)
+        return {name: by_position(scores) for name, scores in named if scores is not None}
 
 
 def _option(data: Any, name: str) -> Any:
@@ -75,16 +66,14 @@ def _rows(data: Any) -> list[TokenRow]:
     return list(map(TokenRow.of, token_ids, masks))
 
 
-def _micro_batches(data: Any, dp_group: Any = None, **options: Any) -> tuple[list[Any], list[list[int]]]:
-    """A micro-batch is a pack, so verl's token budget counts distinct tokens."""
+def cut_into_packs(data: Any, dp_group: Any) -> tuple[list[Any], list[list[int]]] | None:
+    """Return a packed batch's micro-batches, and the rows in each. The token budget then counts distinct tokens."""
     if not _option(data, PACKED):
-        return _verls_micro_batches(data, dp_group, **options)
+        return None
     order = Order.of([row.inputs for row in _rows(data)])
     packs = cut_packs(order, _option(data, "max_token_len_per_gpu"))
+    # FSDP needs as many passes on every rank.
     count = torch.tensor(len(packs), device=get_device_id())
     torch.distributed.all_reduce(count, torch.distributed.ReduceOp.MAX, dp_group)
     rows = [order.rows[pack.start : pack.stop] for pack in cut_further(order, packs, int(count))]
     return [tensordict_utils.index_select_tensor_dict(data, chosen) for chosen in rows], rows
-
-
-transformer_impl.prepare_micro_batches = _micro_batches

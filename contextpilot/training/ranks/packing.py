@@ -15,7 +15,6 @@ logger = logging.getLogger(__name__)
 PACKED = "contextpilot_logit_tokens"
 """The key of a batch that is to be scored in packs. Its value is the size of a slice of logits."""
 
-_ENGINES = {"contextpilot.training.ranks.packed_engine", "contextpilot.training.cpu.engine"}
 _NEEDED = {
     "actor.strategy": "fsdp2",
     "ref.strategy": "fsdp2",
@@ -31,8 +30,9 @@ _NEEDED = {
 
 
 def packs_rows(config: Any, settings: ScoringSettings, model_config: Any) -> bool:
-    """Says which path the run takes, and why."""
-    if reason := why_row_by_row(config, settings, model_config):
+    """Decide whether the run scores in packs, and log why."""
+    reason = why_row_by_row(config, settings, model_config)
+    if reason:
         level = logging.WARNING if settings.packed else logging.INFO
         logger.log(level, "Rows are scored one by one, on verl's own path: %s", reason)
         return False
@@ -46,19 +46,17 @@ def why_row_by_row(config: Any, settings: ScoringSettings, model_config: Any) ->
     if settings.packed is None and config.trainer.device != "cpu":
         return "packing is not yet the default on GPUs; contextpilot.scoring.packed=true turns it on"
     for key, needed in _NEEDED.items():
-        if (value := OmegaConf.select(config.actor_rollout_ref, key, throw_on_missing=True)) != needed:
+        value = OmegaConf.select(config.actor_rollout_ref, key, throw_on_missing=True)
+        if value != needed:
             return f"actor_rollout_ref.{key} is {value}, and packing needs {needed}"
-    libraries = config.actor_rollout_ref.model.external_lib or ()
-    if _ENGINES.isdisjoint([libraries] if isinstance(libraries, str) else libraries):
-        return "actor_rollout_ref.model.external_lib lacks contextpilot.training.ranks.packed_engine"
     return why_unpackable(model_config)
 
 
 def token_metrics(tags: Sequence[Mapping[str, Any]]) -> dict[str, float]:
-    """From the tags of a batch's real rows. Distinct tokens are counted within each query."""
+    """Count tokens from the tags of a batch's real rows. Distinct tokens are counted within each query."""
     trained = [sum(length for length, _ in tag["completions"]) for tag in tags]
     rows = [tag["seq_len"] for tag in tags]
-    figures = {
+    metrics = {
         "row_tokens": sum(rows),
         "distinct_tokens": sum(rows) - sum(tag["shared"] for tag in tags),
         "trained_tokens": sum(trained),
@@ -66,4 +64,4 @@ def token_metrics(tags: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         **length_statistics("trained_length", trained),
         **completion_statistics([completion for tag in tags for completion in tag["completions"]]),
     }
-    return {f"scoring/{name}": value for name, value in figures.items()}
+    return {f"scoring/{name}": value for name, value in metrics.items()}

@@ -8,6 +8,7 @@ from omegaconf import DictConfig
 
 from contextpilot.errors import UserError
 from contextpilot.identity import differences
+from contextpilot.training import patches
 from contextpilot.training.checkpoints.export import save_tokenizer
 from contextpilot.training.checkpoints.store import checkpoints_in, publish, read_manifest, staged
 
@@ -25,20 +26,15 @@ def check_same_run(config: DictConfig, identity: dict[str, Any]) -> None:
         )
 
 
-def mend_checkpoints(trainer: Any, tokenizer: Any, identity: dict[str, Any]) -> None:
-    """verl's handler deletes the previous checkpoint before it has named the new one."""
-    if trainer.resume_global_step % trainer.steps_per_epoch == 0:
-        # The loader would begin the next epoch at the end of the last, and that epoch would be skipped.
-        trainer.train_dataloader.next_iter_state = None
+def save_checkpoints_whole(trainer: Any, tokenizer: Any, identity: dict[str, Any]) -> None:
+    """Make verl's SFT trainer save through our store, in which a checkpoint is whole or absent."""
     handler = trainer.ckpt_handler
-    folder, keep, save = Path(handler.default_local_dir), handler.max_ckpt_to_keep, handler.save_checkpoint
-    handler.default_local_dir, handler.max_ckpt_to_keep = str(staged(folder, 0).parent), None
+    folder, keep = Path(handler.default_local_dir), handler.max_ckpt_to_keep
 
-    def save_and_publish(step: int) -> None:
-        save(step)
+    def publish_step(step: int) -> None:
         if handler.rank == 0:
             save_tokenizer(staged(folder, step), tokenizer)
             publish(folder, step, keep, identity)
         torch.distributed.barrier()
 
-    handler.save_checkpoint = save_and_publish
+    patches.stage_sft_checkpoints(trainer, str(staged(folder, 0).parent), publish_step)

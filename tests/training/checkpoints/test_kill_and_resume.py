@@ -15,9 +15,7 @@ from tests.support.wandb_log import launches
 
 pytestmark = pytest.mark.full
 
-OWN_LIBRARIES = ",".join(
-    f"contextpilot.training.{name}" for name in ("ranks.attention", "ranks.output_layer", "cpu.engine")
-)
+OWN_LIBRARIES = ",".join(f"contextpilot.training.{name}" for name in ("attention", "output_layer", "cpu.engine"))
 # Three steps make an epoch.
 COMMAND = (
     *(*RECIPE, "device=cpu", "agent=tiny", "data.train_max_samples=6"),

@@ -10,7 +10,8 @@ from verl.utils import tensordict_utils
 from verl.utils.metric import Metric
 from verl.workers.config import ActorConfig
 
-from contextpilot.training.ranks.batching import lay_out, policy_loss
+from contextpilot.training.loss import policy_loss
+from contextpilot.training.ranks.batching import lay_out
 
 
 def blocks(order, steps, ranks):

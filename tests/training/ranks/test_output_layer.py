@@ -1,7 +1,6 @@
 """verl's fused kernel under FSDP2, on a model with an output layer of its own, as Qwen3-8B and 14B are."""
 
 import copy
-import importlib
 from types import MethodType
 
 import pytest
@@ -10,10 +9,8 @@ from torch.distributed.device_mesh import init_device_mesh
 from verl.models.transformers.dense_common import forward_with_torch_backend
 from verl.utils import fsdp_utils
 
-from contextpilot.training.config import compose_sft, compose_train
+from contextpilot.training import patches
 from tests.support.models import random_model
-
-MODULE = "contextpilot.training.ranks.output_layer"
 
 
 @pytest.fixture
@@ -25,7 +22,7 @@ def mesh(tmp_path, monkeypatch):
 
 
 def test_the_fused_pass_gives_the_plain_gradients(mesh):
-    importlib.import_module(MODULE)
+    patches.keep_output_layer_in_root_group()
     plain, tokens = random_model(40), torch.arange(12)[None]
     sharded = copy.deepcopy(plain)
     assert not plain.config.tie_word_embeddings
@@ -37,9 +34,3 @@ def test_the_fused_pass_gives_the_plain_gradients(mesh):
     gradients = {name: weight.grad.full_tensor() for name, weight in sharded.named_parameters()}
     expected = {name: weight.grad for name, weight in plain.named_parameters()}
     torch.testing.assert_close(gradients, expected, atol=1e-4, rtol=1e-4)
-
-
-@pytest.mark.parametrize("device", ["cpu", "cuda"])
-def test_every_rank_loads_it(device):
-    assert MODULE in compose_train([f"device={device}"]).actor_rollout_ref.model.external_lib
-    assert MODULE in compose_sft([f"device={device}"]).model.external_lib

@@ -8,8 +8,9 @@ import torch
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 
 from contextpilot.settings import ScoringSettings
+from contextpilot.training import patches
 from contextpilot.training.config import compose_train
-from contextpilot.training.ranks import packed_engine
+from contextpilot.training.ranks import packed_engine, rank
 from contextpilot.training.ranks.packing import token_metrics, why_row_by_row
 from tests.packing.forests import model_of
 from tests.support.commands import ROOT, run
@@ -42,15 +43,15 @@ def test_two_ranks_with_unequal_shares_give_the_same(one_rank, tmp_path):
 def test_verl_cuts_micro_batches_through_the_name_that_we_replace():
     source = inspect.getsource(FSDPEngineWithLMHead.forward_backward_batch)
     assert "micro_batches, indices = prepare_micro_batches(\n            data=data, dp_group=" in source
-    assert FSDPEngineWithLMHead.forward_backward_batch.__globals__["prepare_micro_batches"].__module__ == (
-        packed_engine.__name__
-    )
+    patches.cut_micro_batches_with(packed_engine.cut_into_packs)
+    called = FSDPEngineWithLMHead.forward_backward_batch.__globals__["prepare_micro_batches"]
+    assert called.__module__ == patches.__name__
 
 
 def test_an_nvidia_rank_gets_our_engine(monkeypatch):
     monkeypatch.setenv("VERL_ENGINE_DEVICE", "cuda")
     monkeypatch.setenv("VERL_ENGINE_VENDOR", "nvidia")
-    assert EngineRegistry.get_engine_cls("language_model", "fsdp2") is packed_engine.PackedEngine
+    assert EngineRegistry.get_engine_cls("language_model", "fsdp2") is rank.PackedEngine
 
 
 @pytest.mark.parametrize(
@@ -64,7 +65,6 @@ def test_an_nvidia_rank_gets_our_engine(monkeypatch):
         ("actor_rollout_ref.actor.use_dynamic_bsz=false", True, "use_dynamic_bsz is False"),
         ("actor_rollout_ref.actor.ulysses_sequence_parallel_size=2", True, "ulysses_sequence_parallel_size is 2"),
         ("actor_rollout_ref.model.enable_activation_offload=true", True, "enable_activation_offload is True"),
-        ("actor_rollout_ref.model.external_lib=[contextpilot.training.ranks.attention]", True, "external_lib lacks"),
     ],
 )
 def test_a_run_that_cannot_pack_says_why(override, packed, reason):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, MistralConfig, Qwen3Config
 
-from contextpilot.training.ranks import attention
+from contextpilot.packing import attention
 
 SHAPE = {
     "vocab_size": 50,

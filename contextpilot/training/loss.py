@@ -1,0 +1,19 @@
+"""The loss of the update: verl's PPO loss, on the advantages that the trees give."""
+
+from typing import Any
+
+from verl.utils.metric import AggregationType, Metric
+from verl.workers.utils.losses import ppo_loss
+
+
+def policy_loss(config: Any, model_output: Any, data: Any, dp_group: Any = None) -> tuple[Any, dict[str, Any]]:
+    """Compute verl's loss, with its metrics weighted by tokens.
+
+    verl would average them over micro-batches, even over those that hold only padding.
+    """
+    loss, metrics = ppo_loss(config, model_output, data, dp_group)
+    weight = data["loss_mask"].sum().item() / data["batch_num_tokens"] * data["dp_size"]
+    for name, metric in metrics.items():
+        if isinstance(metric, Metric) and metric.aggregation is AggregationType.MEAN:
+            metrics[name] = Metric(AggregationType.SUM, metric.aggregate() * weight)
+    return loss, metrics
