@@ -3,14 +3,7 @@
 set -euo pipefail
 root="$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)"
 
-# In the background, since bash passes no signal on to a command that it waits for in the foreground.
-stage() {
-    "$@" &
-    trap "kill $! 2>/dev/null && wait $! || true; exit 130" INT
-    trap "kill $! 2>/dev/null && wait $! || true; exit 143" TERM
-    trap "kill $! 2>/dev/null && wait $! || true; exit 129" HUP
-    wait $!
-}
+source "$root/sh/_stage.sh"
 
 bash "$root/sh/install.sh"
 PATH=$root/.venv/bin:$PATH

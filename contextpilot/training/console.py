@@ -18,6 +18,7 @@ from rich.text import Text
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder
 from contextpilot.settings.loading.environment import FLAG, read_variable
+from contextpilot.training.servers.failure import ServerFailure
 
 logger = logging.getLogger(__name__)
 
@@ -44,7 +45,7 @@ def quiet_console(log_file: Path) -> Iterator[Console]:
             with _logging_to(_ConsoleHandler(console), logging.StreamHandler(log)):
                 yield console
     except Exception as error:
-        if not isinstance(error, UserError):
+        if isinstance(error, ServerFailure) or not isinstance(error, UserError):
             print(_tail(log_file), file=sys.stderr)
         raise
 

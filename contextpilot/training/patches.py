@@ -14,7 +14,7 @@ _REPLICAS = {
     "embedded": "contextpilot.training.cpu.server.EmbeddedReplica",
 }
 _WEIGHT_SENDERS = {
-    "vllm": "verl.workers.rollout.vllm_rollout.ServerAdapter",
+    "vllm": "contextpilot.training.servers.vllm_sender.VllmSender",
     "embedded": "contextpilot.training.cpu.server.WeightSender",
 }
 
@@ -125,3 +125,14 @@ def report_sft_steps(trainer: Any, on_step: Callable[[dict[str, Any]], None]) ->
         return output
 
     trainer.training_client.train_batch = train_batch
+
+
+def keep_vllms_cpu_weights() -> None:
+    """Make vLLM's CPU build multiply by the weights themselves. It would repack and empty them, which fails a sync."""
+    import torch
+    from vllm.model_executor.layers import utils
+
+    def use_plain_linear(layer: Any, remove_weight: bool) -> None:
+        layer.cpu_linear = torch.nn.functional.linear
+
+    utils.dispatch_cpu_unquantized_gemm = use_plain_linear

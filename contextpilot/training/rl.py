@@ -58,7 +58,8 @@ def _check(config: DictConfig) -> Checked | None:
     checked = preflight(checks, config, only_check=only_check)
     if not only_check:
         checks.stop_on_problems()  # Before the wait for verl to load.
-    prepare_process(config.trainer.device, Path(str(config.paths.monitor_dir)), local=runs_locally(config))
+    monitor_dir, uses_vllm = Path(str(config.paths.monitor_dir)), config.actor_rollout_ref.rollout.name == "vllm"
+    prepare_process(config.trainer.device, monitor_dir, local=runs_locally(config), vllm=uses_vllm)
     preflight_in_verl(checks, config, checked, only_check=only_check)
     if only_check:
         checks.report()

@@ -31,6 +31,8 @@ from contextpilot.training.monitor import Monitor, describe_step
 from contextpilot.training.ranks.batching import lay_out
 from contextpilot.training.ranks.packing import PACKED, packs_rows, token_metrics
 from contextpilot.training.ranks.rank import Rank
+from contextpilot.training.servers.sync_check import SyncCheck
+from contextpilot.training.servers.weight_sync import WeightSync
 from contextpilot.training.worker import PARTITION
 
 logger = logging.getLogger(__name__)
@@ -46,9 +48,9 @@ class Trainer(ResumingTrainer):
     In each step:
       prepare_step              has `AgentManager` run the queries: rollouts, branches, rewards and credit
       _step_once                passes over a step that has no scored episode, and else goes on to:
-        on_sample_end           puts the servers to sleep
+        on_sample_end           samples for the sync check, and puts the servers to sleep
         _balance_batch          orders and pads the rows for the ranks and the optimizer steps
-        _compute_old_log_prob   scores the rows with the policy
+        _compute_old_log_prob   scores the sync check and the rows with the policy
         _compute_ref_log_prob   scores them with the reference model
         _compute_advantage      gives each row its segment's advantage
         _update_actor           takes the optimizer steps
@@ -86,9 +88,13 @@ class Trainer(ResumingTrainer):
         self.role_worker_mapping[role] = ray.remote(Rank)
 
     def on_init_end(self) -> None:
-        super().on_init_end()
+        ranks, timeout = self.actor_rollout_wg, self._settings.training.sync_timeout
+        self._weight_sync = WeightSync(ranks, self.llm_server_manager.get_replicas(), timeout)
+        self._weight_sync.send_weights(self.global_steps)
+        text = self.tokenizer.encode(self.train_dataset.tasks[0].question)
+        self._sync_check = SyncCheck(self.config.actor_rollout_ref, ranks, self._weight_sync, text)
         actor = omega_conf_to_dataclass(self.config.actor_rollout_ref.actor)
-        self.actor_rollout_wg.set_loss_fn(partial(policy_loss, config=actor))
+        ranks.set_loss_fn(partial(policy_loss, config=actor))
         model = omega_conf_to_dataclass(self.config.actor_rollout_ref.model)
         self._packed = packs_rows(self.config, self._settings.scoring, model.hf_config)
 
@@ -100,7 +106,11 @@ class Trainer(ResumingTrainer):
         self.tracker.add_samples("rollout", queries)
         of_rollouts = episode_metrics(queries, self._tool_names) | tree_metrics(queries)
         metrics |= {f"rollout/{name}": value for name, value in of_rollouts.items()}
-        return metrics | self.agent_loop_manager.service_metrics()
+        metrics |= self.agent_loop_manager.service_metrics()
+        prompt_tokens = metrics.get("services/policy/prompt_tokens")
+        if prompt_tokens:
+            metrics["rollout/prefix_cache_hit_rate"] = metrics["services/policy/cached_tokens"] / prompt_tokens
+        return metrics
 
     def _step_once(self, metrics: dict[str, Any], timing_raw: dict[str, float], sample_batch_size: int) -> Any:
         if any(query.rows for query in self.agent_loop_manager.latest):
@@ -111,6 +121,12 @@ class Trainer(ResumingTrainer):
         metrics["actor/optimizer_steps"] = 0
         prompts = tq.kv_list(PARTITION)[PARTITION]
         return KVBatchMeta(partition_id=PARTITION, keys=list(prompts), tags=list(prompts.values()))
+
+    def on_sample_end(self) -> None:
+        self._sync_check.sample(self.global_steps)
+        self._weight_sync.sleep()
+        if self.curr_step_profile:
+            self._stop_rollout_profiling()
 
     def _balance_batch(self, batch: Any, metrics: dict[str, Any]) -> Any:
         # Queries end in any order. Sorted, the same seed gives the same update.
@@ -130,6 +146,7 @@ class Trainer(ResumingTrainer):
         return batch
 
     def _compute_old_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
+        metrics["rollout/sync_gap"] = self._sync_check.measure(self.global_steps)
         return super()._compute_old_log_prob(self.mark_packed(batch), metrics)
 
     def _compute_ref_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
@@ -169,6 +186,10 @@ class Trainer(ResumingTrainer):
         for name, value in reduce_metrics(reported).items():
             metrics[name if name.startswith("actor/") else f"actor/{name}"] = value
         return batch
+
+    def on_step_end(self) -> None:
+        with marked_timer("update_weights", self.timing_raw):
+            self._weight_sync.send_weights(self.global_steps)
 
     def _validate(self) -> dict[str, float]:
         tasks = self.val_dataset.tasks

@@ -16,7 +16,7 @@ from contextpilot.clients.keys import Keys
 from contextpilot.clients.retry import Retrier
 from contextpilot.packing.prefixes import Order
 from contextpilot.packing.turns import close_turns
-from contextpilot.policy.policy import Policy
+from contextpilot.policy.policy import SERVICE, Policy
 from contextpilot.rendering.loading import load_renderer
 from contextpilot.rollout.metrics import QuerySummary, summarize
 from contextpilot.rollout.query import QueryRunner
@@ -25,7 +25,7 @@ from contextpilot.rollout.services import Services
 from contextpilot.rollout.tree import Segment, Tree
 from contextpilot.settings import Sampling, Settings
 from contextpilot.tasks.task import Task
-from contextpilot.training.servers.policy import SERVICE, ServerPolicy
+from contextpilot.training.servers.policy import ServerPolicy
 
 PARTITION = "train"
 
@@ -49,10 +49,11 @@ class AgentWorker:
         self._retrier = Retrier(SERVICE, settings.retry, self._services.usage)
         self._client = client
         self._sampling = settings.sampling
+        self._timeout = settings.training.generate_timeout
         tq.init()
 
     def policy_for(self, query: Query, sampling: Sampling) -> Policy:
-        return ServerPolicy(self._client, sampling, self._retrier)
+        return ServerPolicy(self._client, sampling, self._retrier, self._timeout)
 
     async def train(self, query: Query, uid: str) -> QuerySummary:
         tree = await self._runner.train(query.task, self.policy_for(query, self._sampling), query.step)

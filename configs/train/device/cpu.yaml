@@ -7,6 +7,8 @@ trainer:
 actor_rollout_ref:
   model:
     enable_gradient_checkpointing: false
+    lora:
+      merge: true # The embedded engine holds no adapters.
   actor:
     use_torch_compile: false
     fsdp_config: &fp32

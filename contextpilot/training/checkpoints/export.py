@@ -5,7 +5,7 @@ verl's own merger rounds to bfloat16, which would cost a model trained on CPU it
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from transformers.utils.logging import disable_progress_bar
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder
 from contextpilot.outputs import make_room
-from contextpilot.training.checkpoints.store import check_files, checkpoints_in, shard_files
+from contextpilot.training.checkpoints.store import ADAPTER, check_files, checkpoints_in, shard_files
 
 
 def save_tokenizer(checkpoint: Path, tokenizer: Any) -> None:
@@ -59,23 +59,46 @@ def _write_beside(checkpoint: Path, out: Path, dtype: str | None) -> Path:
     shards = [torch.load(path, "cpu", weights_only=False, mmap=True) for path in files]
     from_gpus = any(isinstance(part, DTensor) and part.device_mesh.device_type != "cpu" for part in shards[0].values())
     precision = getattr(torch, dtype or ("bfloat16" if from_gpus else "float32"))
-    weights = {name: _merge([shard[name] for shard in shards]).to(precision) for name in shards[0]}
-    with torch.device("meta"):
-        # The saved config names the trainer's own attention, which only its ranks know.
-        shape = AutoConfig.from_pretrained(described)
-        model = AutoModelForCausalLM.from_config(shape, dtype=precision, attn_implementation="eager")
-    model.load_state_dict(weights, assign=True)
-    model.tie_weights()
-    if (described / "generation_config.json").exists():
-        model.generation_config = GenerationConfig.from_pretrained(described)
+    has_adapter = (_shards_of(checkpoint) / ADAPTER).is_dir()
+    # An adapter's small changes would be lost if it were merged in half precision.
+    working_precision = torch.float32 if has_adapter else precision
+    weights = {name: _merge([shard[name] for shard in shards]).to(working_precision) for name in shards[0]}
 
     scratch = out.with_name(f".{out.name}.part")
     if scratch.exists():
         shutil.rmtree(scratch)
     disable_progress_bar()
+    if has_adapter:
+        model = _merged_model(weights, _shards_of(checkpoint), scratch).to(precision)
+    else:
+        model = _model_with(weights, described, precision)
+    if (described / "generation_config.json").exists():
+        model.generation_config = GenerationConfig.from_pretrained(described)
     model.save_pretrained(scratch)
     AutoTokenizer.from_pretrained(described).save_pretrained(scratch)
     return scratch
+
+
+def _model_with(weights: Mapping[str, torch.Tensor], described: Path, precision: torch.dtype) -> Any:
+    with torch.device("meta"):
+        # The saved config names the trainer's own attention, which only its ranks know.
+        config = AutoConfig.from_pretrained(described)
+        model = AutoModelForCausalLM.from_config(config, dtype=precision, attn_implementation="eager")
+    model.load_state_dict(weights, assign=True)
+    model.tie_weights()
+    return model
+
+
+def _merged_model(weights: Mapping[str, torch.Tensor], shards: Path, out: Path) -> Any:
+    """Build the model of a LoRA checkpoint. One saved with `save_lora_only` lacks the base model's weights."""
+    from contextpilot.training.checkpoints import lora  # peft takes seconds to import.
+
+    base, adapter = lora.split_weights(weights)
+    if base:
+        model = _model_with(base, shards / "huggingface", torch.float32)
+    else:
+        model = AutoModelForCausalLM.from_pretrained(lora.base_model_of(shards), dtype=torch.float32)
+    return lora.merge_adapter(model, adapter, shards, out)
 
 
 def _holds_only(folder: Path, names: set[str]) -> bool:

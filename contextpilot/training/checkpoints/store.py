@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 FORMAT = "contextpilot.checkpoint/1"
 MANIFEST = "contextpilot.json"
+ADAPTER = "adapter"  # Beside the shards of a LoRA run, and in its export.
 LATEST = "latest_checkpointed_iteration.txt"
 _STAGING = ".saving"
 

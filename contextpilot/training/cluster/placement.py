@@ -1,6 +1,7 @@
 """Whether a cluster can hold the run. verl would wait for ever for resources that are not there."""
 
 import asyncio
+import importlib.util
 import math
 import tempfile
 from collections.abc import Sequence
@@ -56,6 +57,8 @@ def problems_on_nodes(config: DictConfig, settings: Settings, tasks_need_judge: 
         probes = [(node, _start(node, _unseen, of_ranks)) for node in for_ranks]
         for node in for_agents:
             probes.append((node, _start(node, _agent_problems, of_agents, settings, keys, tasks_need_judge)))
+            if config.actor_rollout_ref.rollout.name == "vllm":
+                probes.append((node, _start(node, _lacks_vllm)))
         found = [f"On the node {node}: {problem}" for node, probe in probes for problem in _result(probe)]
     return problems + list(dict.fromkeys(found))
 
@@ -105,6 +108,12 @@ def _unseen(paths: dict[str, Path]) -> list[str]:
     return [
         f"{what}, {path}, is not there. That path must be shared." for what, path in paths.items() if not path.exists()
     ]
+
+
+def _lacks_vllm() -> list[str]:
+    if importlib.util.find_spec("vllm"):
+        return []
+    return ["vLLM is not installed. An agent worker imports it to reach the servers, even on a node with no GPU."]
 
 
 def _agent_problems(paths: dict[str, Path], settings: Settings, keys: Keys, judge: bool) -> list[str]:

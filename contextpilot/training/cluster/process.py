@@ -1,6 +1,7 @@
 """The process's environment. It must be set before verl, Ray or wandb is imported, since they read it then."""
 
 import os
+import secrets
 import sys
 import warnings
 from collections.abc import Iterator
@@ -12,9 +13,10 @@ import psutil
 from contextpilot.errors import UserError
 from contextpilot.settings.loading.secrets import redact_argument
 from contextpilot.stopping import StopSignals, owning_processes
+from contextpilot.training.cluster.leftovers import RUN_ID
 
 # What the workers need of this process's environment. No key belongs here, since Ray logs these.
-WORKER_VARIABLES = (
+_WORKER_VARIABLES = (
     "CONTEXTPILOT_CPU_THREADS",
     "GOMP_SPINCOUNT",
     "PYTHONWARNINGS",
@@ -22,8 +24,22 @@ WORKER_VARIABLES = (
     "TQDM_MININTERVAL",
     "VERL_LOGGING_LEVEL",
     "VERL_PLATFORM",
-    "VLLM_NO_USAGE_STATS",
+    RUN_ID,
 )
+_WORKER_PREFIXES = ("GLOO_", "NCCL_", "PYTORCH_", "TORCH_", "TORCHDYNAMO_", "TORCHINDUCTOR_", "VLLM_")
+# The first differs from node to node, and the second is a key.
+_NOT_FOR_WORKERS = ("VLLM_HOST_IP", "VLLM_API_KEY")
+# vLLM's CPU build has only its first model runner and no compiler, and would pin every replica to the same cores.
+_VLLM_ON_CPU = {"VLLM_USE_V2_MODEL_RUNNER": "0", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "TORCHDYNAMO_DISABLE": "1"}
+
+
+def worker_variables() -> dict[str, str]:
+    """Return the variables that Ray must pass on, since the workers of a cluster inherit nothing from this shell."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name in _WORKER_VARIABLES or (name.startswith(_WORKER_PREFIXES) and name not in _NOT_FOR_WORKERS)
+    }
 
 
 def before_torch() -> None:
@@ -37,9 +53,10 @@ def before_torch() -> None:
     os.environ.setdefault("TQDM_MININTERVAL", "15")  # verl's bars go to the log.
 
 
-def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
+def prepare_process(device: str, monitor_dir: Path, *, local: bool, vllm: bool = False) -> None:
     """Set the variables that verl, Ray, vLLM and wandb read. With `local`, every connection stays on loopback."""
     sys.argv[1:] = map(redact_argument, sys.argv[1:])
+    os.environ[RUN_ID] = secrets.token_hex(4)
     os.environ["WANDB_MODE"] = os.environ.get("WANDB_MODE") or "offline"
     for name, value in {
         "WANDB_DIR": str(monitor_dir),
@@ -50,6 +67,9 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool) -> None:
         "RAY_COLOR_PREFIX": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
         "VLLM_NO_USAGE_STATS": "1",
+        # That sampler takes no seeded request, so it would only be compiled at each start.
+        "VLLM_USE_FLASHINFER_SAMPLER": "0",
+        **(_VLLM_ON_CPU if vllm and device == "cpu" else {}),
         "TQ_NUM_THREADS": str(min(8, psutil.cpu_count(logical=False) or 1)),  # More than the cores floods the log.
         "VERL_LOGGING_LEVEL": "WARN",
     }.items():

@@ -1,9 +1,10 @@
 """Starts a private Ray on loopback, or joins the user's cluster."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,12 @@ from omegaconf import OmegaConf
 from verl.trainer.constants_ppo import PPO_RAY_RUNTIME_ENV, get_ppo_ray_runtime_env
 
 from contextpilot.errors import UserError
-from contextpilot.training.cluster.process import WORKER_VARIABLES
+from contextpilot.training.cluster.leftovers import remove_sockets, unlink_shared_memory
+from contextpilot.training.cluster.nodes import live_nodes, on_node
+from contextpilot.training.cluster.process import worker_variables
 
 CPUS_PER_RANK = 3  # What verl's placement groups reserve.
+_CLEANUP_SECONDS = 30
 _CPU_OBJECT_STORE_BYTES = 2 << 30
 
 
@@ -23,19 +27,14 @@ _CPU_OBJECT_STORE_BYTES = 2 << 30
 def ray_session(config: Any, *, local: bool) -> Iterator[None]:
     runtime_env = get_ppo_ray_runtime_env(config)
     # verl leaves out what this shell sets, though the workers of a cluster inherit nothing from it.
-    inherited = {*PPO_RAY_RUNTIME_ENV["env_vars"], *WORKER_VARIABLES} & os.environ.keys()
-    runtime_env["env_vars"] |= {name: os.environ[name] for name in inherited} | {"TRANSFER_QUEUE_ENABLE": "1"}
+    runtime_env["env_vars"] |= {
+        name: os.environ[name] for name in PPO_RAY_RUNTIME_ENV["env_vars"] if name in os.environ
+    }
+    runtime_env["env_vars"] |= worker_variables() | {"TRANSFER_QUEUE_ENABLE": "1"}
     options: Any = OmegaConf.to_container(OmegaConf.merge({"runtime_env": runtime_env}, config.ray_kwargs.ray_init))
     options = {name: value for name, value in options.items() if value is not None}
-    with tempfile.TemporaryDirectory(prefix="contextpilot-") as scratch:
-        try:
-            if local:
-                _start(config, options, Path(scratch))
-            else:
-                _join(options)
-            yield
-        finally:
-            ray.shutdown()
+    with _private_ray(config, options) if local else _joined_ray(options):
+        yield
 
 
 @contextmanager
@@ -53,7 +52,35 @@ def queue_cpus(config: Any) -> int:
     return 1 + int(config.transfer_queue.backend.SimpleStorage.num_data_storage_units)
 
 
-def _start(config: Any, options: dict[str, Any], scratch: Path) -> None:
+@contextmanager
+def _private_ray(config: Any, options: dict[str, Any]) -> Iterator[None]:
+    with tempfile.TemporaryDirectory(prefix="contextpilot-") as scratch, ExitStack() as at_exit:
+        at_exit.callback(remove_sockets)
+        at_exit.callback(ray.shutdown)
+        at_exit.callback(unlink_shared_memory)
+        session_folder = _start(config, options, Path(scratch))
+        # Ray keeps its logs there, which may be wanted, and also its sockets. No process connects any more by then.
+        at_exit.callback(shutil.rmtree, session_folder / "sockets", ignore_errors=True)
+        yield
+
+
+@contextmanager
+def _joined_ray(options: dict[str, Any]) -> Iterator[None]:
+    with ExitStack() as at_exit:
+        at_exit.callback(ray.shutdown)
+        _join(options)
+        at_exit.callback(_remove_sockets_on_nodes)
+        yield
+
+
+def _remove_sockets_on_nodes() -> None:
+    nodes = [node for node in live_nodes() if node.has("GPU")]
+    calls = [ray.remote(remove_sockets).options(**on_node(node.id)).remote() for node in nodes]
+    ray.wait(calls, num_returns=len(calls), timeout=_CLEANUP_SECONDS)
+
+
+def _start(config: Any, options: dict[str, Any], scratch: Path) -> Path:
+    """Start Ray on loopback, and return the folder of its session."""
     ranks = config.trainer.n_gpus_per_node
     # CPUs are only booked, and with too few verl waits for ever.
     booked = CPUS_PER_RANK * ranks + queue_cpus(config) + 3
@@ -71,7 +98,7 @@ def _start(config: Any, options: dict[str, Any], scratch: Path) -> None:
         variables["RAY_AUTH_TOKEN_PATH"] = str(scratch / ".ray" / "auth_token")
     os.environ["HOME"] = str(scratch)
     try:
-        ray.init(**defaults | options)
+        return Path(ray.init(**defaults | options).address_info["session_dir"])
     finally:
         os.environ["HOME"] = home
 

@@ -1,7 +1,12 @@
 """The FSDP engine of a rank on a CPU."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
+
+import torch
+from torch.distributed.tensor import DTensor
+from verl.utils.fsdp_utils import merged_lora_context, normalize_peft_param_name
 
 from contextpilot.training.ranks.packed_engine import PackedEngine
 
@@ -15,3 +20,10 @@ class CpuEngine(PackedEngine):
             return super()._build_fsdp_module(module)
         finally:
             self.engine_config = config
+
+    def _merged_lora_per_tensor_param(self) -> Iterator[tuple[str, torch.Tensor]]:
+        """Yield the weights with the LoRA adapter merged in. verl's own would round them to bfloat16."""
+        with merged_lora_context(self.module, backup_adapters=True):
+            for name, weight in normalize_peft_param_name(self.module.state_dict()).items():
+                # A copy, since the merge is undone afterwards.
+                yield name, (weight.full_tensor() if isinstance(weight, DTensor) else weight).clone()

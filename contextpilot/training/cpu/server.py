@@ -1,5 +1,6 @@
 """The embedded engine as a verl rollout back end: a server actor, its replica, and the ranks' way to send weights."""
 
+import asyncio
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -33,12 +34,20 @@ class EmbeddedServer:
             token_ids=completion.token_ids,
             log_probs=completion.logprobs,
             stop_reason="completed",
-            extra_fields={"global_steps": self._weights_step, "entropy": completion.entropy},
+            extra_fields={
+                "global_steps": self._weights_step,
+                "entropy": completion.entropy,
+                "num_cached_tokens": completion.cached_tokens,
+            },
         )
 
     async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
         await self._engine.load_weights(weights)
         self._weights_step = step
+
+    async def wait_for_failure(self) -> None:
+        """Never return. The engine is in this process, so it can fail only with it, which the caller then sees."""
+        await asyncio.Event().wait()
 
     async def sleep(self) -> None:
         await self._engine.release_cache()

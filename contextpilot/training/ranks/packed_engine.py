@@ -4,6 +4,7 @@ Any other batch takes verl's own path. Loss, gradient accumulation and the optim
 """
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from contextpilot.packing.pack import Pack
 from contextpilot.packing.prefixes import Order, TokenRow, cut_further, cut_packs
 from contextpilot.packing.scorer import score
 from contextpilot.training import patches
+from contextpilot.training.checkpoints.store import ADAPTER
 from contextpilot.training.ranks.packing import PACKED
 
 
@@ -22,6 +24,12 @@ class PackedEngine(FSDPEngineWithLMHead):
     def initialize(self) -> None:
         super().initialize()
         patches.let_forward_run_a_scorer(self.module)
+
+    def save_checkpoint(self, local_path: str, *arguments: Any, **options: Any) -> None:
+        """Also save a LoRA adapter's whole config. verl saves only its rank and alpha, and an export needs the rest."""
+        super().save_checkpoint(local_path, *arguments, **options)
+        if self.model_config.lora_rank > 0 and torch.distributed.get_rank() == 0:
+            self.module.peft_config["default"].save_pretrained(str(Path(local_path) / ADAPTER))
 
     def prepare_model_inputs(self, micro_batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         logit_tokens = _option(micro_batch, PACKED)

@@ -26,11 +26,6 @@ class QueryClient(LLMServerClient):
         self._lane_of: dict[str, int] = {}
         self._replicas: dict[int, tuple[str, Any]] = {}
 
-    def leave_replica(self, session: str) -> None:
-        """After a failure: the session's next turn asks for a replica anew."""
-        if _rollout(session) in self._lane_of:
-            self._replicas.pop(self._lane_of[_rollout(session)], None)
-
     async def _acquire_server(self, request_id: str, **extra: Any) -> tuple[str, Any]:
         async with self._asking:
             self._lanes = self._lanes or await self._count_lanes()
@@ -46,7 +41,7 @@ class QueryClient(LLMServerClient):
         pass
 
     async def _count_lanes(self) -> int:
-        """The replicas that a query's episodes share: the fewest that leave none idle and load them evenly."""
+        """Count the replicas that a query's episodes share: the fewest that leave none idle and load them evenly."""
         replicas = len(await self._load_balancer.get_all_servers.remote())
         queries = OmegaConf.select(self.config, "data.train_batch_size", default=replicas)
         for lanes in range(1, replicas):

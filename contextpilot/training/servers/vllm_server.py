@@ -1,9 +1,11 @@
-"""verl's vLLM server, extended to report each turn's entropy.
+"""verl's vLLM server, extended to report each turn's entropy and its own failure, and to leave no files behind.
 
 verl asks vLLM for the sampled token's log-prob alone and has no hook to ask for more. So its `generate` runs
 unchanged, against an engine that asks for the likeliest tokens as well and keeps them for us.
 """
 
+import asyncio
+import os
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from contextvars import ContextVar
@@ -19,6 +21,10 @@ from vllm.v1.engine.async_llm import AsyncLLM
 
 from contextpilot.errors import UserError
 from contextpilot.policy.entropy import TOP_LOGPROBS, turn_entropy
+from contextpilot.training.cluster.leftovers import sync_socket_id, unlink_shared_memory, vllm_socket_folder
+from contextpilot.training.servers.failure import cause_of
+
+_POLL_SECONDS = 0.5
 
 
 @dataclass
@@ -56,6 +62,30 @@ class _TopLogprobsEngine:
 
 class EntropyServer(vLLMHttpServer):
     """Adds `extra_fields["entropy"]` to every output that was not aborted."""
+
+    _failure: str | None = None
+
+    async def launch_server(self, *args: Any, **kwargs: Any) -> None:
+        # vLLM's processes inherit both.
+        vllm_socket_folder().mkdir(mode=0o700, exist_ok=True)
+        os.environ.update(VLLM_RPC_BASE_PATH=str(vllm_socket_folder()), VERL_RAY_JOB_ID=sync_socket_id())
+        await super().launch_server(*args, **kwargs)
+        # All of them have attached by now, and one that is killed could not unlink a segment itself.
+        unlink_shared_memory()
+
+    async def collective_rpc(self, *args: Any, **kwargs: Any) -> None:
+        try:
+            await super().collective_rpc(*args, **kwargs)
+        except Exception as error:
+            # In a weight sync the caller never sees this: it is waiting for the receiver that has just failed.
+            self._failure = cause_of(error)
+            raise
+
+    async def wait_for_failure(self) -> str:
+        """Return only once the engine has died or a weight sync has failed, with the cause."""
+        while not (self._failure or self.engine.errored):
+            await asyncio.sleep(_POLL_SECONDS)
+        return "vLLM's engine died" if self.engine.errored else str(self._failure)
 
     @property
     def engine(self) -> _TopLogprobsEngine:
