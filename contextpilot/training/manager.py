@@ -52,9 +52,8 @@ class AgentManager:
         folder = Path(self._config.paths.monitor_dir) / "trajectories"
         tasks = [task for (task,) in batch["task"]]
         calls = []
-        for index, (task, worker, uid) in enumerate(
-            zip(tasks, self._affinity.assign(tasks), batch["uid"], strict=True)
-        ):
+        workers = self._affinity.assign(tasks)
+        for index, (task, worker, uid) in enumerate(zip(tasks, workers, batch["uid"], strict=True)):
             tree_file = folder / self._tree_name(step, index) if saved is None or index < saved else None
             calls.append(self._workers[worker].train.remote(Query(task, step, index, tree_file), uid))
         self.latest = self._wait_for(calls)

@@ -22,6 +22,7 @@ while sleep 0.05; do :; done
 def quickstart(tmp_path):
     (scripts := tmp_path / "clone" / "sh").mkdir(parents=True)
     (scripts / "install.sh").touch()
+    shutil.copy(ROOT / "sh" / "_stage.sh", scripts)
     (programs := tmp_path / "clone" / ".venv" / "bin").mkdir(parents=True)
     (programs / "contextpilot").write_text(STAND_IN)
     (programs / "contextpilot").chmod(0o755)

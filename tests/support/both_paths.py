@@ -5,6 +5,8 @@ import sys
 from pathlib import Path
 
 import torch
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForCausalLM
 
 from benchmarks.speed.passes import Passes, Setup, as_batch, load_verl
 from contextpilot.rollout.rows import Row
@@ -30,10 +32,10 @@ def rows_and_credit():
     return sorted(rows, key=lambda row: -len(row.prompt + row.response)), torch.linspace(-1, 2, len(rows)).tolist()
 
 
-def play(model, packed, rank, ranks):
+def play(model, packed, rank, ranks, overrides):
     rows, credit = rows_and_credit()
     budget = len(rows[0].prompt + rows[0].response)
-    passes = Passes(model, Setup(packed, False, budget, budget), AS_ON_GPUS)
+    passes = Passes(model, Setup(packed, False, budget, budget), [*AS_ON_GPUS, *overrides])
     share = slice(rank * len(rows) // ranks, (rank + 1) * len(rows) // ranks)
     data = as_batch(rows[share], credit[share])
     mask = data["response_mask"]
@@ -42,7 +44,7 @@ def play(model, packed, rank, ranks):
     data["old_log_probs"], data["ref_log_prob"] = logprobs * 1.05, logprobs * 0.8
 
     gradients = {}
-    named = list(passes.engine.module.named_parameters())
+    named = [(name, weight) for name, weight in passes.engine.module.named_parameters() if weight.requires_grad]
     passes.engine.optimizer.register_step_pre_hook(
         lambda *_: gradients.update({name: weight.grad.full_tensor().clone() for name, weight in named})
     )
@@ -50,7 +52,25 @@ def play(model, packed, rank, ranks):
     by_rank = [None] * ranks
     torch.distributed.all_gather_object(by_rank, (logprobs.values(), sum(losses)))
     figures = {"logprobs": torch.cat([x for x, _ in by_rank]), "loss": torch.tensor([x for _, x in by_rank]).mean()}
-    return {"figures": figures | gradients, "passes": len(losses)}
+    found = {"figures": figures | gradients, "passes": len(losses)}
+    return found | (merged_and_saved(passes, data, budget, model) if overrides and packed else {})
+
+
+def merged_and_saved(passes, data, budget, model):
+    """After the update: the weights that a rollout server would get, the adapter's log-probs, and a checkpoint."""
+    sent = dict(passes.engine.get_per_tensor_param()[0])
+    passes.engine.save_checkpoint(str(model.parent / f"checkpoint{torch.distributed.get_world_size()}"))
+    masks = data["response_mask"].unbind()
+    logprobs = passes.logprobs(data, budget, entropy=False).unbind()
+    return {"sent": sent, "scored": list(zip(data["input_ids"].unbind(), masks, logprobs, strict=True))}
+
+
+def with_an_adapter(model):
+    """Overrides that start from an adapter which changes the model, as a new one would not."""
+    torch.manual_seed(0)
+    config = LoraConfig(task_type="CAUSAL_LM", r=4, target_modules="all-linear", init_lora_weights=False)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(model), config).save_pretrained(model / "start")
+    return ["actor_rollout_ref.model.lora_rank=4", f"actor_rollout_ref.model.lora_adapter_path={model / 'start'}"]
 
 
 def main(rank, ranks, folder):
@@ -58,12 +78,13 @@ def main(rank, ranks, folder):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(ranks))
     torch.distributed.init_process_group("gloo", (folder / "group").as_uri(), rank=rank, world_size=ranks)
     found = {}
-    for family in ("qwen3", "llama"):
+    for family in ("qwen3", "llama", "qwen3-lora"):
         model = folder / f"{family}{rank}"
-        model_of(family, tie_word_embeddings=family == "llama").save_pretrained(model)
+        model_of(family.removesuffix("-lora"), tie_word_embeddings=family == "llama").save_pretrained(model)
         tokenizer_with("qwen3").save_pretrained(model)
+        overrides = with_an_adapter(model) if family.endswith("-lora") else []
         for path in ("packed", "stock"):
-            found[family, path] = play(model, path == "packed", rank, ranks)
+            found[family, path] = play(model, path == "packed", rank, ranks, overrides)
     if rank == 0:
         torch.save(found, folder / f"{ranks}.pt")
     torch.distributed.destroy_process_group()

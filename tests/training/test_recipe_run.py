@@ -168,6 +168,17 @@ def test_the_run_searched_on_the_server_and_was_graded_by_the_judge(trained, jud
     assert all(node.correct == matches_exactly(tree.truth, node.answer) for tree, node in answered)
 
 
+def test_the_console_is_quiet_and_the_log_has_the_rest(trained):
+    assert len(trained.output.splitlines()) < 25 and "pid=" not in trained.output
+    assert "Step 2 of 2: reward" in trained.output
+    assert "pid=" in (trained.monitor / "logs" / "qwen3-8b_train.log").read_text()
+
+
+def test_the_sync_and_the_prefix_cache_are_measured(trained):
+    assert all(0 < step["rollout/sync_gap"] < 1e-3 for step in trained.steps)
+    assert all(0.3 < step["rollout/prefix_cache_hit_rate"] < 1 for step in trained.steps)
+
+
 def test_no_process_is_left(trained):
     assert trained.left == []
 

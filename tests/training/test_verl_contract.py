@@ -16,10 +16,12 @@ from omegaconf import OmegaConf
 from verl.trainer.ppo.v1 import PPOTrainerSync
 from verl.workers.engine import FSDPEngineWithLMHead
 from verl.workers.rollout import base
-from verl.workers.rollout.replica import RolloutReplica
+from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry, get_rollout_replica_class
 
+from contextpilot.training import patches
 from contextpilot.training.checkpoints.trainer import ResumingTrainer
 from contextpilot.training.cluster.placement import QUEUE_ACTOR
+from contextpilot.training.cpu.server import EmbeddedReplica, WeightSender
 from contextpilot.training.dataset import TaskDataset
 from contextpilot.training.trainer import Trainer
 from tests.support.commands import run
@@ -107,9 +109,31 @@ def test_a_replica_is_found_through_its_private_handle_and_address():
     assert RolloutReplica.server_address.fget(replica) == "address"
 
 
-def test_the_rollout_registry_names_classes_by_their_path(monkeypatch):
-    monkeypatch.setitem(base._ROLLOUT_REGISTRY, ("ours", "async"), "contextpilot.training.cpu.server.WeightSender")
-    assert issubclass(base.get_rollout_class("ours"), base.BaseRollout)
+def test_verl_finds_our_replica_and_weight_sender(monkeypatch):
+    monkeypatch.setattr(base, "_ROLLOUT_REGISTRY", dict(base._ROLLOUT_REGISTRY))
+    monkeypatch.setattr(RolloutReplicaRegistry, "_registry", dict(RolloutReplicaRegistry._registry))
+    patches.use_our_weight_senders()
+    patches.use_our_replicas("embedded")
+    assert (base.get_rollout_class("embedded"), get_rollout_replica_class("embedded")) == (
+        WeightSender,
+        EmbeddedReplica,
+    )
+
+
+def test_verl_sends_a_merged_adapter_through_the_method_that_we_override():
+    assert "return self._merged_lora_per_tensor_param(), None" in inspect.getsource(
+        FSDPEngineWithLMHead.get_per_tensor_param
+    )
+
+
+def test_our_hook_after_sampling_stops_the_profiler_as_verls_does():
+    stop = "if self.curr_step_profile:\n            self._stop_rollout_profiling()"
+    assert all(stop in inspect.getsource(trainer.on_sample_end) for trainer in (PPOTrainerSync, Trainer))
+
+
+def test_the_trainers_docstring_lists_its_hooks():
+    hooks = {name for name in vars(Trainer) if hasattr(PPOTrainerSync, name) and not name.startswith(("__", "_abc"))}
+    assert hooks <= set(Trainer.__doc__.split())
 
 
 def test_the_fsdp_builder_pins_memory_for_a_forward_only_model():

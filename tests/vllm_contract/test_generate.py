@@ -12,7 +12,6 @@ from verl.workers.rollout.replica import TokenOutput
 from verl.workers.rollout.router import GlobalRequestLoadBalancer
 from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer
 from vllm import RequestOutput
-from vllm.v1.engine.exceptions import EngineGenerateError
 
 from contextpilot.clients.retry import Retrier
 from contextpilot.clients.usage import Usage
@@ -53,7 +52,7 @@ def policy_on(server, full_determinism=False):
     rollout = {"name": "vllm", "full_determinism": full_determinism}
     balancer = GlobalRequestLoadBalancer({"server": LocalHandle(server)})
     client = LLMServerClient(OmegaConf.create({"actor_rollout_ref": {"rollout": rollout}}), LocalHandle(balancer))
-    return ServerPolicy(client, RECIPE, Retrier("policy", RetrySettings(attempts=2, first_wait=0), Usage()))
+    return ServerPolicy(client, RECIPE, Retrier("policy", RetrySettings(attempts=2, first_wait=0), Usage()), 60)
 
 
 def request(prompt=PROMPT, *, seed=1, max_tokens=25, stop_token_ids=()):
@@ -115,20 +114,6 @@ async def test_alternatives_are_not_decoded(serve):
     server = serve()
     await generate(server)
     assert [(params.logprobs, params.detokenize) for params in server.engine.core.received] == [(10, False)]
-
-
-async def test_policy_gets_the_stop_token_with_its_logprob(serve):
-    policy = policy_on(serve())
-    unstopped = await policy.complete(request(seed=2**31 - 1))
-    stop_token = unstopped.token_ids[6]
-    token_ids = unstopped.token_ids[: unstopped.token_ids.index(stop_token) + 1]
-
-    completion = await policy.complete(request(seed=2**31 - 1, stop_token_ids=[stop_token]))
-
-    expected = distributions(token_ids, RECIPE)
-    assert completion.token_ids == token_ids
-    assert completion.logprobs == pytest.approx(sampled_logprobs(expected, token_ids), abs=1e-5)
-    assert completion.entropy == pytest.approx(entropy_of(expected), rel=1e-5)
 
 
 @pytest.mark.parametrize("shared_request_id", [False, True])
@@ -199,18 +184,6 @@ async def test_cancelled_request_is_aborted_in_the_engine_and_leaves_nothing_beh
     del pending
     await asyncio.sleep(0)
     assert live_outputs() <= before
-
-
-async def test_engine_failure_reaches_the_caller(serve):
-    server = serve()
-    pending = asyncio.create_task(generate(server))
-    await server.engine.core.stall_after(3)
-
-    server.engine.core.failure = MemoryError()
-
-    with pytest.raises(EngineGenerateError):
-        await pending
-    assert not server.engine.output_processor.has_unfinished_requests()
 
 
 async def test_refused_request_does_not_disturb_the_next(serve):

@@ -27,9 +27,8 @@ _CPU_OBJECT_STORE_BYTES = 2 << 30
 def ray_session(config: Any, *, local: bool) -> Iterator[None]:
     runtime_env = get_ppo_ray_runtime_env(config)
     # verl leaves out what this shell sets, though the workers of a cluster inherit nothing from it.
-    runtime_env["env_vars"] |= {
-        name: os.environ[name] for name in PPO_RAY_RUNTIME_ENV["env_vars"] if name in os.environ
-    }
+    inherited = PPO_RAY_RUNTIME_ENV["env_vars"].keys() & os.environ.keys()
+    runtime_env["env_vars"] |= {name: os.environ[name] for name in inherited}
     runtime_env["env_vars"] |= worker_variables() | {"TRANSFER_QUEUE_ENABLE": "1"}
     options: Any = OmegaConf.to_container(OmegaConf.merge({"runtime_env": runtime_env}, config.ray_kwargs.ray_init))
     options = {name: value for name, value in options.items() if value is not None}

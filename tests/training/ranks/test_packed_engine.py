@@ -5,9 +5,11 @@ import sys
 
 import pytest
 import torch
+from transformers import AutoModelForCausalLM
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 
-from contextpilot.settings import ScoringSettings
+from contextpilot.cli.main import main
+from contextpilot.settings import Sampling, ScoringSettings
 from contextpilot.training import patches
 from contextpilot.training.config import compose_train
 from contextpilot.training.ranks import packed_engine, rank
@@ -22,11 +24,16 @@ def passes(folder, ranks):
 
 
 @pytest.fixture(scope="module")
-def one_rank(tmp_path_factory):
-    return passes(tmp_path_factory.mktemp("passes"), 1)
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("passes")
 
 
-@pytest.mark.parametrize("family", ["qwen3", "llama"])
+@pytest.fixture(scope="module")
+def one_rank(folder):
+    return passes(folder, 1)
+
+
+@pytest.mark.parametrize("family", ["qwen3", "llama", "qwen3-lora"])
 def test_packs_give_the_logprobs_loss_and_gradients_of_verls_own_path(one_rank, family):
     packed, stock = (one_rank[family, path] for path in ("packed", "stock"))
     torch.testing.assert_close(packed["figures"], stock["figures"], atol=1e-5, rtol=0)
@@ -34,9 +41,26 @@ def test_packs_give_the_logprobs_loss_and_gradients_of_verls_own_path(one_rank, 
     assert 1 < packed["passes"] < stock["passes"]
 
 
+def assert_merges_the_adapter(found, checkpoint, out):
+    assert main(["export", str(checkpoint), str(out)]) == 0
+    merged = AutoModelForCausalLM.from_pretrained(out)
+    torch.testing.assert_close(found["sent"], dict(merged.state_dict()), atol=1e-6, rtol=0)
+    assert any(mask.any() for _, mask, _ in found["scored"])
+    for tokens, mask, of_adapter in found["scored"]:
+        logprobs = (merged(tokens[None]).logits[0, :-1] / Sampling().temperature).log_softmax(-1)
+        of_export = logprobs.gather(-1, tokens[1:, None])[-len(mask) :, 0]
+        assert ((of_export - of_adapter) * mask).abs().max() < 1e-4
+
+
+def test_an_export_and_a_rollout_server_get_the_adapter_merged_in(one_rank, folder, tmp_path):
+    assert_merges_the_adapter(one_rank["qwen3-lora", "packed"], folder / "checkpoint1", tmp_path)
+
+
 @pytest.mark.full
 def test_two_ranks_with_unequal_shares_give_the_same(one_rank, tmp_path):
-    for (family, _), found in passes(tmp_path, 2).items():
+    two_ranks = passes(tmp_path, 2)
+    assert_merges_the_adapter(two_ranks["qwen3-lora", "packed"], tmp_path / "checkpoint2", tmp_path / "export")
+    for (family, _), found in two_ranks.items():
         torch.testing.assert_close(found["figures"], one_rank[family, "stock"]["figures"], atol=1e-5, rtol=0)
 
 

@@ -18,9 +18,12 @@ from contextpilot.errors import ServiceError
 from contextpilot.policy.policy import Request
 from contextpilot.settings import Sampling
 from contextpilot.settings.services import RetrySettings
+from contextpilot.training.servers.failure import ServerFailure
 from contextpilot.training.servers.policy import ServerPolicy
 
-DONE = TokenOutput(token_ids=[7], log_probs=[-1.0], stop_reason="completed", extra_fields={"entropy": 0.5})
+DONE = TokenOutput(
+    token_ids=[7], log_probs=[-1.0], stop_reason="completed", extra_fields={"entropy": 0.5, "num_cached_tokens": 1}
+)
 ABORTED = TokenOutput(token_ids=[], stop_reason="aborted")
 
 
@@ -55,12 +58,12 @@ def balancer_of(servers):
     return Handle(GlobalRequestLoadBalancer({str(number): Handle(server) for number, server in enumerate(servers)}))
 
 
-def policy_for(balancer, queries=16):
+def policy_for(balancer, queries=16, timeout=60):
     config = OmegaConf.create(
         {"data": {"train_batch_size": queries}, "actor_rollout_ref": {"rollout": {"name": "vllm"}}}
     )
     retrier = Retrier("policy", RetrySettings(attempts=3, first_wait=0), Usage())
-    return ServerPolicy(LLMServerClient(config, balancer), Sampling(), retrier)
+    return ServerPolicy(LLMServerClient(config, balancer), Sampling(), retrier, timeout)
 
 
 def request(query=0, episode=0):
@@ -107,24 +110,26 @@ async def test_a_branch_follows_its_rollout_and_a_nearly_even_batch_keeps_querie
     assert [session for _, session in first.prompts] == [s for s in sessions if queries == 15 or s[0] == "a"]
 
 
-async def test_a_query_moves_on_from_a_replica_that_died():
-    dead, live = Server(*[ActorDiedError()] * 3), Server()
-    balancer = balancer_of([live])
-    await policy_for(balancer).complete(request(0))
-    balancer.actor.add_servers({"dead": Handle(dead)})
-    await policy_for(balancer).complete(request(1))
-    assert (1, 0) in dead.prompts
-    assert live.prompts == [(0, 0), (1, 0)]
+async def test_an_aborted_request_is_tried_again_and_an_outage_if_it_stays_so():
+    assert (await complete(ABORTED, ABORTED, DONE)).token_ids == [7]
+    with pytest.raises(ServiceError, match="aborted"):
+        await complete(*[ABORTED] * 3)
 
 
-async def test_an_aborted_request_and_a_lost_server_are_tried_again():
-    assert (await complete(ABORTED, ActorDiedError(), DONE)).token_ids == [7]
+class EngineDeadError(Exception):
+    pass
 
 
-async def test_a_server_that_stays_away_is_an_outage():
-    with pytest.raises(ServiceError, match="died") as caught:
-        await complete(*[ActorDiedError()] * 3)
-    assert caught.value.service == "policy"
+@pytest.mark.parametrize("error", [ActorDiedError(), RayTaskError("generate", "", EngineDeadError("gone"))])
+async def test_a_dead_server_ends_the_run_at_once(error):
+    with pytest.raises(ServerFailure, match="engine died while sampling"):
+        await complete(error, DONE)
+
+
+async def test_a_request_has_a_deadline():
+    stalled = SimpleNamespace(generate=lambda **_: asyncio.Event().wait())
+    with pytest.raises(ServerFailure, match=r"within 0\.01 s"):
+        await policy_for(balancer_of([stalled]), timeout=0.01).complete(request())
 
 
 async def test_an_exception_in_the_server_is_a_bug():
