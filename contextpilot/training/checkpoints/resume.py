@@ -8,8 +8,8 @@ from omegaconf import DictConfig
 
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home
-from contextpilot.identity import differences
-from contextpilot.training.checkpoints.identity import run_identity
+from contextpilot.identity import Identity, differences
+from contextpilot.training.checkpoints.identity import continue_run, run_identity
 from contextpilot.training.checkpoints.store import check_files, checkpoints_in, read_manifest, shard_files, step_of
 
 logger = logging.getLogger(__name__)
@@ -23,7 +23,10 @@ class Resume:
     step: int
     contents: list[str]
     """The parts that were asked for and that the checkpoint has."""
+    identity: Identity
+    """This run's, as its later checkpoints record it."""
     changes: list[str]
+    """What differs from the checkpoint's run."""
 
     def announce(self) -> None:
         optimizer = (
@@ -38,7 +41,7 @@ class Resume:
 
 
 def check_resumable(config: DictConfig) -> Resume | None:
-    """None where the run starts from its model."""
+    """Return what the run resumes from, or None if it starts from its model. Refuses another run's checkpoint."""
     trainer = config.trainer
     saved = checkpoints_in(Path(trainer.default_local_dir))
     checkpoint = {
@@ -79,4 +82,7 @@ def _inspect(checkpoint: Path, config: DictConfig) -> Resume:
         if part == "model" or listed or any(path.exists() for path in files):
             check_files(checkpoint, files)
             contents.append(part)
-    return Resume(checkpoint, step, contents, differences(manifest["run"], run_identity(config)) if manifest else [])
+    if manifest is None:
+        return Resume(checkpoint, step, contents, run_identity(config), changes=[])
+    identity = continue_run(config, manifest["run"])
+    return Resume(checkpoint, step, contents, identity, differences(manifest["run"], identity))

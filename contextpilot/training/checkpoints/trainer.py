@@ -17,7 +17,7 @@ class ResumingTrainer(PPOTrainerSync):
         super().__init__(config)
         self._resume = resume
         self._agents_tokenizer = tokenizer
-        self._identity = run_identity(config)
+        self._identity = resume.identity if resume else run_identity(config)
         self.last_checkpoint = resume.checkpoint if resume else None
         continued = None if config.trainer.val_only else self.last_checkpoint
         self.tracker = Tracker(Path(config.trainer.default_local_dir), continued)
@@ -39,7 +39,7 @@ class ResumingTrainer(PPOTrainerSync):
             self._fetch_one_gen_batch()
 
     def _save_checkpoint(self) -> None:
-        """verl's own deletes the previous checkpoint before it has named the new one."""
+        """Save through our store. verl's own method deletes the previous checkpoint before it has named the new one."""
         trainer, step = self.config.trainer, self.global_steps
         folder = Path(trainer.default_local_dir)
         self.actor_rollout_wg.save_checkpoint(str(staged(folder, step) / "actor"), None, step, max_ckpt_to_keep=None)

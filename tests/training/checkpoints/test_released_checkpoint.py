@@ -57,6 +57,6 @@ def test_it_resumes_with_its_weights_its_optimizer_and_its_way_of_searching(tmp_
     checkpoint = folder / "saved" / "global_step_2"
     (optimizer,) = shard_files(checkpoint / "actor", "optim")
     assert {int(state["step"]) for state in torch.load(optimizer, weights_only=False)["state"].values()} == {4}
-    assert read_manifest(checkpoint)["run"]["contextpilot.documents.word_fallback"] is False
+    assert read_manifest(checkpoint)["run"].get("contextpilot.documents.word_fallback", False) is False
     assert (folder / "saved" / "final" / "model.safetensors").is_file()
     assert (folder / "saved" / "final.backup-1" / "my notes.txt").read_text() == "Mine."
