@@ -1,4 +1,4 @@
-"""The agent: its context, its tools and the messages they make. Exported here is what a tool of your own needs."""
+"""The agent: its context, its tools and the messages they make. Exported here is what a custom tool needs."""
 
 from contextpilot.agent.arguments import Arguments, Integer, Text
 from contextpilot.agent.context import Context

@@ -1,4 +1,4 @@
-"""The agent as the episode loop sees it. It holds no state of an episode, so one serves them all."""
+"""Runs the model's tool calls on a context. An agent holds no state of an episode, so one serves them all."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,8 +23,10 @@ _NOT_RUN = {"notice": "Not run: only the first call of a turn is. Make this call
 
 @dataclass(frozen=True)
 class Transition:
+    """What one turn did."""
+
     context: Context
-    """The context after the step: it ends with `turn` and `results`."""
+    """The new context: it ends with `turn` and `results`."""
     turn: Message
     results: tuple[Message, ...]
     effect: Effect
@@ -40,7 +42,7 @@ class Agent:
     def __init__(self, settings: AgentSettings) -> None:
         self._tools, schemas = tools_on_offer(settings)
         self._keys_last = settings.memory_layout == "last"
-        self._system_prompt = load_system_prompt(settings.system_prompt_file, self._keys_last)
+        self._system_prompt = load_system_prompt(settings.system_prompt_file, settings.memory_layout)
         self._stubs = load_stubs(settings.stubs_file)
         self.tool_names: tuple[str, ...] = tuple(self._tools)
         self.tool_schemas: list[dict[str, Any]] = schemas
@@ -58,14 +60,14 @@ class Agent:
         return on_offer(context, self._tools) if self.gated else self.tool_names
 
     def gated_schemas(self, context: Context) -> list[dict[str, Any]] | None:
-        """The schemas of the offer. Without gating None, which stands for all of them."""
+        """The schemas of the tools on offer; without gating, None, which stands for all."""
         if not self.gated:
             return None
         offer = self.offer(context)
         return [schema for name, schema in zip(self.tool_names, self.tool_schemas, strict=True) if name in offer]
 
     async def act(self, context: Context, turn: Message, workspace: Workspace) -> Transition:
-        """Append the turn, run its first call, and answer every call."""
+        """Appends the turn, runs its first call, and answers every call."""
         if turn.role != "assistant" or not turn.calls:
             raise ValueError("A turn must be an assistant message with at least one call.")
         call = turn.calls[0]
@@ -81,7 +83,7 @@ class Agent:
         return _answer_calls(turn, outcome, effect)
 
     def cleanup_order(self, context: Context, count_tokens: Callable[[str], int]) -> list[int]:
-        """The read and search results that are left to delete: the largest first, but the newest read last."""
+        """Lists the results that a forced cleanup may delete: the largest first, but the newest read last."""
         left = [msg_id for msg_id in context.disposable_ids if not context.is_deleted(msg_id)]
         newest_read = max(set(left).intersection(context.read_ids), default=None)
         shown = shown_messages(context, self._stubs, keys_last=False)
@@ -89,7 +91,7 @@ class Agent:
         return sorted(left, key=lambda msg_id: (msg_id == newest_read, -sizes[msg_id]))
 
     def force_delete(self, context: Context, msg_id: int) -> Transition:
-        """Insert the turn that the agent would have written to delete a message, and its result."""
+        """Inserts the turn that the agent would have written to delete a message, and its result."""
         turn = Message("assistant", calls=(ToolCall(delete_context.name, {"msg_id": msg_id}),))
         return _answer_calls(turn, delete_message(context.with_messages(turn), msg_id), Effect.EDIT)
 

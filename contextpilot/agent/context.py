@@ -1,4 +1,4 @@
-"""All that an episode has said and stored. It never changes, so a branch just keeps a reference."""
+"""The context: an episode's history, edits, notes and memories. It is immutable, so a branch needs no copy."""
 
 from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
@@ -46,7 +46,7 @@ class Memory:
 
 
 class Stage(IntEnum):
-    """The order that gating holds the agent to."""
+    """The stages of gating, in order."""
 
     ANALYZE = auto()
     FIRST_PLAN = auto()
@@ -62,11 +62,13 @@ class Stage(IntEnum):
 
 @dataclass(frozen=True)
 class Progress:
+    """How far the agent is in gating's order."""
+
     stage: Stage = Stage.ANALYZE
     to_clean: tuple[int, ...] = ()
     """This cycle's search and read results, and its writing turn."""
     edits: int = 0
-    """The agent's own, since it began to clean up."""
+    """Edits that the agent has made in this cycle's cleanup stage."""
     empty_searches: int = 0
 
 
@@ -89,9 +91,9 @@ class Context:
     streak: int = 0
     """Calls in a row to `last_tool`."""
     progress: Progress = Progress()
-    """Moves only under gating."""
+    """Changes only under gating."""
     extras: FrozenMap[str, Any] = field(default_factory=FrozenMap)
-    """State of users' own tools. Branches share the values, so they must be immutable."""
+    """State of custom tools. Branches share the values, so they must be immutable."""
 
     def with_messages(self, *messages: Message) -> "Context":
         return replace(self, history=self.history + messages)

@@ -27,7 +27,7 @@ class FrozenMap(Mapping[K, V]):
         return f"FrozenMap({self._items!r})"
 
     def with_item(self, key: K, value: V) -> Self:
-        """A copy with the key set. A key that was there keeps its place."""
+        """A copy with the key set. A key that was there keeps its position."""
         return type(self)([*self._items.items(), (key, value)])
 
     def without(self, key: K) -> Self:

@@ -26,18 +26,17 @@ _BUILT_IN = {tool.name for tool in BUILT_IN}
 
 
 def on_offer(context: Context, tools: Mapping[str, Tool]) -> tuple[str, ...]:
-    """Users' own tools have no place in the order, so they are always on offer; one that finishes, with `finish`."""
+    """Names the current stage's tools and the custom ones. A custom tool that finishes waits for `finish`'s stage."""
     stage = _current_stage(context, tools)
-    usable = _usable(stage, context, tools)
-    return tuple(
-        name
-        for name, tool in tools.items()
-        if name in usable or (name not in _BUILT_IN and (tool.effect is not Effect.FINISH or stage is Stage.CHOOSE))
-    )
+    custom = tools.keys() - _BUILT_IN
+    if stage is not Stage.CHOOSE:
+        custom = {name for name in custom if tools[name].effect is not Effect.FINISH}
+    offered = _usable(stage, context, tools) | custom
+    return tuple(name for name in tools if name in offered)
 
 
 def progress_after(context: Context, tools: Mapping[str, Tool], tool: Tool, outcome: Outcome) -> Progress:
-    """Where a call that succeeded leaves the order. `context` is the one that ends with the calling turn."""
+    """Returns the progress after a call that succeeded. `context` ends with the calling turn."""
     stage = _current_stage(context, tools)
     progress = Progress(empty_searches=context.progress.empty_searches) if stage is Stage.CHOOSE else context.progress
     turn_id, result_id = len(context.history) - 1, len(context.history)
@@ -59,7 +58,7 @@ def progress_after(context: Context, tools: Mapping[str, Tool], tool: Tool, outc
 
 
 def _current_stage(context: Context, tools: Mapping[str, Tool]) -> Stage:
-    """A stage with nothing to do is passed over. The last has `finish`, which every agent has."""
+    """The first stage from here on that has a usable tool. The last has `finish`, which every agent has."""
     return next(stage for stage in Stage if stage >= context.progress.stage and _usable(stage, context, tools))
 
 
@@ -76,6 +75,6 @@ def _usable(stage: Stage, context: Context, tools: Mapping[str, Tool]) -> set[st
 
 
 def _is_clean(context: Context) -> bool:
-    """Forced cleanups count. An agent that edits other messages instead is let go after as many edits."""
+    """Whether this cycle's messages are edited, even by force, or the agent has made as many edits elsewhere."""
     progress = context.progress
     return progress.edits >= len(progress.to_clean) or all(msg_id in context.edits for msg_id in progress.to_clean)

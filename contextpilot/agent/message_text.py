@@ -9,8 +9,8 @@ from contextpilot.agent.results import result_of
 from contextpilot.messages import Message
 
 # What a faithful quotation may still get wrong: spacing, highlight marks and JSON escapes.
-_NOISE = r"\s|</?em>|\\[nrt]?"
-_NOISE_OR_CHARACTER = re.compile(f"{_NOISE}|(.)")
+_NOISE = re.compile(r"\s|</?em>|\\[nrt]?")
+_NOISE_OR_CHARACTER = re.compile(f"{_NOISE.pattern}|(.)")
 
 
 def readable_text(message: Message) -> str:
@@ -29,27 +29,25 @@ def prose(message: Message) -> str:
 
 
 def find_span(text: str, start: str, stop: str) -> str | None:
-    """The text from the first `start` to the first `stop` that completes it, both included."""
-    if found := _locate(text, start, stop):
-        return text[found[0] : found[1]]
-    places = _significant_places(text)
-    start, stop = ("".join(quote[place] for place in _significant_places(quote)) for quote in (start, stop))
-    if start and stop and (found := _locate("".join(text[place] for place in places), start, stop)):
-        return text[places[found[0]] : places[found[1] - 1] + 1]
-    return None
+    """Returns the text from the first `start` to the next `stop`, both included. Noise is ignored if need be."""
+    exact = _locate(text, start, stop)
+    if exact:
+        return text[exact]
+    start, stop = _NOISE.sub("", start), _NOISE.sub("", stop)
+    loose = _locate(_NOISE.sub("", text), start, stop) if start and stop else None
+    if not loose:
+        return None
+    indices = [match.start() for match in _NOISE_OR_CHARACTER.finditer(text) if match[1]]
+    return text[indices[loose.start] : indices[loose.stop - 1] + 1]
 
 
-def _locate(text: str, start: str, stop: str) -> tuple[int, int] | None:
+def _locate(text: str, start: str, stop: str) -> slice | None:
     begin = text.find(start)
     if begin < 0:
         return None
     # The two may overlap or be the same sentence, but the span holds all of `start`.
     last = text.find(stop, begin + max(0, len(start) - len(stop)))
-    return (begin, last + len(stop)) if last >= 0 else None
-
-
-def _significant_places(text: str) -> list[int]:
-    return [match.start() for match in _NOISE_OR_CHARACTER.finditer(text) if match[1]]
+    return slice(begin, last + len(stop)) if last >= 0 else None
 
 
 def _unescaped(value: Any) -> str:

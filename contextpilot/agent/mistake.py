@@ -17,7 +17,7 @@ def clip(text: str) -> str:
 
 
 def choices(wrong: str, names: Collection[str]) -> str:
-    """Say what could stand in place of a wrong name."""
+    """Suggests the closest name to a wrong one, and lists the valid names."""
     if not names:
         return "There are none yet."
     folded = {clip(name).casefold(): clip(name) for name in names}

@@ -1,4 +1,4 @@
-"""JSON that a model wrote inside a string, which the call parser has not checked."""
+"""Parses JSON that a model wrote inside a string, which the call parser has not checked."""
 
 import json
 from typing import Any
@@ -7,7 +7,7 @@ _MAX_DEPTH = 16
 
 
 def unpack(value: Any) -> Any:
-    """The list or object that a string spells, if it is shallow, finite and valid Unicode. Else the value as it is."""
+    """Parses a string that holds a JSON list or object, if shallow, finite and valid Unicode. Other values pass."""
     if not isinstance(value, str) or not value.lstrip().startswith(("[", "{")):
         return value
     try:

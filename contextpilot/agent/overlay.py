@@ -1,4 +1,4 @@
-"""Context to messages: the history with its edits applied, and the list of stored keys."""
+"""Turns a context into the messages of a prompt: the history with its edits applied, and the list of stored keys."""
 
 import json
 from collections.abc import Mapping
@@ -13,11 +13,14 @@ _to_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def shown_messages(context: Context, stubs: Stubs, keys_last: bool) -> tuple[Message, ...]:
-    """The keys never get a message of their own: it would shift the ids, and Qwen3 would drop all reasoning."""
+    """Applies the edits, and appends the stored keys to the question or, with `keys_last`, to the latest result.
+
+    A message of their own would shift the ids, and make Qwen3's template drop all earlier reasoning.
+    """
     shown = list(context.history)
     for msg_id in context.edits:
         shown[msg_id] = _edited(context, msg_id, stubs)
-    # At the end, an empty list would only part a prompt from the one before it.
+    # An empty list at the end would only keep a prompt from being a prefix of the next.
     if not keys_last or context.memories or context.notes:
         holder = -1 if keys_last else QUESTION_ID
         blocks = _block("external_memory", context.memories), _block("external_note", context.notes)

@@ -1,4 +1,4 @@
-"""A tool's OpenAI schema, without the parts of pydantic's that only cost tokens."""
+"""Builds a tool's OpenAI schema, without the parts of pydantic's that only cost tokens."""
 
 from typing import Any
 

@@ -36,6 +36,8 @@ class Workspace:
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a tool returns: the next context, and the result that the model reads."""
+
     context: Context
     result: dict[str, Any]
     answer: str | None = None

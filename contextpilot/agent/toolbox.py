@@ -1,4 +1,4 @@
-"""From settings to the tools on offer and their schemas."""
+"""Loads and checks the tools that the settings name, built-in and custom."""
 
 import inspect
 import re
@@ -17,7 +17,7 @@ from contextpilot.settings.references import import_reference, is_reference
 
 
 def tools_on_offer(settings: AgentSettings) -> tuple[dict[str, Tool], list[dict[str, Any]]]:
-    """The tools by name and their schemas, in the same order."""
+    """Returns the tools by name and their schemas, in the same order."""
     known = _known_tools(settings.extra_tools)
     path = settings.tool_descriptions_file
     described = load_tool_descriptions(path)
@@ -73,7 +73,7 @@ def _check_offer(names: Sequence[str], known: dict[str, Tool]) -> None:
 
 
 def _reworded(ours: dict[str, Any], theirs: dict[str, Any], source: str) -> dict[str, Any]:
-    """A description from a file, once it is clear that a model which follows it makes valid calls."""
+    """Lays a description from a file over ours, and checks that a model which follows it makes valid calls."""
     function = theirs | {key: value for key, value in ours.items() if key not in theirs}
     accepted, offered = ours["parameters"]["properties"], function["parameters"].get("properties", {})
     for name in offered:

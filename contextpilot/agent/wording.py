@@ -1,4 +1,4 @@
-"""The wording that a user may replace from files: the system prompt, the tool descriptions and the stubs."""
+"""Loads the wording that a user may replace: the system prompt, the tool descriptions and the stubs."""
 
 import json
 from typing import Any, Literal
@@ -12,10 +12,11 @@ from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR, read_text
 
 _KEPT_TEXT = "{text}"
+_SYSTEM_PROMPTS = {"first": "contextpilot_system_prompt.txt", "last": "contextpilot_system_prompt_keys_last.txt"}
 
 
 class Stubs(BaseModel):
-    """What stands in an edited message."""
+    """The texts that replace an edited message."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -55,7 +56,7 @@ class _Parameters(_Open):
     required: list[str] = []
 
 
-class _Function(_Open):
+class _FunctionSchema(_Open):
     name: str
     description: str = ""
     parameters: _Parameters = _Parameters()
@@ -63,16 +64,15 @@ class _Function(_Open):
 
 class _ToolSchema(_Open):
     type: Literal["function"] = "function"
-    function: _Function
+    function: _FunctionSchema
 
 
-def load_system_prompt(path: str | None, keys_last: bool = False) -> str:
-    source = CONFIG_DIR / "contextpilot_system_prompt.txt" if path is None else path
+def load_system_prompt(path: str | None, memory_layout: str = "first") -> str:
+    """Reads the user's system prompt, or else ours for this layout: it says where the stored keys are."""
+    source = CONFIG_DIR / _SYSTEM_PROMPTS[memory_layout] if path is None else path
     prompt = read_text(source, "the system prompt").strip()
     if not prompt:
         raise UserError(f"The system prompt {source} is empty.")
-    if keys_last and path is None:
-        return prompt.replace("listed after the question", "listed after the latest result")
     return prompt
 
 
@@ -88,7 +88,7 @@ def load_stubs(path: str | None) -> Stubs:
 
 
 def load_tool_descriptions(path: str | None) -> dict[str, dict[str, Any]]:
-    """Each tool's `function` object by name, with its keys in the file's order: a prompt shows that order."""
+    """Returns each tool's `function` object by name, with its keys in the file's order: a prompt shows that order."""
     if path is None:
         return {}
     data = _load(path, "the tool descriptions")
@@ -120,4 +120,6 @@ def _load(path: str, what: str) -> Any:
 def _problem(error: ValidationError) -> str:
     first = error.errors()[0]
     message = "expected keys with values" if first["type"] == "model_type" else first["msg"]
-    return ": ".join(filter(None, (".".join(map(str, first["loc"])), message.removeprefix("Value error, "))))
+    message = message.removeprefix("Value error, ")
+    key = ".".join(map(str, first["loc"]))
+    return f"{key}: {message}" if key else message

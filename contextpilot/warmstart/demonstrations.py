@@ -1,4 +1,4 @@
-"""The teacher's episodes, through the loop that RL uses, and solved trials, as rows to train on."""
+"""Writes the SFT rows: those of the scripted teacher's episodes, and those of solved trials."""
 
 import asyncio
 import logging
@@ -35,7 +35,7 @@ _SCHEMA = pa.schema(
 
 
 def demonstrate(tasks: Sequence[Task], agent: Agent, renderer: Renderer, settings: Settings) -> Iterator[Tree]:
-    """One episode of each task, solved or not."""
+    """Yields the teacher's episode of each task, solved or not, from the loop that RL uses."""
     # The teacher needs no service: embedded search gives what a server would.
     runner = QueryRunner(settings, agent, renderer, Services(Settings(grader="exact"), Keys()))
     teacher = Teacher(renderer, agent.tool_names)
@@ -57,7 +57,7 @@ def write_demonstrations(
     path: Path,
     lessons: Iterable[Lesson] = (),
 ) -> int:
-    """Write every segment of the teacher's episodes and of the solved trials, and return how many."""
+    """Writes a row for each segment of the teacher's episodes and of the solved trials, and returns how many."""
     rows = tokens = 0
     with replacing(path) as scratch, pq.ParquetWriter(scratch, _SCHEMA, compression="zstd") as writer:
         for tree in chain(_flawless(tasks, agent, renderer, settings), distil(lessons, renderer, settings)):

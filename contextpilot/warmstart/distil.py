@@ -1,4 +1,4 @@
-"""A trial of any policy, as the episode that the student would have had if it had written the same turns."""
+"""Replays a trial of any policy as the episode that the student would have had if it had written the same turns."""
 
 import asyncio
 import logging
@@ -28,8 +28,9 @@ class Lesson:
 
 
 def distil(lessons: Iterable[Lesson], renderer: Renderer, settings: Settings) -> Iterator[Tree]:
-    """The student's episode of each trial that fits it. The others are counted, and it is an error if none fits."""
-    student, followed, left_out = Student(settings, renderer), 0, Counter[str]()
+    """Yields the student's episode of each trial that fits it, and logs the others. It is an error if none fits."""
+    student = Student(settings, renderer)
+    followed, left_out = 0, Counter[str]()
     with asyncio.Runner() as loop:
         for lesson in lessons:
             try:
@@ -53,32 +54,35 @@ class Student:
         self._train_on_cleanup = settings.rollout.train_on_cleanup
 
     async def follow(self, lesson: Lesson) -> Tree:
-        """The same turns, results and forced cleanups in the student's tokens. Raises `Unfit`, and never cuts."""
+        """Replays a trial's turns and forced cleanups in the student's tokens. Raises `Unfit`, and never cuts."""
         tree, recorded = lesson.tree, lesson.tree.own_turns(0)
         if not all(turn.message.calls and turn.results for turn in recorded):
             raise Unfit("an answer given without tools")
         if sum(not turn.inserted for turn in recorded) > self._limits.turns:
             raise Unfit(f"more turns than limits.turns ({self._limits.turns})")
         state = self._prompter.start(tree.question)
-        own_tokens = list(state.prompt) == tree.prompt_ids(recorded[0].id)
+        same_tokens = list(state.prompt) == tree.prompt_ids(recorded[0].id)
         # Edits quote the teacher's messages, which may hold reasoning that the student's template has no place for.
         teachers_context, turns = state.context, list[Turn]()
         for turn, following in zip(recorded, [*recorded[1:], None], strict=True):
             same_segment = following is not None and bool(following.output) and not following.starts_segment
-            step = await self._agent.repeat(
+            transition = await self._agent.repeat(
                 teachers_context, turn, same_segment_next=same_segment, extractive=lesson.extractive
             )
-            teachers_context = step.context
-            taken, state = self._clean_up(state, step) if turn.inserted else self._take(state, step, turn, own_tokens)
+            teachers_context = transition.context
+            if turn.inserted:
+                taken, state = self._clean_up(state, transition)
+            else:
+                taken, state = self._take(state, transition, turn, same_tokens)
             turns.append(taken.model_copy(update={"results": turn.results}))
         return Tree(task_id=tree.task_id, question=tree.question, truth=tree.truth).with_episode(turns)
 
-    def _take(self, state: State, step: Transition, turn: Turn, own_tokens: bool) -> tuple[Turn, State]:
+    def _take(self, state: State, transition: Transition, turn: Turn, same_tokens: bool) -> tuple[Turn, State]:
         limits = self._limits
         if not limits.fits(len(state.prompt)):
             raise Unfit(f"a prompt past limits.stop_tokens ({limits.stop_tokens})")
         # Ids that this very model sampled stay as they came, as in RL.
-        sampled = own_tokens and turn.logprobs and self._renderer.parse(turn.output).message == turn.message
+        sampled = same_tokens and turn.logprobs and self._renderer.parse(turn.output).message == turn.message
         output = turn.output if sampled else self._written(turn.message)
         message = self._renderer.parse(output).message
         if message.calls != turn.message.calls:
@@ -90,11 +94,11 @@ class Student:
         if len(state.prompt) + len(output) > limits.context_tokens:
             raise Unfit(f"a turn that ends past limits.context_tokens ({limits.context_tokens})")
         taken = state.record(output).model_copy(update={"message": message, "logprobs": (0.0,) * len(output)})
-        return taken, self._prompter.advance(state, output, _with_message(step, state, message))
+        return taken, self._prompter.advance(state, output, _with_message(transition, state, message))
 
-    def _clean_up(self, state: State, step: Transition) -> tuple[Turn, State]:
-        cleaned = self._prompter.rendered(state, _with_message(step, state, step.turn).context)
-        return self._prompter.inserted_turn(state, cleaned, step, train=self._train_on_cleanup)
+    def _clean_up(self, state: State, transition: Transition) -> tuple[Turn, State]:
+        cleaned = self._prompter.rendered(state, _with_message(transition, state, transition.turn).context)
+        return self._prompter.inserted_turn(state, cleaned, transition, train=self._train_on_cleanup)
 
     def _written(self, message: Message) -> Sequence[int]:
         try:
@@ -106,7 +110,7 @@ class Student:
         return self._written(replace(message, reasoning=""))
 
 
-def _with_message(step: Transition, before: State, message: Message) -> Transition:
-    """The step in the student's history, with `message` as its turn."""
-    history = (*before.context.history, message, *step.results)
-    return replace(step, turn=message, context=replace(step.context, history=history))
+def _with_message(transition: Transition, before: State, message: Message) -> Transition:
+    """Moves a transition onto the student's history, with `message` as its turn."""
+    history = (*before.context.history, message, *transition.results)
+    return replace(transition, turn=message, context=replace(transition.context, history=history))

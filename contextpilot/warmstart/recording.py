@@ -1,4 +1,4 @@
-"""The agent, with a trial's recorded results in place of its document and its services."""
+"""An agent that answers calls from a trial's recorded results, with no document and no services."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
@@ -22,6 +22,8 @@ class Unfit(Exception):
 
 
 class _Absent:
+    """Stands in for what a trial does not record. Any use of it leaves the trial out."""
+
     def __init__(self, reason: str) -> None:
         self._reason = reason
 
@@ -45,7 +47,7 @@ class RecordedAgent(Agent):
         }
 
     async def repeat(self, context: Context, turn: Turn, *, same_segment_next: bool, extractive: bool) -> Transition:
-        """The step that `turn` was. `extractive` says that the trial's compressor gives the same text again."""
+        """Replays one recorded turn. `extractive` says that the trial's compressor gives the same text again."""
         call = turn.message.calls[0]
         if turn.inserted:
             return self.force_delete(context, call.arguments["msg_id"])
@@ -53,16 +55,17 @@ class RecordedAgent(Agent):
             raise Unfit(f"a call to {clip(call.name)!r}, which is not among the student's tools")
         if call.name not in self.offer(context) and not turn.tool_error:
             raise Unfit("a call out of the order of the student's gating")
-        step = await self.act(context, turn.message, self._recording(turn, same_segment_next, extractive))
-        if tuple(result.content for result in step.results) != turn.results:
+        transition = await self.act(context, turn.message, self._recording(turn, same_segment_next, extractive))
+        if transition.result_texts != turn.results:
             raise Unfit(f"a call to {call.name} that gives the student another result")
-        return step
+        return transition
 
     def _recording(self, turn: Turn, same_segment_next: bool, extractive: bool) -> _Recording:
         name, result = turn.message.calls[0].name, result_of(Message("tool", turn.results[0]))
         result.pop("repetition_warning", None)
         # A read that had its effect ends the segment, and a tool that finishes has an answer.
-        idle = {Effect.READ: same_segment_next, Effect.FINISH: turn.answer is None}.get(self._tools[name].effect, False)
+        effect = self._tools[name].effect
+        idle = (effect is Effect.READ and same_segment_next) or (effect is Effect.FINISH and turn.answer is None)
         document: Any = _Absent(f"a call to {name}, which needs the document to change the context")
         service: Any = _Absent("a compression by a model, whose text is not on record")
         compressor = ExtractiveCompressor() if extractive else service

@@ -1,4 +1,4 @@
-"""A new model small enough to learn the tools in minutes on a CPU, with a tokenizer made for its tasks.
+"""Creates a model small enough to learn the tools in minutes on a CPU, with a tokenizer made for its tasks.
 
 The tokenizer has one token for each word, each run of JSON syntax and the whole system message, which makes rows
 several times shorter. Any other text falls back to bytes.
@@ -86,7 +86,8 @@ def _fit_tokenizer(tasks: Sequence[Task], agent: Agent, settings: Settings) -> A
     syntax: set[str] = set()
     for tree in demonstrate(tasks, agent, draft, settings.model_copy(update={"limits": _NO_LIMITS})):
         for row in episode_rows(tree):
-            for message in draft.codec.decode(row.prompt + row.response).replace(_START, _END).split(_END):
+            text = draft.codec.decode(row.prompt + row.response)
+            for message in text.replace(_START, _END).split(_END):
                 syntax |= _pieces(message)
     return _tokenizer(words | syntax)
 

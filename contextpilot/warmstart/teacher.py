@@ -18,7 +18,8 @@ _EDITS = ("deleteContext", "summarizeContext", "truncateContext", "compressConte
 
 
 def check_teachable(tasks: Sequence[Task], tool_names: Collection[str]) -> None:
-    if missing := [name for name in _NEEDED_TOOLS if name not in tool_names]:
+    missing = [name for name in _NEEDED_TOOLS if name not in tool_names]
+    if missing:
         raise UserError(f"The scripted teacher needs {', '.join(missing)} among contextpilot.agent.tools.")
     for task in tasks:
         if read_question(task.question) is None:
@@ -55,14 +56,15 @@ class _View:
         # The stored keys follow the question or the latest result, whose JSON has no line break.
         after_result = messages[-1].content.partition("\n")[2] if results else ""
         self.stored = read_facts(messages[1].content + after_result)
-        self.read = [fact for read in self.open_reads for fact in read_facts(read["retrieved_chunk"][0]["content"])]
+        self.read = [fact for read in self.open_reads for fact in _facts_in(read)]
 
     def called(self, *names: str) -> bool:
         return any(call.name in names for call in self.calls)
 
     def follow(self) -> tuple[list[Fact], str, bool]:
-        """The facts known along the question's chain, the search for its furthest link, and if that is the last."""
-        known, chain, subject = dict.fromkeys(self.stored + self.read), list[Fact](), self.question.subject
+        """Follows the question's chain. Returns its known facts, the last link's keyword, and whether all are known."""
+        known = dict.fromkeys(self.stored + self.read)
+        chain, subject = list[Fact](), self.question.subject
         for relation in self.question.relations:
             # A name that a link led to also stands in that link's chunk, which the phrase leaves out.
             keyword = f"{subject} {relation}" if chain else subject
@@ -78,7 +80,12 @@ class _View:
         return [chunk_id for chunk_id in self.hits.get(keyword, []) if chunk_id not in seen]
 
 
+def _facts_in(read: dict[str, Any]) -> list[Fact]:
+    return read_facts(read["retrieved_chunk"][0]["content"])
+
+
 def next_call(messages: Sequence[Message], tools: Collection[str]) -> ToolCall:
+    """Chooses the teacher's next call: set up, then search, read and store each fact, then answer."""
     view = _View(messages)
     strategy = "Search for each fact, read its chunk, store the fact, and clear the chunk from the context."
     for name, arguments in (("analyzeText", {}), ("plan", {"strategy": strategy}), ("buildIndex", {})):
@@ -91,7 +98,8 @@ def next_call(messages: Sequence[Message], tools: Collection[str]) -> ToolCall:
         complete = complete and keyword in view.hits and not unread
     if complete:
         return _conclude(view, chain, tools)
-    if view.open_reads and (call := _put_away(view, chain, tools)):
+    call = _put_away(view, chain, tools)
+    if call:
         return call
     if "checkBudget" in tools and view.called(*_EDITS) and not view.called("checkBudget"):
         return ToolCall("checkBudget", {})
@@ -113,12 +121,13 @@ def _conclude(view: _View, chain: Sequence[Fact], tools: Collection[str]) -> Too
 
 
 def _put_away(view: _View, chain: Sequence[Fact], tools: Collection[str]) -> ToolCall | None:
-    """Store what the latest chunk adds, then edit the chunk away. Tasks differ in which tools they show."""
-    stores, edits = ([name for name in names if name in tools] for names in (_STORES, _EDITS))
-    if not stores:
+    """Stores what the latest chunk adds, then edits the chunk away. Tasks differ in which tools they show."""
+    stores = [name for name in _STORES if name in tools]
+    edits = [name for name in _EDITS if name in tools]
+    if not stores or not view.open_reads:
         return None
     read = view.open_reads[-1]
-    facts = [fact for fact in chain if fact in read_facts(read["retrieved_chunk"][0]["content"])]
+    facts = [fact for fact in chain if fact in _facts_in(read)]
     for fact in facts:
         if fact not in view.stored:
             entry = {"key": fact.value, "summary": str(fact), "content": f"From chunk {read['chunk_id']}."}

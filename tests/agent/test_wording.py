@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -31,6 +32,14 @@ def load(tmp_path):
 
 def described(*functions):
     return json.dumps([{"type": "function", "function": function} for function in functions])
+
+
+@pytest.mark.parametrize(("layout", "prompt"), [("first", "3a5ceb9de49bc926"), ("last", "1f6af408e4c6e88a")])
+def test_the_shipped_wording_is_the_one_that_stored_runs_hashed(layout, prompt):
+    agent = Agent(AgentSettings(memory_layout=layout))
+    wording = agent.start("").history[0].content, agent.tool_schemas
+    digests = [hashlib.sha256(json.dumps(part).encode()).hexdigest()[:16] for part in wording]
+    assert digests == [prompt, "9d2a1eeae3939681"]
 
 
 def test_a_system_prompt_from_a_file(load):

@@ -33,7 +33,7 @@ def look_up(stored: Mapping[str, Stored], key: str, kind: str) -> Stored:
 
 
 def with_new_text(item: Stored, args: UpdateArguments) -> Stored:
-    """A summary is one line in every prompt, so a new one replaces the old in either mode."""
+    """Applies an update. A summary is one line in every prompt, so a new one replaces the old in either mode."""
     if args.new_summary:
         item = replace(item, summary=args.new_summary)
     if args.new_content:

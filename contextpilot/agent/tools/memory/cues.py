@@ -1,4 +1,4 @@
-"""The entities, times and facets that a memory names, whether in free text or in JSON."""
+"""Extracts the entities, times and facets that a memory names, whether in free text or in JSON."""
 
 import re
 import unicodedata
@@ -95,6 +95,5 @@ def _read_fields(fields: dict[str, Any], cues: Cues) -> None:
 
 
 def _scalars(value: Any) -> list[str]:
-    return [
-        str(item) for item in (value if isinstance(value, list) else [value]) if isinstance(item, str | int | float)
-    ]
+    items = value if isinstance(value, list) else [value]
+    return [str(item) for item in items if isinstance(item, str | int | float)]

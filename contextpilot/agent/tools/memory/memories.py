@@ -76,7 +76,7 @@ async def load_memory(context: Context, args: LoadArguments, workspace: Workspac
         "content": memory.content,
         "entities": "\n".join(memory.entities),
         "episodes": "\n".join(memory.episodes),
-        "relations": [{name: text for name, text in asdict(r).items() if text} for r in memory.relations],
+        "relations": [_filled_fields(relation) for relation in memory.relations],
         "source": {"chunk_ids": memory.chunk_ids, "msg_ids": memory.msg_ids},
     }
     ranked = await related_memories(args.key, memories, workspace.embedder) if args.max_related else []
@@ -104,6 +104,10 @@ async def update_memory(context: Context, args: UpdateMemoryArguments, workspace
             changes = {name: tuple(dict.fromkeys(getattr(old, name) + new)) for name, new in changes.items()}
         memories = context.memories.with_item(args.key, replace(with_new_text(old, args), **changes))
     return Outcome(replace(context, memories=memories), {"status": "success", "key": args.key})
+
+
+def _filled_fields(relation: Relation) -> dict[str, str]:
+    return {name: text for name, text in asdict(relation).items() if text}
 
 
 def _structure(

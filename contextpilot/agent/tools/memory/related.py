@@ -1,4 +1,4 @@
-"""Which memories belong with a given one."""
+"""Ranks memories by how closely they relate to a given one."""
 
 from collections.abc import Mapping
 
@@ -24,11 +24,12 @@ async def related_memories(
         cosines = await embedder.similarities(_meaning(memories[key]), [_meaning(memories[other]) for other in scores])
         for other, cosine in zip(scores, cosines, strict=True):
             scores[other] = round(scores[other] + _similarity_points(cosine), 2)
-    return sorted(((key, score) for key, score in scores.items() if score), key=lambda item: -item[1])
+    related = [(other, score) for other, score in scores.items() if score]
+    return sorted(related, key=lambda item: -item[1])
 
 
 def _meaning(memory: Memory) -> str:
-    """The summary comes first, since a long text loses its end."""
+    """The text to embed. The summary comes first, since a long text loses its end."""
     return f"{memory.summary}\n{memory.content}"
 
 
