@@ -40,7 +40,7 @@ OTHER = {
 
 
 def gated(tools=None, own=()):
-    extra = [f"tests.agent.own_tools:{OWN[name]}" for name in own]
+    extra = [f"tests.agent.custom_tools:{OWN[name]}" for name in own]
     return Driver(Agent(AgentSettings(gating=True, tools=tools, extra_tools=extra)))
 
 

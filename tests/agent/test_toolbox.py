@@ -8,7 +8,7 @@ from contextpilot.errors import UserError
 from contextpilot.settings import AgentSettings
 from tests.agent.driver import DEFAULT_AGENT, Driver
 
-OWN = "tests.agent.own_tools"
+OWN = "tests.agent.custom_tools"
 ARGUMENTS = {
     "plan": "strategy",
     "analyzeText": "",

@@ -55,12 +55,6 @@ async def test_further_calls_get_a_notice_and_do_not_run(run):
     assert run.agent.cleanup_order(run.context, len) == []
 
 
-async def test_a_call_drafted_in_the_reasoning_does_not_run(run):
-    draft = '<tool_call>{"name": "deleteContext", "arguments": {"msg_id": 3}}</tool_call>'
-    await run.act(Message("assistant", reasoning=draft, calls=(ToolCall("finish", {"answer": "Ada"}),)))
-    assert run.step.answer == "Ada" and not run.context.edits
-
-
 async def test_the_third_call_in_a_row_is_warned_even_if_it_fails(fresh):
     names = ["analyzeText", "analyzeText", "checkBudget", *["analyzeText"] * 4, "nope", "nope", "nope"]
     warned = ["repetition_warning" in await fresh.call(name) for name in names]

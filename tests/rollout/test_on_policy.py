@@ -44,7 +44,7 @@ async def test_a_plain_pass_over_each_row_gives_the_logprobs_of_the_sampler(task
     model = random_model(vocabulary)
     model.save_pretrained(tmp_path)
     policy = SteeredPolicy(EmbeddedEngine(tmp_path, vocabulary))
-    monkeypatch.setattr("contextpilot.policy.sampling.Distribution.draw", policy.draw)
+    monkeypatch.setattr("contextpilot.engine.sampler.Distribution.draw", policy.draw)
     runner = make_runner(limits=tight_limits(450, turn_tokens=64), rollout={"initial": 1, "rows_per_branch": 1})
 
     tree = await runner.train(task, policy, 1)
@@ -57,6 +57,6 @@ async def test_a_plain_pass_over_each_row_gives_the_logprobs_of_the_sampler(task
         places = [place for place, counts in enumerate(row.mask) if counts]
         shifted = [len(row.prompt) + place for place in places]
         expected = plain_logprobs(model, row.prompt + row.response, shifted, SAMPLING.temperature)
-        assert [row.logprobs[place] for place in places] == pytest.approx(expected, abs=1e-3)
+        assert [row.logprobs[place] for place in places] == pytest.approx(expected, abs=1e-4)
         checked += len(places)
     assert checked == sum(len(node.output) for node in tree.nodes)

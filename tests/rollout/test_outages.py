@@ -67,10 +67,9 @@ async def test_faults_bend_no_reward(tmp_path):
             for number, episode in enumerate(tree.episodes)
         }
 
-    expected, scored = rewards(clean), {key: reward for key, reward in rewards(faulty).items() if reward is not None}
-    print(f"{len(scored)} of {len(expected)} episodes scored; {dict(usage)}")
-    assert {0, 1} <= set(expected.values())
+    expected = rewards(clean)
+    assert (len(expected), set(expected.values()) - {-0.5}) == (128, {0, 1})
     assert 0.2 < usage["judge/failures"] / usage["judge/calls"] < 0.45
     assert usage["search/failures"] > 0
-    assert scored.items() <= expected.items()
-    assert len(scored) >= 0.95 * len(expected)
+    assert rewards(faulty) == expected
+    assert [tree.segments for tree in faulty] == [tree.segments for tree in clean]

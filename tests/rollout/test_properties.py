@@ -31,6 +31,7 @@ def setups(draw):
         stop_tokens=stop,
         context_tokens=stop + chance.choice([0, 30, 1000]),
         segment_tokens=chance.choice([64, 250, 2000]),
+        episode_tokens=chance.choice([None, None, 90]),
     )
     rollout = {
         "initial": 2,
@@ -38,7 +39,7 @@ def setups(draw):
         "row_budget": chance.randrange(2, 13),
         "rows_per_branch": 2,
         "branching": chance.choice(["sensitivity", "entropy", "context", "random"]),
-        "credit": chance.choice(["subtree", "outcome"]),
+        "credit": chance.choice(["subtree", "balanced", "outcome"]),
         "train_on_cleanup": chance.random() < 0.5,
         "seed": chance.randrange(10**6),
     }
@@ -60,6 +61,7 @@ def reloaded(tree, tmp_path_factory):
 @given(setups())
 def test_each_trained_token_was_sampled_after_exactly_that_prefix_and_is_trained_once(task, setup):
     tree, policy = grow(task, setup)
+    assert tree.segments
     # A scripted log-prob names its token.
     untrained = {
         logprob: [*request.token_ids, *completion.token_ids[: place + 1]]
@@ -102,7 +104,9 @@ def test_no_budget_or_limit_is_ever_passed(task, setup):
         assert len(request.token_ids) <= limits.stop_tokens
         assert 1 <= request.max_tokens <= min(limits.turn_tokens, limits.context_tokens - len(request.token_ids))
     for episode in tree.episodes:
-        assert sum(not node.inserted for node in tree.path(episode.last_node)) <= limits.turns
+        sampled = [node for node in tree.path(episode.last_node) if not node.inserted]
+        assert len(sampled) <= limits.turns
+        assert sum(len(node.output) for node in sampled) <= (limits.episode_tokens or limits.turns * limits.turn_tokens)
     for segment in tree.segments:
         row = build_row(tree, segment.first_node, segment.node)
         assert len(row.response) <= limits.segment_tokens
@@ -112,7 +116,9 @@ def test_no_budget_or_limit_is_ever_passed(task, setup):
 @quick
 @given(setups())
 def test_a_branch_never_changes_its_parent(task, setup):
+    setup["rollout"]["row_budget"] = 18  # Two rollouts keep at most 16, so there is room for a branch.
     tree, policy = grow(task, setup)
+    assert tree.branches()
     bare, _ = grow(task, setup | {"rollout": setup["rollout"] | {"branching": "none"}})
     assert tree.nodes[: len(bare.nodes)] == bare.nodes
     for number, episode in enumerate(tree.episodes[len(bare.episodes) :], len(bare.episodes)):

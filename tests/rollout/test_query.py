@@ -7,10 +7,14 @@ import pytest
 
 from contextpilot.agent.agent import Agent
 from contextpilot.clients.keys import Keys
+from contextpilot.errors import UserError
+from contextpilot.messages import Message, ToolCall
+from contextpilot.policy.policy import Completion
+from contextpilot.rendering.calls import ParsedTurn
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
 from contextpilot.settings import AgentSettings, Settings
-from tests.support.episodes import make_runner, trained
+from tests.support.episodes import make_runner, play, tight_limits, trained
 from tests.support.scripted import ScriptedPolicy, call, in_order, wander
 from tests.support.tokenizers import renderer_for
 from tests.support.trees import build_row
@@ -127,25 +131,59 @@ async def test_an_exception_in_the_policy_stops_the_query_and_cancels_the_siblin
     async def fail_or_hang(request):
         number = sessions.setdefault(request.session, len(sessions))
         if number == failing:
-            raise RuntimeError("a bug")
+            raise UserError("a wrong key") from KeyError("the cause")
         if number in siblings:
             try:
                 await asyncio.Event().wait()
             finally:
                 cancelled.add(number)
 
-    with pytest.raises(RuntimeError, match="a bug"):
+    with pytest.raises(UserError, match="a wrong key") as raised:
         await make_runner(rollout={"initial": 2}).train(task, Watched(three_turns, fail_or_hang), 1)
-    await pause(3)
+    assert isinstance(raised.value.__cause__, KeyError)
     assert cancelled == siblings
 
 
 async def test_an_exception_in_a_tool_stops_the_query_and_cancels_the_siblings(task):
-    agent = Agent(AgentSettings(extra_tools=("tests.agent.own_tools:crash",)))
+    agent = Agent(AgentSettings(extra_tools=("tests.agent.custom_tools:crash",)))
     policy = ScriptedPolicy(renderer_for(), in_order([INDEX] * 100, [call("crash")]))
     with pytest.raises(ZeroDivisionError):
         await QueryRunner(Settings(), agent, renderer_for(), Services(Settings(), Keys())).evaluate(
             task, policy, episodes=2
         )
-    await pause(3)
     assert asyncio.all_tasks() == {asyncio.current_task()}
+
+
+async def test_an_episode_is_the_same_alone_as_among_others(task):
+    runner, policy = make_runner(limits={"turns": 4}), ScriptedPolicy(renderer_for(), wander)
+    together = await runner.evaluate(task, policy, 2)
+    alone = await runner.evaluate(task, policy, first=1)
+    draws = [[node.entropy for node in turns] for turns in (alone.nodes, together.own_turns(1), together.own_turns(0))]
+    assert draws[0] == draws[1] != draws[2]
+
+
+async def test_each_turn_is_reported_as_it_ends_inserted_ones_too(task):
+    script = [call("buildIndex"), call("readChunk", chunk_id=0), call("finish", answer="B")]
+    policy, seen = ScriptedPolicy(renderer_for(), in_order(script)), []
+    await make_runner(limits=tight_limits(300)).evaluate(
+        task, policy, on_turn=lambda turn: seen.append((turn.message.calls[0].name, len(policy.requests)))
+    )
+    assert seen == [("buildIndex", 1), ("readChunk", 2), ("deleteContext", 2), ("finish", 3)]
+
+
+async def test_a_task_with_no_answer_is_never_graded(task):
+    tree, policy = await play(replace(task, answer=""), call("finish", answer="Ada"), grader="auto")
+    (node,) = tree.nodes
+    assert (node.answer, node.stop_reason) == ("Ada", "finished")
+    assert node.correct is node.reward is node.failure is None
+    assert (policy.requests[0].tools, policy.requests[0].require_call) == (None, False)
+
+
+async def test_a_policys_own_message_counts_and_not_its_tokens(task):
+    class Chat:
+        async def complete(self, request):
+            message = Message("assistant", calls=(ToolCall("finish", {"answer": "B"}),))
+            return Completion(renderer_for().codec.encode(call("finish", answer="A")), (), 0, ParsedTurn(message, 1))
+
+    (node,) = (await make_runner().evaluate(task, Chat())).nodes
+    assert (node.answer, node.correct, node.malformed_calls) == ("B", True, 1)

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from contextpilot.rollout.metrics import episode_metrics, summarize, tree_metrics
-from tests.support.episodes import make_runner, make_task, opening_tokens, play, tight_limits
+from tests.support.episodes import make_runner, make_task, play, tight_limits
 from tests.support.scripted import ScriptedPolicy, call, in_order
 from tests.support.tokenizers import FEW_TOOLS, renderer_for
 
@@ -105,7 +105,9 @@ async def test_metrics_are_means_over_the_scored_initial_rollouts(task):
     expected = {"episodes": 4, "accuracy": 0.5, "reward": 0.25, "turns": 1.75, "tool_errors": 0.25, "cleanups": 0}
     expected |= {"malformed_calls": 0.25, "stop/finished": 0.75, "stop/no_call": 0.25, "calls/buildIndex": 0.5}
     assert {name: metrics[name] for name in expected} == expected
-    assert metrics["peak_tokens"] > opening_tokens()
+    # Nothing was deleted, so each episode's last prompt is its largest.
+    last_prompts = [tree.prompt_ids(episode.last_node) for episode in tree.episodes[:4]]
+    assert metrics["peak_tokens"] == sum(map(len, last_prompts)) / 4
     assert "calls/guess" not in metrics
 
 

@@ -3,8 +3,6 @@
 import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import RefusedError, ServiceError, UserError
@@ -131,17 +129,22 @@ async def test_a_refused_request_is_stored_and_counted_apart_from_an_outage(task
     assert Tree.load(tmp_path / "tree.json") == tree
 
 
-@settings(max_examples=15, derandomize=True, deadline=None)
-@given(step=st.integers(0, 999))
-async def test_faults_change_no_initial_reward_and_every_row_leads_to_a_scored_episode(task, step):
+async def test_faults_change_no_initial_reward_and_every_row_leads_to_a_scored_episode(task):
     runner = make_runner(rollout={"initial": 4, "row_budget": 30, "rows_per_branch": 2}, limits={"turns": 6})
-    faulty, clean = [await runner.train(task, failing(chance), step) for chance in (0.15, 0)]
-    for ending, expected in zip(endings(faulty)[:4], endings(clean)[:4], strict=True):
-        assert ending.reward == (None if ending.failure else expected.reward)
-    on_scored_paths = {node.id for last in endings(faulty) if not last.failure for node in faulty.path(last.id)}
-    for segment in faulty.segments:
-        assert segment.node in on_scored_paths
-        assert any(build_row(faulty, segment.first_node, segment.node).mask)
+    lost = rescued_rows = 0
+    for step in range(8):
+        faulty, clean = [await runner.train(task, failing(chance), step) for chance in (0.15, 0)]
+        for ending, expected in zip(endings(faulty)[:4], endings(clean)[:4], strict=True):
+            assert expected.reward is not None
+            assert ending.reward == (None if ending.failure else expected.reward)
+            lost += bool(ending.failure)
+        on_scored_paths = {node.id for last in endings(faulty) if not last.failure for node in faulty.path(last.id)}
+        for segment in faulty.segments:
+            assert segment.node in on_scored_paths
+            assert any(build_row(faulty, segment.first_node, segment.node).mask)
+            rescued_rows += faulty.nodes[segment.node].episode not in faulty.rewards()
+    assert 8 <= lost <= 24, "of the 32 rollouts, some must fail and some not"
+    assert rescued_rows, "a scored branch must keep a row of an unscored rollout"
 
 
 def test_the_guard_waits_for_twenty_episodes_and_names_each_service():

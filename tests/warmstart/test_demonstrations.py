@@ -52,10 +52,11 @@ def test_the_teacher_never_sees_the_answer(tasks, agent, qwen3):
 
 def test_the_loss_falls_on_each_of_the_teachers_turns_once_and_on_nothing_else(tasks, agent, qwen3, tmp_path):
     chain = tasks[1:2]
-    assert write_demonstrations(chain, agent, qwen3, SETTINGS, tmp_path / "rows.parquet") > 3
+    written = write_demonstrations(chain, agent, qwen3, SETTINGS, tmp_path / "rows.parquet")
     rows = pq.read_table(tmp_path / "rows.parquet").to_pylist()
     trained = [token for row in rows for token, loss in zip(row["input_ids"], row["loss_mask"], strict=True) if loss]
     (tree,) = demonstrate(chain, agent, qwen3, SETTINGS)
+    assert written == len(rows) == sum(node.starts_segment for node in tree.nodes) > 3
     text = qwen3.tokenizer.decode(trained)
     assert list(qwen3.parse(trained).message.calls) == calls(tree)
     assert text.count("<|im_end|>") == len(tree.nodes)

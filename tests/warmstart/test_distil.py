@@ -118,7 +118,8 @@ async def test_sampled_ids_are_kept_for_the_model_that_sampled_them_alone(tmp_pa
         await Student(settings_for(), renderer_for(style)).follow(Lesson(tree)) for style in ("qwen3", "ours")
     ]
     assert same.nodes[0].output == tree.nodes[0].output
-    assert list(other.nodes[0].output) == renderer_for("ours").encode_turn(tree.nodes[0].message) != [*spelt]
+    assert list(other.nodes[0].output) == renderer_for("ours").encode_turn(tree.nodes[0].message)
+    assert other.nodes[0].output != tree.nodes[0].output
 
 
 async def test_another_tokenizer_sees_the_recorded_results_and_the_same_edits_with_no_document(tmp_path):
@@ -202,8 +203,9 @@ async def test_a_turn_is_taken_up_to_the_last_token_of_each_limit_and_never_cut(
     tree = await scripted_trial(tmp_path, FINISH)
     prompt, turn = tree.nodes[0].tokens_before, len(tree.nodes[0].output)
     exact = {"turn_tokens": turn, "context_tokens": prompt + turn, "cleanup_tokens": prompt, "stop_tokens": prompt}
+    exact["episode_tokens"] = turn
     assert rows(await Student(settings_for(limits=exact), renderer_for()).follow(Lesson(tree))) == rows(tree)
-    for name in ("turn_tokens", "context_tokens"):
+    for name in ("turn_tokens", "episode_tokens", "context_tokens"):
         with pytest.raises(Unfit, match=f"limits.{name}"):
             await Student(settings_for(limits=exact | {name: exact[name] - 1}), renderer_for()).follow(Lesson(tree))
 

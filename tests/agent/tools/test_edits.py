@@ -12,6 +12,12 @@ EDITS = {
     "summarizeContext": {"summary": "Ada did."},
     "compressContext": {},
 }
+STUBS = {
+    "deleteContext": "[deleted]",
+    "truncateContext": "[excerpt] Ada kept the lighthouse.",
+    "summarizeContext": "[summary] Ada did.",
+    "compressContext": "[compressed] ",
+}
 QUOTED = 'She said "mind the stairs".\nThe key lay in C:\\new.'
 
 
@@ -36,7 +42,8 @@ async def test_an_edit_changes_one_shown_message_and_no_history(read, name):
     assert read.context.history[:6] == history
     assert read.agent.messages(read.context)[:5] == before[:5]
     shown = json.loads(read.shown(5).content)
-    assert shown == {"message": shown["message"], "msg_id": 5, "msg_id(invoking_assistant)": 4}
+    assert shown.pop("message").startswith(STUBS[name])
+    assert shown == {"msg_id": 5, "msg_id(invoking_assistant)": 4}
     assert len(read.shown(5).content) < len(before[5].content)
 
 
