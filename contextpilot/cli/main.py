@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from contextpilot.cli import ask, batch, data, evaluation, training, view
+from contextpilot.cli import ask, batch, data, evaluation, plan, training, view
 from contextpilot.errors import UserError
 
 
@@ -19,6 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=f"%(prog)s {metadata.version('contextpilot')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     training.add_commands(commands)
+    plan.add_commands(commands)
     batch.add_commands(commands)
     evaluation.add_commands(commands)
     ask.add_commands(commands)

@@ -41,11 +41,11 @@ def attend_within_rows(
     starts = (position_ids[0] == 0).nonzero()[:, 0].tolist() if query.shape[0] == 1 else [0]
     lengths = [stop - start for start, stop in pairwise([*starts, query.shape[2]])]
     rows = zip(*(states.split(lengths, dim=2) for states in (query, key, value)), strict=True)
-    outputs = [_attend_row(module, row, dropout, scaling) for row in rows]
+    outputs = [attend_row(module, row, dropout, scaling) for row in rows]
     return torch.cat(outputs, dim=1), None
 
 
-def _attend_row(module: Any, row: tuple[torch.Tensor, ...], dropout: float, scaling: float | None) -> torch.Tensor:
+def attend_row(module: Any, row: tuple[torch.Tensor, ...], dropout: float, scaling: float | None) -> torch.Tensor:
     """Attention over one row's query, key and value. Padding on the right is exact: no real token attends to it."""
     length = row[0].shape[2]
     padding = -length % ROW_MULTIPLE.get(row[0].device.type, 1)

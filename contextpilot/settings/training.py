@@ -20,6 +20,7 @@ class TrainingSettings(Section):
         default=1800.0, description="Seconds for one turn's request to a rollout server."
     )
     sync_timeout: PositiveFloat = Field(default=1800.0, description="Seconds for one weight sync.")
+    check_memory: bool = Field(default=True, description="Preflight holds the run's plan against the GPU's memory.")
 
 
 class ScoringSettings(Section):
