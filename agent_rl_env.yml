@@ -11,6 +11,7 @@ dependencies:
   - python=3.11
   - pip
   # Compilers and headers of torch's CUDA version, for the kernels that vLLM builds as it starts.
+  # They link against the driver's stub in lib/stubs, which a launch adds to LIBRARY_PATH.
   - cuda-nvcc=13.0
   - cuda-libraries-dev=13.0
   - pip:
