@@ -1,7 +1,6 @@
 """8 rollouts at once, of 10 searches each, on a 500,000-token document that neither we nor the server have seen.
 
-In the baseline each rollout has its own index on the server and its own library, which hands the tokenizer the whole
-text. Ours tokenizes each distinct word once. `sharing_alone` is the ratio when the baseline's rollouts do that too.
+In the baseline each rollout chunks the document for itself, and has its own index on the server.
 """
 
 import asyncio
@@ -36,20 +35,16 @@ _KEYWORDS = 3
 
 def measure(repeats: int) -> dict[str, Any]:
     tokenizer = Codec(real_tokenizer().backend_tokenizer).plain
-    # A tokenizer with added tokens is never run word by word.
-    whole = Tokenizer.from_str(tokenizer.to_str())
-    whole.add_special_tokens(["<|endoftext|>"])
     with tempfile.TemporaryDirectory() as folder, search_server() as port:
         # A server that has just started, and our first import of its client, would count against the first side.
-        for each, indexes in ((tokenizer, 1), (whole, ROLLOUTS)):
-            asyncio.run(_rollouts(english_task(Path(folder), DOCUMENT_TOKENS, seed=1), each, port, indexes))
+        for indexes in (1, ROLLOUTS):
+            asyncio.run(_rollouts(english_task(Path(folder), DOCUMENT_TOKENS, seed=1), tokenizer, port, indexes))
         task = english_task(Path(folder), DOCUMENT_TOKENS)
 
-        def side(used: Tokenizer, indexes: int) -> tuple[float, list[list[Hit]]]:
-            return asyncio.run(_rollouts(task, used, port, indexes))
+        def side(indexes: int) -> tuple[float, list[list[Hit]]]:
+            return asyncio.run(_rollouts(task, tokenizer, port, indexes))
 
-        sides = {"baseline": (whole, ROLLOUTS), "ours": (tokenizer, 1), "unshared": (tokenizer, ROLLOUTS)}
-        found = interleaved({name: partial(side, *how) for name, how in sides.items()}, repeats)
+        found = interleaved({"baseline": partial(side, ROLLOUTS), "ours": partial(side, 1)}, repeats)
     hits = [hits for results in found.values() for _, hits in results]
     if any(other != hits[0] for other in hits):
         raise RuntimeError("The sides found different hits.")
@@ -57,7 +52,6 @@ def measure(repeats: int) -> dict[str, Any]:
     return {
         "retrieval_speedup": {
             **ratio(seconds["baseline"], seconds["ours"]),
-            "sharing_alone": ratio(seconds["unshared"], seconds["ours"]),
             **{f"{name}_seconds": spread(values) for name, values in seconds.items()},
             "document_tokens": DOCUMENT_TOKENS,
             "searches": len(hits[0]),
@@ -79,10 +73,10 @@ async def _rollouts(task: Task, tokenizer: Tokenizer, port: int, indexes: int) -
         )
         for _ in range(indexes)
     ]
-    libraries = [DocumentCache(tokenizer, settings.documents, server.index) for server in servers]
+    caches = [DocumentCache(tokenizer, settings.documents, server.index) for server in servers]
 
     async def rollout(number: int) -> list[list[Hit]]:
-        document = await libraries[number % indexes].open(task.document)
+        document = await caches[number % indexes].open(task.document)
         return [await document.search(keywords) for keywords in _searches(task, number)]
 
     try:
