@@ -1,4 +1,4 @@
-"""Which slot holds the keys and values of which token: a trie over all sequences, running or finished."""
+"""The KV cache's slots, one for each token, shared through a trie over all sequences, running or finished."""
 
 from collections.abc import Sequence
 
@@ -13,73 +13,76 @@ _EVICTED_SHARE = 1 / 16
 
 
 class PrefixCache:
-    """A path is the slots of a sequence's tokens. It is held from `follow` or `grow` until `release`."""
+    """A sequence's slot table holds a reference to each of its slots, from `match` or `allocate` until `free`."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self.available = capacity
-        """Slots that no path holds."""
+        """Slots with no reference."""
         self._children: dict[tuple[int, int], int] = {}
         self._edges: dict[int, tuple[int, int]] = {}
-        self._holders = np.zeros(capacity, np.int32)
+        self._ref_counts = np.zeros(capacity, np.int32)
         self._last_use = np.zeros(capacity, np.int64)
-        self._serials = np.zeros(capacity, np.int64)
-        self._freed: list[int] = []
-        self._touched = 0
+        self._prefix_ids = np.zeros(capacity, np.int64)
+        self._evicted: list[int] = []
+        self._used_slots = 0
         self._clock = 1
 
     def __len__(self) -> int:
         return len(self._children)
 
-    def serial(self, slot: int) -> int:
-        """Names the sequence that ends in `slot`. Unlike a slot, it is never given to another."""
-        return int(self._serials[slot])
+    def prefix_id(self, slot: int) -> int:
+        """Identify the prefix that ends in `slot`. Unlike a slot, an id is never reused."""
+        return int(self._prefix_ids[slot])
 
-    def follow(self, path: list[int], token_ids: Sequence[int]) -> None:
-        """Extend `path` over as many of its sequence's further tokens as are known."""
-        start, slot, child = len(path), path[-1] if path else _ROOT, self._children.get
+    def match(self, slot_table: list[int], token_ids: Sequence[int]) -> None:
+        """Extend a slot table over as many of its sequence's further tokens as are cached."""
+        start = len(slot_table)
+        slot = slot_table[-1] if slot_table else _ROOT
         for token_id in token_ids[start:]:
-            found = child((slot, token_id))
-            if found is None:
+            if (slot, token_id) not in self._children:
                 break
-            path.append(slot := found)
-        if len(path) == start + 1:  # A decoding step, for which array operations are too slow.
-            self.available -= not self._holders[slot]
-            self._holders[slot] += 1
-        elif len(path) > start:
-            slots = np.array(path[start:])
-            self.available -= int(np.count_nonzero(self._holders[slots] == 0))
-            self._holders[slots] += 1
+            slot = self._children[slot, token_id]
+            slot_table.append(slot)
+        matched = slot_table[start:]
+        if len(matched) == 1:  # A decode step, for which array operations are too slow.
+            self.available -= not self._ref_counts[slot]
+            self._ref_counts[slot] += 1
+        elif matched:
+            self.available -= int(np.count_nonzero(self._ref_counts[matched] == 0))
+            self._ref_counts[matched] += 1
 
-    def grow(self, path: list[int], token_ids: Sequence[int]) -> None:
-        """Give a slot to each of `token_ids`, which come after `path`, are not known, and are at most `available`."""
-        parent = path[-1] if path else _ROOT
+    def allocate(self, slot_table: list[int], token_ids: Sequence[int]) -> None:
+        """Extend a slot table with a new slot for each token. They are not cached, and at most `available`."""
+        parent = slot_table[-1] if slot_table else _ROOT
         for token_id in token_ids:
             slot = self._take_slot()
-            self._edges[slot] = edge = (parent, token_id)
-            self._children[edge] = parent = slot
-            self._holders[slot] = 1
-            self._serials[slot] = self._clock = self._clock + 1
-            path.append(slot)
+            self._edges[slot] = (parent, token_id)
+            self._children[parent, token_id] = slot
+            self._ref_counts[slot] = 1
+            self._clock += 1
+            self._prefix_ids[slot] = self._clock
+            slot_table.append(slot)
+            parent = slot
         self.available -= len(token_ids)
 
-    def release(self, path: list[int]) -> None:
-        slots = np.array(path, np.int64)
-        self._holders[slots] -= 1
-        self.available += int(np.count_nonzero(self._holders[slots] == 0))
-        # A token counts as used later than those after it, so that it never leaves before them.
-        self._clock += len(path)
-        self._last_use[slots] = self._clock - np.arange(len(path))
-        path.clear()
+    def free(self, slot_table: list[int]) -> None:
+        slots = np.array(slot_table, np.int64)
+        self._ref_counts[slots] -= 1
+        self.available += int(np.count_nonzero(self._ref_counts[slots] == 0))
+        # A token counts as used later than those after it, so that it is never evicted before them.
+        self._clock += len(slot_table)
+        self._last_use[slots] = self._clock - np.arange(len(slot_table))
+        slot_table.clear()
 
     def _take_slot(self) -> int:
-        if self._touched < self.capacity:
-            self._touched += 1
-            return self._touched - 1
-        if not self._freed:
-            idle = np.flatnonzero(self._holders == 0)
+        if self._used_slots < self.capacity:
+            self._used_slots += 1
+            return self._used_slots - 1
+        if not self._evicted:
+            idle = np.flatnonzero(self._ref_counts == 0)
             oldest = idle[self._last_use[idle].argsort()[: 1 + int(self.capacity * _EVICTED_SHARE)]]
-            self._freed = sorted(oldest.tolist(), reverse=True)
-            for slot in self._freed:
+            self._evicted = sorted(oldest.tolist(), reverse=True)
+            for slot in self._evicted:
                 del self._children[self._edges.pop(slot)]
-        return self._freed.pop()
+        return self._evicted.pop()

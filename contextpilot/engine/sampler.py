@@ -1,4 +1,4 @@
-"""Temperature, top-k and top-p, in vLLM's order, for a batch whose rows each have their own."""
+"""Temperature, top-k and top-p, in vLLM's order, for a batch whose rows may differ in them."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -13,16 +13,16 @@ from contextpilot.settings import Sampling
 
 
 class Distribution(NamedTuple):
-    """What may follow one sequence. All the requests that reach that sequence draw from it."""
+    """The distribution of the token after a prefix. All the sequences that reach that prefix draw from it."""
 
     token_ids: NDArray[np.int64]
-    """Ascending: those that top-k leaves. The next two have a figure for each."""
+    """Those that top-k leaves, in ascending order. The next two fields have a value for each."""
     cumulative: NDArray[np.float64]
     logprobs: NDArray[np.float32]
-    likeliest: list[float]
+    top_logprobs: list[float]
 
     def draw(self, uniform: float) -> int:
-        """Each request brings its own number in [0, 1), so its draw does not depend on its batch."""
+        """Pick a token by a number in [0, 1). It comes from the request's seed, so the batch has no say in it."""
         return self.token_ids.item(self.cumulative.searchsorted(uniform * self.cumulative[-1], "right"))
 
     def logprob(self, drawn: int) -> float:
@@ -30,33 +30,31 @@ class Distribution(NamedTuple):
 
 
 def distributions(logits: torch.Tensor, samplings: Sequence[Sampling], *, raw_logprobs: bool) -> list[Distribution]:
-    """One a row. Their log-probs are those of what is sampled, or with `raw_logprobs` or greedily the model's own."""
+    """Return each row's distribution. With `raw_logprobs`, or if greedy, its log-probs are those of the logits."""
     if not np.isfinite(logits.amax(-1).numpy()).all():
         raise FloatingPointError("The model's logits are not finite, so its weights have probably diverged")
-    alike: dict[tuple[float, int, float], list[int]] = {}
-    for row, sampling in enumerate(samplings):
-        alike.setdefault((sampling.temperature, sampling.top_k, sampling.top_p), []).append(row)
-    found: dict[int, Distribution] = {}
-    for settings, rows in alike.items():
-        own = logits if len(alike) == 1 else logits[rows]
-        found.update(zip(rows, _distributions(own, *settings, raw_logprobs), strict=True))
-    return [found[row] for row in range(len(samplings))]
+    by_row: dict[int, Distribution] = {}
+    for sampling in set(samplings):
+        rows = [row for row, other in enumerate(samplings) if other == sampling]
+        by_row.update(zip(rows, _distributions(logits[rows], sampling, raw_logprobs), strict=True))
+    return [by_row[row] for row in range(len(samplings))]
 
 
-def _distributions(logits: torch.Tensor, temperature: float, top_k: int, top_p: float, raw: bool) -> list[Distribution]:
-    if temperature == 0:
-        token_ids, logprobs, raw = logits.argmax(-1, keepdim=True), logits.new_zeros(len(logits), 1), True
+def _distributions(logits: torch.Tensor, sampling: Sampling, raw: bool) -> list[Distribution]:
+    if sampling.temperature == 0:
+        token_ids, logprobs = logits.argmax(-1, keepdim=True), logits.new_zeros(len(logits), 1)
+        raw = True
     else:
-        token_ids, logprobs = _candidates(logits, temperature, top_k, top_p)
+        token_ids, logprobs = _candidates(logits, sampling.temperature, sampling.top_k, sampling.top_p)
     cumulative = logprobs.double().exp_().cumsum_(-1)
     measured = logits.log_softmax(-1) if raw else logprobs
     reported = measured.gather(-1, token_ids) if raw else logprobs
-    likeliest = measured.topk(min(TOP_LOGPROBS, measured.shape[-1])).values.tolist()
-    return list(map(Distribution, token_ids.numpy(), cumulative.numpy(), reported.numpy(), likeliest))
+    top_logprobs = measured.topk(min(TOP_LOGPROBS, measured.shape[-1])).values.tolist()
+    return list(map(Distribution, token_ids.numpy(), cumulative.numpy(), reported.numpy(), top_logprobs))
 
 
 def _candidates(logits: torch.Tensor, temperature: float, top_k: int, top_p: float) -> Sequence[torch.Tensor]:
-    """Token ids and their log-probs. Past top-k, no work or memory follows the size of the vocabulary."""
+    """Return token ids and log-probs. Past top-k, no work or memory follows the size of the vocabulary."""
     vocabulary = logits.shape[-1]
     kept = top_k if 0 < top_k < vocabulary else vocabulary
     if kept == vocabulary and top_p >= 1:

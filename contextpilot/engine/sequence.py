@@ -26,8 +26,8 @@ class SequenceState:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.token_ids = list(job.prompt)
-        self.path: list[int] = []
-        """The cache's slots for the leading tokens."""
+        self.slot_table: list[int] = []
+        """The KV cache's slot for each token computed so far: a block table whose blocks hold one token."""
         self.sampling_key = (job.sampling.temperature, job.sampling.top_k, job.sampling.top_p)
         self.uncached_tokens = 0
         """The prompt tokens that were computed for this sequence."""
@@ -36,12 +36,17 @@ class SequenceState:
         self.error: Exception | None = None
         self._random = random.Random(job.seed)
         self._logprobs: list[float] = []
-        self._alternatives: list[list[float]] = []
+        self._top_logprobs: list[list[float]] = []
         self._slots: Slots = np.empty(0, np.int32)
 
+    @property
+    def is_prefilled(self) -> bool:
+        """Whether every token has its slot, so that the next can be sampled."""
+        return len(self.slot_table) == len(self.token_ids)
+
     def slots(self) -> Slots:
-        """`path` as an array. Converting all of it at every step would cost more than a small model does."""
-        self._slots = np.concatenate((self._slots, np.array(self.path[len(self._slots) :], np.int32)))
+        """Return the slot table as an array. Converting all of it at each step costs more than a small model does."""
+        self._slots = np.concatenate((self._slots, np.array(self.slot_table[len(self._slots) :], np.int32)))
         return self._slots
 
     def forget_slots(self) -> None:
@@ -51,12 +56,12 @@ class SequenceState:
         token_id = distribution.draw(self._random.random())
         self.token_ids.append(token_id)
         self._logprobs.append(distribution.logprob(token_id))
-        self._alternatives.append(distribution.likeliest)
+        self._top_logprobs.append(distribution.top_logprobs)
         self.finished = len(self._logprobs) >= self.job.max_tokens or token_id in self.job.stop_token_ids
 
     def completion(self, vocabulary_size: int) -> Completion:
         sampled = self.token_ids[len(self.job.prompt) :]
-        entropy = turn_entropy(self._alternatives, vocabulary_size)
+        entropy = turn_entropy(self._top_logprobs, vocabulary_size)
         # A preempted sequence may compute its prompt twice.
         cached_tokens = max(0, len(self.job.prompt) - self.uncached_tokens)
         return Completion(sampled, self._logprobs, entropy, cached_tokens=cached_tokens)

@@ -12,19 +12,21 @@ from contextpilot.engine.model_runner import ScheduledTokens
 warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta", UserWarning, __name__)
 
 
-class LastTokenAttention:
-    """For the last token of each span. It reads the slots where they are, since a copy costs more than the sums."""
+class DecodeAttention:
+    """Attention for the last token of each span. It reads the slots in place, since a copy costs more than the sums."""
 
     def __init__(self, spans: Sequence[ScheduledTokens], head_starts: np.ndarray, group: int, rows: int) -> None:
         """`head_starts` is the first row of each key head, and `group` the query heads that share one."""
-        # A path is a few ascending runs, which the stable sort merges twice as fast.
-        paths = [path for span in spans for path in [np.sort(span.slots, kind="stable")] * group]
+        tables = []
+        for span in spans:
+            # A slot table is a few ascending runs, which the stable sort merges twice as fast.
+            tables += [np.sort(span.slots, kind="stable")] * group
         self._shape = (len(spans), len(head_starts), group, -1)
-        self._lengths = np.array([len(path) for path in paths] * len(head_starts))
+        self._lengths = np.array([len(table) for table in tables] * len(head_starts))
         bounds = np.concatenate(([0], self._lengths.cumsum())).astype(np.int32)
         self._starts = bounds[:-1]
         self._bounds = torch.from_numpy(bounds)
-        self._rows = torch.from_numpy((head_starts[:, None] + np.concatenate(paths)).ravel())
+        self._rows = torch.from_numpy((head_starts[:, None] + np.concatenate(tables)).ravel())
         self._pattern = torch.sparse_csr_tensor(
             self._bounds, self._rows, torch.zeros(len(self._rows)), (len(self._lengths), rows), check_invariants=False
         )
@@ -38,14 +40,14 @@ class LastTokenAttention:
         scores -= np.maximum.reduceat(scores, self._starts).repeat(self._lengths)
         weights.exp_()
         totals = torch.from_numpy(np.add.reduceat(scores, self._starts)[:, None])
-        mixed = functional.embedding_bag(
+        output = functional.embedding_bag(
             self._rows, values, self._bounds, mode="sum", per_sample_weights=weights, include_last_offset=True
         )
-        return mixed.div_(totals).view(heads, spans, -1).transpose(0, 1).reshape(spans, -1)
+        return output.div_(totals).view(heads, spans, -1).transpose(0, 1).reshape(spans, -1)
 
 
-class SpanAttention:
-    """For all the tokens of one span, on a copy of its slots."""
+class PrefillAttention:
+    """Attention for all the tokens of one span, on a copy of its slots."""
 
     def __init__(self, span: ScheduledTokens, head_starts: np.ndarray) -> None:
         self._shape = (1, len(head_starts), len(span.slots), -1)
@@ -55,7 +57,7 @@ class SpanAttention:
             self._mask = torch.full((len(span.token_ids), len(span.slots)), -torch.inf).triu_(span.start + 1)
 
     def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
-        mixed = functional.scaled_dot_product_attention(
+        output = functional.scaled_dot_product_attention(
             queries.transpose(0, 1)[None],
             keys.index_select(0, self._rows).view(self._shape),
             values.index_select(0, self._rows).view(self._shape),
@@ -64,4 +66,4 @@ class SpanAttention:
             scale=scale,
             enable_gqa=True,
         )
-        return mixed[0].transpose(0, 1).flatten(1)
+        return output[0].transpose(0, 1).flatten(1)

@@ -24,12 +24,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def engine(folder):
-    return EmbeddedEngine(folder, VOCABULARY, max_batch=4)
+    return EmbeddedEngine(folder, VOCABULARY, max_num_seqs=4)
 
 
 async def started(engine, job):
     task = asyncio.create_task(engine.generate(job))
-    while not engine._decoder.running:
+    while not engine._scheduler.running:
         await asyncio.sleep(0)
     return task
 
@@ -51,7 +51,7 @@ async def test_a_late_request_overtakes_a_long_one_which_leaves_when_cancelled(e
     assert_sampled_from(random_model(VOCABULARY), JOB, await engine.generate(JOB))
     assert endless.cancel()
     await asyncio.wait_for(engine.release_cache(), 30)
-    assert not engine._decoder.busy
+    assert not engine._scheduler.busy
 
 
 async def test_new_weights_take_effect_on_a_prompt_that_was_cached(engine):
@@ -93,9 +93,9 @@ async def test_batch_invariant_completions_are_equal_bit_for_bit_in_any_order_an
 
 async def test_releasing_the_cache_empties_it(engine):
     await engine.generate(JOB)
-    assert len(engine._decoder.prefixes) > 0
+    assert len(engine._scheduler.prefix_cache) > 0
     await engine.release_cache()
-    assert len(engine._decoder.prefixes) == 0
+    assert len(engine._scheduler.prefix_cache) == 0
 
 
 async def test_an_error_reaches_every_caller_of_its_step_and_leaves_nothing_in_the_cache(engine, monkeypatch):
@@ -103,7 +103,7 @@ async def test_an_error_reaches_every_caller_of_its_step_and_leaves_nothing_in_t
         monkeypatch.undo()
         raise MemoryError
 
-    monkeypatch.setattr(engine._decoder.runner, "run", fail_once)
+    monkeypatch.setattr(engine._scheduler.runner, "run", fail_once)
     *failed, later = await asyncio.gather(*map(engine.generate, [JOB] * 5), return_exceptions=True)
     assert [type(reply) for reply in failed] == [MemoryError] * 4
     assert_sampled_from(random_model(VOCABULARY), JOB, later)

@@ -23,7 +23,7 @@ def folder(tmp_path_factory):
 
 
 async def test_the_baseline_samples_what_the_engine_does_also_with_new_weights(folder):
-    ours, theirs = EmbeddedEngine(folder, VOCABULARY), GenerateEngine(folder, VOCABULARY, max_batch=4)
+    ours, theirs = EmbeddedEngine(folder, VOCABULARY), GenerateEngine(folder, VOCABULARY, max_num_seqs=4)
     job, lengths = Job(list(range(9)), Sampling(), 12, (3, 4, 5, 6), 0), set()
     for seed in range(4):
         for side in (ours, theirs):
@@ -38,7 +38,7 @@ async def test_the_baseline_samples_what_the_engine_does_also_with_new_weights(f
 async def test_each_episode_has_one_edit_and_the_engine_keeps_exactly_the_distinct_tokens(folder):
     ours = EmbeddedEngine(folder, VOCABULARY)
     played = await play(ours.generate, VOCABULARY, queries=1)
-    assert describe(played)["distinct_tokens"] == len(ours._decoder.prefixes)
+    assert describe(played)["distinct_tokens"] == len(ours._scheduler.prefix_cache)
     for start in range(0, ROLLOUTS * TURNS, TURNS):
         turns = played[start : start + TURNS]
         wholes = [[*job.prompt, *completion.token_ids] for job, completion in turns]

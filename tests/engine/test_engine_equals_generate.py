@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from contextpilot.engine.embedded import EmbeddedEngine
 from contextpilot.engine.llama_runner import LlamaRunner
-from contextpilot.engine.model_runner import StockRunner
+from contextpilot.engine.model_runner import TransformersRunner
 from contextpilot.engine.sequence import Job
 from contextpilot.settings import Sampling
 
@@ -26,11 +26,11 @@ MODELS = {
     "qwen2 with yarn": ("qwen2", LlamaRunner, GROUPED | {"rope_parameters": YARN, "max_position_embeddings": 128}),
     "qwen3 with a window": (
         "qwen3",
-        StockRunner,
+        TransformersRunner,
         GROUPED | {"use_sliding_window": True, "sliding_window": 7, "max_window_layers": 1},
     ),
-    "gemma2": ("gemma2", StockRunner, GROUPED | {"sliding_window": 7, "final_logit_softcapping": 5.0}),
-    "gpt2": ("gpt2", StockRunner, {}),
+    "gemma2": ("gemma2", TransformersRunner, GROUPED | {"sliding_window": 7, "final_logit_softcapping": 5.0}),
+    "gpt2": ("gpt2", TransformersRunner, {}),
 }
 
 
@@ -78,10 +78,10 @@ def assert_equals_generate(model, job, completion):
 @pytest.mark.parametrize("cramped", [False, True], ids=["roomy", "cramped"])
 @pytest.mark.parametrize("name", MODELS)
 async def test_greedy_turns_equal_generate_before_and_after_new_weights(name, cramped, seed, tmp_path, monkeypatch):
-    monkeypatch.setattr("contextpilot.engine.scheduler._STEP_TOKENS", 11 if cramped else 1024)
+    monkeypatch.setattr("contextpilot.engine.scheduler._MAX_NUM_BATCHED_TOKENS", 11 if cramped else 1024)
     make_model(name, seed).save_pretrained(tmp_path)
-    engine = EmbeddedEngine(tmp_path, VOCABULARY, max_batch=6, cache_megabytes=0.06 if cramped else 8)
-    assert type(engine._decoder.runner) is MODELS[name][1]
+    engine = EmbeddedEngine(tmp_path, VOCABULARY, max_num_seqs=6, cache_megabytes=0.06 if cramped else 8)
+    assert type(engine._scheduler.runner) is MODELS[name][1]
     rng = random.Random(f"{name} {cramped} {seed}")
     system = rng.choices(range(VOCABULARY), k=8)
     prompts = [system + rng.choices(range(VOCABULARY), k=length) for length in (12, 0, 1, 9, 14)]
@@ -95,4 +95,4 @@ async def test_greedy_turns_equal_generate_before_and_after_new_weights(name, cr
             assert_equals_generate(model, job, completion)
         computed = [(*job.prompt, *completion.token_ids[:-1]) for job, completion in played]
         distinct = {sequence[: place + 1] for sequence in computed for place in range(len(sequence))}
-        assert (len(engine._decoder.prefixes) < len(distinct)) == cramped
+        assert (len(engine._scheduler.prefix_cache) < len(distinct)) == cramped

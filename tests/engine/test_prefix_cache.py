@@ -7,16 +7,16 @@ from contextpilot.engine.prefix_cache import PrefixCache
 
 def hold(cache, token_ids):
     path = []
-    cache.follow(path, token_ids)
-    cache.grow(path, token_ids[len(path) :])
+    cache.match(path, token_ids)
+    cache.allocate(path, token_ids[len(path) :])
     return path
 
 
 def known(cache, token_ids):
     path = []
-    cache.follow(path, token_ids)
+    cache.match(path, token_ids)
     length = len(path)
-    cache.release(path)
+    cache.free(path)
     return length
 
 
@@ -31,7 +31,7 @@ def test_the_least_recently_used_leaves_first_from_its_end_and_a_held_one_never(
     cache = PrefixCache(9)
     hold(cache, [7, 7])
     for token_ids in ([1, 2, 3], [4, 5, 6], [1, 2, 3]):
-        cache.release(hold(cache, token_ids))
+        cache.free(hold(cache, token_ids))
     hold(cache, [8, 8, 8])
     assert [known(cache, token_ids) for token_ids in ([7, 7], [1, 2, 3], [4, 5, 6])] == [2, 3, 1]
 
@@ -42,15 +42,17 @@ def test_a_slot_that_is_found_holds_that_very_prefix_and_a_serial_names_no_other
     contents, named, held = {}, {}, []
     for _ in range(300):
         token_ids, path = rng.choices(range(2), k=rng.randint(1, 12)), []
-        cache.follow(path, token_ids)
+        cache.match(path, token_ids)
         start = len(path)
-        cache.grow(path, token_ids[start : start + cache.available])
+        cache.allocate(path, token_ids[start : start + cache.available])
         contents |= {path[place]: token_ids[: place + 1] for place in range(start, len(path))}
         held.append((path, token_ids))
         for slots, sequence in held:
             for place, slot in enumerate(slots):
-                assert contents[slot] == sequence[: place + 1] == named.setdefault(cache.serial(slot), contents[slot])
+                assert (
+                    contents[slot] == sequence[: place + 1] == named.setdefault(cache.prefix_id(slot), contents[slot])
+                )
         assert cache.available == 40 - len({slot for slots, _ in held for slot in slots})
         while held and rng.random() < 0.55:
-            cache.release(held.pop(rng.randrange(len(held)))[0])
+            cache.free(held.pop(rng.randrange(len(held)))[0])
     assert len(named) > 400

@@ -60,8 +60,8 @@ def test_under_top_k_a_distribution_keeps_only_those_tokens(raw):
     expected = logits[0].log_softmax(-1)[best] if raw else logits[0, best].log_softmax(-1)
     assert [found.draw(uniform) for uniform in (0, 0.5, 0.999)] == sorted(best.tolist())
     assert list(map(found.logprob, best.tolist())) == pytest.approx(expected.tolist())
-    assert found.likeliest[:3] == pytest.approx(expected.tolist())
-    assert (len(found.cumulative), len(found.logprobs), len(found.likeliest)) == (3, 3, 10 if raw else 3)
+    assert found.top_logprobs[:3] == pytest.approx(expected.tolist())
+    assert (len(found.cumulative), len(found.logprobs), len(found.top_logprobs)) == (3, 3, 10 if raw else 3)
 
 
 def test_logits_that_are_not_numbers_are_refused():

@@ -33,8 +33,10 @@ def model():
 class Batches(Scheduler):
     """Decodes a list of jobs to their end, and keeps the sizes of the spans of each forward pass."""
 
-    def __init__(self, model, vocabulary=VOCABULARY, cache_bytes=1 << 22, raw_logprobs=False, max_batch=64):
-        super().__init__(model, vocabulary, max_batch=max_batch, cache_bytes=cache_bytes, raw_logprobs=raw_logprobs)
+    def __init__(self, model, vocabulary=VOCABULARY, cache_bytes=1 << 22, raw_logprobs=False, max_num_seqs=64):
+        super().__init__(
+            model, vocabulary, max_num_seqs=max_num_seqs, cache_bytes=cache_bytes, raw_logprobs=raw_logprobs
+        )
         self.passes, run = [], self.runner.run
         self.runner.run = lambda spans: self.passes.append([len(span.token_ids) for span in spans]) or run(spans)
 
@@ -47,7 +49,7 @@ class Batches(Scheduler):
         turns = self.add(*jobs)
         while self.busy:
             assert [turn.error for turn in self.step() if turn.error] == []
-        assert self.prefixes.available == self.capacity
+        assert self.prefix_cache.available == self.capacity
         return [turn.completion(VOCABULARY) for turn in turns]
 
 
@@ -65,7 +67,7 @@ def test_batched_cached_decoding_equals_a_plain_forward_pass(model, cache_bytes)
             expected = plain_logprobs(model, *whole(job, completion), job.sampling.temperature)
             assert len(completion.token_ids) == job.max_tokens
             assert completion.logprobs == pytest.approx(expected, abs=1e-4)
-        assert sum(store.nbytes for store in decoder.runner._stores) <= cache_bytes
+        assert sum(store.nbytes for store in decoder.runner._kv_cache) <= cache_bytes
 
 
 def test_a_turn_does_not_depend_on_its_batch_mates(model):
@@ -99,7 +101,7 @@ def test_siblings_share_steps_while_they_agree_and_a_late_one_needs_none(model):
 
 
 def test_turns_join_and_leave_between_steps_oldest_first(model):
-    decoder = Batches(model, max_batch=2)
+    decoder = Batches(model, max_num_seqs=2)
     (long,) = decoder.add(JOB)
     decoder.step()
     short, late = decoder.add(Job(TEXT[20:25], PLAIN, 2, (), 0), Job(TEXT[30:37], PLAIN, 1, (), 0))
@@ -110,7 +112,7 @@ def test_turns_join_and_leave_between_steps_oldest_first(model):
 
 
 def test_a_long_prompt_is_read_in_parts_while_others_go_on(model, monkeypatch):
-    monkeypatch.setattr("contextpilot.engine.scheduler._STEP_TOKENS", 25)
+    monkeypatch.setattr("contextpilot.engine.scheduler._MAX_NUM_BATCHED_TOKENS", 25)
     decoder = Batches(model)
     decoder.decode([replace(JOB, max_tokens=3), replace(JOB, prompt=TEXT[10:], max_tokens=1)])
     assert decoder.passes == [[9, 16], [1, 24], [1, 10]]

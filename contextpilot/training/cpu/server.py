@@ -63,7 +63,7 @@ class EmbeddedReplica(RolloutReplica):
         server = actor.remote(
             Path(model.local_path),
             len(model.tokenizer),
-            max_batch=self.config.max_num_seqs,
+            max_num_seqs=self.config.max_num_seqs,
             raw_logprobs=self.config.logprobs_mode == "raw_logprobs",
             **self.config.engine_kwargs.get("embedded", {}),
         )
