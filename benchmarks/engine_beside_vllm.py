@@ -27,7 +27,6 @@ from benchmarks.speed.engine_episodes import MODEL, QUERIES, SAMPLING, Generate,
 from benchmarks.speed.timing import interleaved, ratio, spread
 from contextpilot.clients.endpoint import Endpoint
 from contextpilot.clients.keys import Keys
-from contextpilot.clients.lean_transport import LeanTransport
 from contextpilot.clients.usage import Usage
 from contextpilot.engine.embedded import EmbeddedEngine
 from contextpilot.engine.sequence import Job
@@ -48,7 +47,7 @@ async def connect(url: str) -> tuple[Endpoint, PolicySettings]:
     settings = PolicySettings(base_url=url, model=names[0], api="tokens", options={"ignore_eos": True, "seed": None})
     # A retry's wait would count as the server's time.
     once = RetrySettings(attempts=1)
-    return Endpoint(SERVICE, settings, None, Keys(), once, Usage(), LeanTransport(url, None)), settings
+    return Endpoint(SERVICE, settings, None, Keys(), once, Usage()), settings
 
 
 def compare(url: str, model: Path, repeats: int, queries: int) -> dict[str, Any]:

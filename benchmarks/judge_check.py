@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from contextpilot.clients.endpoint import Endpoint
 from contextpilot.clients.keys import Keys
-from contextpilot.clients.replies import ChatReply
+from contextpilot.clients.replies import ChatChoice, Choices
 from contextpilot.clients.retry import TryAgain
 from contextpilot.clients.usage import Usage
 from contextpilot.errors import ServiceError, UserError
@@ -93,7 +93,7 @@ def draw_cases(path: Path, count: int, kinds: Sequence[str], seed: int) -> list[
 def _verdict(record: dict[str, Any]) -> bool:
     if record["finish_reason"] == "length":
         raise TryAgain("the reply was cut off by a token limit")
-    return read_verdict(record["reply"] or "")
+    return read_verdict(record["reply"])
 
 
 async def measure(cases: list[Case], settings: Settings, replies_file: Path | None) -> dict[str, Any]:
@@ -112,8 +112,8 @@ async def measure(cases: list[Case], settings: Settings, replies_file: Path | No
         digest = hashlib.sha256(json.dumps([judge.model, body], sort_keys=True).encode()).hexdigest()
         if digest in saved:
             return saved[digest]
-        choice = await endpoint.request("/chat/completions", body, ChatReply, lambda reply: reply.choices[0])
-        record = {"request": digest, **case._asdict(), "reply": choice.message.content}
+        choice = await endpoint.generate("/chat/completions", body, Choices[ChatChoice], lambda choice: choice)
+        record = {"request": digest, **case._asdict(), "reply": choice.message.text}
         record["finish_reason"] = choice.finish_reason
         if replies_file:
             with replies_file.open("a") as file:

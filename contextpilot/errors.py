@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 class UserError(Exception):
-    """A mistake in what the user gave us. The command prints the message alone and exits non-zero."""
+    """A mistake in the user's input or settings. The command prints the message alone and exits non-zero."""
 
 
 class Problems(UserError):

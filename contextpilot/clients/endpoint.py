@@ -1,28 +1,38 @@
 """A client of an OpenAI-compatible server."""
 
 import asyncio
+import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from contextpilot.clients.connection import make_client
 from contextpilot.clients.keys import Keys
-from contextpilot.clients.library_transport import LibraryTransport
-from contextpilot.clients.refusals import Refusal, setting_names
-from contextpilot.clients.replies import ChatReply, EmbeddingsReply, Reply
+from contextpilot.clients.refusals import ErrorReply, setting_names
+from contextpilot.clients.replies import ChatChoice, Choice, Choices, EmbeddingsReply, Reply
 from contextpilot.clients.retry import Retrier, TryAgain, retry_after
-from contextpilot.clients.transport import Transport, Unreachable, sendable
 from contextpilot.clients.usage import Usage
-from contextpilot.errors import RefusedError, UserError
+from contextpilot.errors import RefusedError, ServiceError, UserError
 from contextpilot.settings.services import EndpointSettings, RetrySettings
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Reply)
+C = TypeVar("C", bound=Choice)
 
-_TEXTS_A_REQUEST = 32
+_EMBEDDING_BATCH = 32
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Endpoint:
-    """Its calls raise `UserError` for a wrong setting, and `ServiceError` where a request fails for good."""
+    """Sends requests, with a bound on how many run at once, a timeout and retries.
+
+    Calls raise `UserError` for a wrong setting, `RefusedError` for a request that is too long or is filtered, and
+    `ServiceError` for any other lasting failure. Their `read` functions raise `TryAgain` for a useless reply.
+    """
 
     def __init__(
         self,
@@ -32,7 +42,9 @@ class Endpoint:
         keys: Keys,
         retry: RetrySettings,
         usage: Usage,
-        transport: Transport | None = None,
+        *,
+        direct: bool = False,
+        headers: Mapping[str, str] | None = None,
     ) -> None:
         if not (settings.base_url and settings.model):
             names = setting_names(settings)
@@ -44,7 +56,9 @@ class Endpoint:
         self._usage = usage
         self._retrier = Retrier(service, retry, usage)
         self._slots = asyncio.Semaphore(settings.concurrency)
-        self._transport = transport or LibraryTransport(settings.base_url, key)
+        self._make_client = partial(make_client, settings.base_url, key, direct=direct, headers=headers)
+        self._opening = asyncio.Lock()
+        self._client: AsyncOpenAI | None = None
         self._has_worked = False
 
     async def chat(
@@ -55,58 +69,94 @@ class Endpoint:
         accept_cut_off: bool = False,
         **options: Any,
     ) -> T:
-        """`read` raises `TryAgain` for a useless reply. `options` go into the request's body as they are."""
+        """Return what `read` makes of the reply's text. `options` go into the request's body as they are."""
 
-        def take(reply: ChatReply) -> T:
-            if reply.filtered:
-                raise RefusedError(self._service, "the server's content filter withheld the reply")
-            return read(reply.text(accept_cut_off))
+        def read_text(choice: ChatChoice) -> T:
+            if choice.message.refusal:
+                raise RefusedError(self._service, self._hide(f"the model declined: {choice.message.refusal[:300]!r}"))
+            if choice.finish_reason == "length" and not accept_cut_off:
+                raise TryAgain("the reply was cut off by a token limit")
+            if choice.message.content is None:
+                raise TryAgain("the reply has no content")
+            return read(choice.message.text)
 
-        cleaned = [{name: sendable(text) for name, text in message.items()} for message in messages]
-        return await self.request("/chat/completions", {**options, "messages": cleaned}, ChatReply, take)
+        return await self.generate(
+            "/chat/completions", {**options, "messages": messages}, Choices[ChatChoice], read_text
+        )
+
+    async def generate(self, path: str, body: dict[str, Any], shape: type[Choices[C]], read: Callable[[C], T]) -> T:
+        """Return what `read` makes of the reply's first choice, unless the server broke it off or withheld it."""
+
+        def read_first(reply: Choices[C]) -> T:
+            if not reply.choices:
+                raise TryAgain("the reply has no choices")
+            choice = reply.choices[0]
+            if choice.finish_reason in ("abort", "error"):
+                raise TryAgain("the server broke off its reply")
+            if choice.finish_reason == "content_filter":
+                raise RefusedError(self._service, "the server withheld the reply (finish_reason: content_filter)")
+            return read(choice)
+
+        return await self._request(path, body, shape, read_first)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         vectors = []
-        for start in range(0, len(texts), _TEXTS_A_REQUEST):
-            batch = [sendable(text) for text in texts[start : start + _TEXTS_A_REQUEST]]
-            take = partial(EmbeddingsReply.vectors, count=len(batch))
+        for start in range(0, len(texts), _EMBEDDING_BATCH):
+            batch = texts[start : start + _EMBEDDING_BATCH]
+            read = partial(EmbeddingsReply.vectors, count=len(batch))
             body = {"input": batch, "encoding_format": "float"}
-            vectors += await self.request("/embeddings", body, EmbeddingsReply, take)
+            vectors += await self._request("/embeddings", body, EmbeddingsReply, read)
         return vectors
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        client, self._client = self._client, None
+        if client:
+            await client.close()
 
-    async def request(self, path: str, body: dict[str, Any], shape: type[R], take: Callable[[R], T]) -> T:
-        """`take` raises `TryAgain` for a useless reply."""
-        await self._transport.open()
+    async def _request(self, path: str, body: dict[str, Any], shape: type[R], read: Callable[[R], T]) -> T:
+        async with self._opening:
+            client = self._client = self._client or await asyncio.to_thread(self._make_client)
 
         async def attempt() -> T:
-            reply = shape.parse(await self._post(path, {**body, "model": self._settings.model}))
+            reply = shape.parse(await self._post(client, path, {**body, "model": self._settings.model}))
             self._has_worked = True
             for name, count in reply.usage or ():
                 self._usage[f"{self._service}/{name}"] += count or 0
             try:
-                return take(reply)
+                return read(reply)
             except TryAgain as useless:
                 raise TryAgain(self._hide(str(useless)), useless.after) from None
 
         return await self._retrier.run(attempt, self._slots)
 
-    async def _post(self, path: str, body: dict[str, Any]) -> bytes:
+    async def _post(self, client: "AsyncOpenAI", path: str, body: dict[str, Any]) -> bytes:
+        import openai
+
+        if client.is_closed():
+            raise ServiceError(self._service, "its client was closed during the request")
+        url, timeout = self._settings.base_url, self._settings.timeout
+        content = _encodable(json.dumps(body, ensure_ascii=False)).encode()
+        failure: Exception
         try:
-            # A library's own time-out starts afresh with every byte.
-            async with asyncio.timeout(self._settings.timeout):
-                answer = await self._transport.post(path, body)
+            # The library's own timeout starts afresh with every byte.
+            async with asyncio.timeout(timeout):
+                return await client.post(path, content=content, cast_to=bytes)
         except TimeoutError:
-            raise TryAgain(f"no reply from {self._settings.base_url} within {self._settings.timeout:g} s") from None
-        if isinstance(answer, bytes):
-            return answer
-        if isinstance(answer, Unreachable):
-            raise TryAgain(self._hide(f"no connection to {self._settings.base_url}: {answer.cause}"))
-        refusal = Refusal.read(answer.status, answer.error, retry_after(answer.retry_after), self._hide)
-        raise refusal.as_error(self._service, self._settings, set(body), self._has_worked)
+            failure = TryAgain(f"no reply from {url} within {timeout:g} s")
+        except openai.APIConnectionError as error:
+            failure = TryAgain(self._hide(f"no connection to {url}: {error.__cause__!r}"))
+        except openai.APIStatusError as error:
+            wait = retry_after(error.response.headers.get("retry-after"))
+            reply = ErrorReply.read(error.status_code, error.body, wait, self._hide)
+            failure = reply.as_error(self._service, self._settings, set(body), self._has_worked)
+        # Raised out here, so that it is not chained to the library's error, which holds the key.
+        raise failure
 
     def _hide(self, text: str) -> str:
-        text = self._keys.hide_in(sendable(text))
+        text = self._keys.hide_in(_encodable(text))
         return text.replace(self._key, "***") if self._key else text
+
+
+def _encodable(text: str) -> str:
+    """Replace halves of surrogate pairs, which a model's JSON can spell and UTF-8 cannot carry."""
+    return _SURROGATE.sub("\ufffd", text)

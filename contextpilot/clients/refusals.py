@@ -1,4 +1,4 @@
-"""Whose fault an OpenAI-compatible server's error is: the user's settings, this one request, or the moment."""
+"""Sorts an OpenAI-compatible server's errors by cause: a wrong setting, this one request, or an outage."""
 
 import re
 from collections.abc import Callable
@@ -26,7 +26,7 @@ class SettingNames(NamedTuple):
 
 
 def setting_names(settings: EndpointSettings) -> SettingNames:
-    """What the user types to set this endpoint."""
+    """Return the names that the user types to set this endpoint."""
     if isinstance(settings, JudgeSettings):
         return SettingNames("OPENAI_BASE_URL", "OPENAI_MODEL", "OPENAI_API_KEY")
     if isinstance(settings, PolicySettings):
@@ -39,7 +39,7 @@ def setting_names(settings: EndpointSettings) -> SettingNames:
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ErrorReply:
     status: int
     message: str
     code: str
@@ -48,7 +48,7 @@ class Refusal:
 
     @classmethod
     def read(cls, status: int, error: object, wait: float, hide: Callable[[str], str]) -> Self:
-        """`error` is the body's `error` field, or else the whole body: an object or text."""
+        """Read `error`, which is the body's `error` field, or else the whole body: an object or text."""
         fields = error if isinstance(error, dict) else {}
         message = hide(str(fields.get("message") or fields.get("detail") or error or "no message"))
         return cls(
@@ -56,7 +56,10 @@ class Refusal:
         )
 
     def as_error(self, service: str, settings: EndpointSettings, sent: set[str], has_worked: bool) -> Exception:
-        """`sent` names the request's fields. Once a request has worked, a vague error is not the settings' fault."""
+        """Return the exception to raise, for a request with the fields `sent`.
+
+        Once a request has worked, a vague error is not blamed on the settings.
+        """
         names = setting_names(settings)
         status, said = self.status, f"HTTP {self.status}: {self.message}"
         server = f"The {service} at {settings.base_url}"

@@ -1,19 +1,19 @@
-"""What we read of an OpenAI-compatible server's replies. The library does not check them."""
+"""The fields that we read of an OpenAI-compatible server's replies. The library does not validate them."""
 
-from typing import Self
+from typing import Generic, Self, TypeVar
 
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, ValidationError
 
 from contextpilot.clients.retry import TryAgain
 
 
-class _Tokens(BaseModel):
+class _TokenUsage(BaseModel):
     prompt_tokens: NonNegativeInt | None = None
     completion_tokens: NonNegativeInt | None = None
 
 
 class Reply(BaseModel):
-    usage: _Tokens | None = None
+    usage: _TokenUsage | None = None
 
     @classmethod
     def parse(cls, body: bytes) -> Self:
@@ -21,38 +21,40 @@ class Reply(BaseModel):
             return cls.model_validate_json(body)
         except ValidationError as error:
             first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "its body"
-        raise TryAgain(f"the reply is not in OpenAI's format ({place}: {first['msg']})")
+        field = ".".join(map(str, first["loc"])) or "its body"
+        raise TryAgain(f"the reply is not in OpenAI's format ({field}: {first['msg']})")
 
 
-class _Message(BaseModel):
-    content: str | None = None
-    refusal: str | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message = _Message()
+class Choice(BaseModel):
     finish_reason: str | None = None
 
 
-class ChatReply(Reply):
-    choices: list[_Choice]
+C = TypeVar("C", bound=Choice)
+
+
+class Choices(Reply, Generic[C]):
+    choices: list[C]
+
+
+class _ContentPart(BaseModel):
+    type: str = "text"
+    text: str | None = None
+
+
+class ChatMessage(BaseModel):
+    content: str | list[_ContentPart] | None = None
+    refusal: str | None = None
 
     @property
-    def filtered(self) -> bool:
-        return any(choice.finish_reason == "content_filter" or choice.message.refusal for choice in self.choices)
+    def text(self) -> str:
+        """The content. Where it comes in parts, those that hold reasoning are left out."""
+        if isinstance(self.content, list):
+            return "".join(part.text or "" for part in self.content if part.type in ("text", "output_text"))
+        return self.content or ""
 
-    def text(self, accept_cut_off: bool) -> str:
-        if not self.choices:
-            raise TryAgain("the reply has no choices")
-        choice = self.choices[0]
-        if choice.finish_reason in ("abort", "error"):
-            raise TryAgain("the server broke off its reply")
-        if choice.finish_reason == "length" and not accept_cut_off:
-            raise TryAgain("the reply was cut off by a token limit")
-        if choice.message.content is None:
-            raise TryAgain("the reply has no content")
-        return choice.message.content
+
+class ChatChoice(Choice):
+    message: ChatMessage = ChatMessage()
 
 
 class _Embedding(BaseModel):

@@ -1,4 +1,4 @@
-"""One way to try a request again, for every service."""
+"""Retries with exponential backoff, shared by every service."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -18,7 +18,7 @@ T = TypeVar("T")
 
 
 class TryAgain(Exception):
-    """A fault that may pass. `after` is the wait that the server asked for, in seconds."""
+    """A transient fault. `after` is the wait that the server asked for, in seconds."""
 
     def __init__(self, problem: str, after: float = 0.0) -> None:
         super().__init__(problem)
@@ -74,7 +74,7 @@ class Retrier:
 
 
 def retry_after(header: str | None) -> float:
-    """The seconds that a `Retry-After` header asks for, as a number or a date; 0 where it is neither."""
+    """Return the seconds that a `Retry-After` header asks for, as a number or a date; 0 where it is neither."""
     try:
         return max(0.0, float(header or 0))
     except ValueError:

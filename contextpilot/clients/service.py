@@ -1,4 +1,4 @@
-"""What a client of a service offers besides its work."""
+"""The health check and shutdown that every client of a service has."""
 
 from typing import Protocol, runtime_checkable
 

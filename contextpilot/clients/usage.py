@@ -10,7 +10,7 @@ class Usage(defaultdict[str, float]):
         super().__init__(float)
 
     def drain(self) -> dict[str, float]:
-        """The sums since the last time."""
+        """Return the sums, and reset them."""
         sums = dict(self)
         self.clear()
         return sums

@@ -1,11 +1,12 @@
-"""How alike texts are in meaning, by an OpenAI-compatible embeddings server."""
+"""Semantic similarity of texts, from an OpenAI-compatible embeddings server."""
 
 import asyncio
 import math
 from array import array
-from collections import OrderedDict
 from collections.abc import Sequence
 from operator import mul
+
+from cachetools import LRUCache
 
 from contextpilot.clients.endpoint import Endpoint
 from contextpilot.clients.keys import Keys
@@ -22,11 +23,10 @@ class Embedder:
     def __init__(self, endpoint: Endpoint, max_bytes: int, cached_texts: int = 2048) -> None:
         self._endpoint = endpoint
         self._max_bytes = max_bytes
-        self._cached_texts = cached_texts
-        self._cache: OrderedDict[str, Vector] = OrderedDict()
+        self._cache: LRUCache[str, Vector] = LRUCache(cached_texts)
 
     async def similarities(self, text: str, others: Sequence[str]) -> list[float]:
-        """The cosine of `text` with each of the others; 0 where a text is blank or a vector is zero."""
+        """Return the cosine of `text` with each of the others; 0 where a text is blank or a vector is zero."""
         first, *rest = (self._clip(each) for each in (text, *others))
         if not (first and any(rest)):
             return [0.0] * len(rest)
@@ -34,7 +34,7 @@ class Embedder:
         return await asyncio.to_thread(lambda: [_cosine(vectors[first], vectors.get(each, ())) for each in rest])
 
     async def check(self) -> None:
-        """Sends the most tokens that a text can have, or else too short a window would fail only wordy episodes."""
+        """Embed a short text and the longest possible one. Too short a window would fail only wordy episodes."""
         await self._endpoint.embed(["lighthouse"])
         try:
             await self._endpoint.embed([("1," * self._max_bytes)[: self._max_bytes]])
@@ -49,23 +49,22 @@ class Embedder:
         await self._endpoint.aclose()
 
     def _clip(self, text: str) -> str:
-        """A token holds at least a byte, so this bounds the tokens in any script."""
+        """Cut a text to `max_bytes`. A token holds at least a byte, so this bounds the tokens in any script."""
         return text.strip().encode(errors="replace")[: self._max_bytes].decode(errors="ignore")
 
     async def _vectors(self, texts: list[str]) -> dict[str, Vector]:
         # Held apart from the cache, which other episodes change during the request.
         vectors = {text: self._cache[text] for text in texts if text in self._cache}
-        if missing := [text for text in texts if text not in vectors]:
+        missing = [text for text in texts if text not in vectors]
+        if missing:
             fresh = await self._endpoint.embed(missing)
-            vectors.update(zip(missing, await asyncio.to_thread(list, map(_unit, fresh)), strict=True))
-        if len(sizes := {len(vector) for vector in vectors.values()}) > 1:
+            units = await asyncio.to_thread(lambda: [_unit(vector) for vector in fresh])
+            vectors.update(zip(missing, units, strict=True))
+        sizes = {len(vector) for vector in vectors.values()}
+        if len(sizes) > 1:
             self._cache.clear()
             raise ServiceError(_SERVICE, f"its vectors have the lengths {sorted(sizes)}. Has its model changed?")
-        for text, vector in vectors.items():
-            self._cache[text] = vector
-            self._cache.move_to_end(text)
-        while len(self._cache) > self._cached_texts:
-            self._cache.popitem(last=False)
+        self._cache.update(vectors)
         return vectors
 
 
@@ -82,5 +81,5 @@ def _unit(vector: Vector) -> Vector:
 
 
 def _cosine(unit: Vector, other: Vector) -> float:
-    """Rounded, so that the noise of single precision moves nothing past a threshold or past 1."""
+    """Return the dot product, rounded so that float32 noise moves nothing past a threshold or past 1."""
     return round(sum(map(mul, unit, other), 0.0), 6)

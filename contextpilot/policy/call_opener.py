@@ -1,4 +1,4 @@
-"""`require_call` for a policy that continues tokens: the call is opened for the model, which writes the rest."""
+"""Implements `require_call` for a policy that continues tokens: it opens the call, and the model writes the rest."""
 
 from dataclasses import replace
 
@@ -19,6 +19,6 @@ class CallOpener:
         rest = await self._policy.complete(
             replace(request, token_ids=(*request.token_ids, *opening), max_tokens=request.max_tokens - len(opening))
         )
-        # The opening was certain.
-        logprobs = (*(0.0 for _ in opening), *rest.logprobs) if rest.logprobs else ()
+        # The opening was forced, so each of its tokens has probability 1.
+        logprobs = (0.0,) * len(opening) + tuple(rest.logprobs) if rest.logprobs else ()
         return Completion((*opening, *rest.token_ids), logprobs, rest.entropy)

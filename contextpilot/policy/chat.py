@@ -2,14 +2,11 @@
 
 from typing import Any
 
-from pydantic import BaseModel
-
 from contextpilot.clients.endpoint import Endpoint
-from contextpilot.clients.replies import Reply
+from contextpilot.clients.replies import Choice, Choices
 from contextpilot.clients.retry import TryAgain
-from contextpilot.errors import RefusedError
 from contextpilot.policy.chat_messages import RepliedMessage, chat_messages
-from contextpilot.policy.policy import SERVICE, Completion, Request, with_options
+from contextpilot.policy.policy import Completion, Request, with_options
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import Sampling
 from contextpilot.settings.policy import PolicySettings
@@ -18,29 +15,18 @@ from contextpilot.settings.policy import PolicySettings
 _SEEDS = 1 << 31
 
 
-class _Choice(BaseModel):
+class _TurnChoice(Choice):
     message: RepliedMessage
-    finish_reason: str | None = None
 
 
-class _ChatReply(Reply):
-    choices: list[_Choice]
-
-    def message(self) -> RepliedMessage:
-        """A turn that reached its token limit is the model's own doing, and stands as it is."""
-        if not self.choices:
-            raise TryAgain("the reply has no choices")
-        choice = self.choices[0]
-        if choice.finish_reason in ("abort", "error"):
-            raise TryAgain("the server broke off its reply")
-        if choice.finish_reason == "content_filter":
-            raise RefusedError(SERVICE, "the server's content filter withheld the reply")
-        if choice.finish_reason == "tool_calls" and not (choice.message.tool_calls or choice.message.content):
-            raise TryAgain("the reply announces a call and holds none")
-        # A model that says nothing gives an empty text. No text at all is the server's doing.
-        if choice.finish_reason != "length" and choice.message.is_blank:
-            raise TryAgain("the reply has null content and no call")
-        return choice.message
+def _read_message(choice: _TurnChoice) -> RepliedMessage:
+    """Return the choice's message. One that reached its token limit is the model's own doing, and stands as it is."""
+    if choice.finish_reason == "tool_calls" and not (choice.message.tool_calls or choice.message.content):
+        raise TryAgain("the reply announces a call and holds none")
+    # A model that says nothing gives an empty text. No text at all is the server's doing.
+    if choice.finish_reason != "length" and choice.message.is_blank:
+        raise TryAgain("the reply has null content and no call")
+    return choice.message
 
 
 class ChatPolicy:
@@ -52,7 +38,8 @@ class ChatPolicy:
         self._reasoning_field: str | None = None
 
     async def complete(self, request: Request) -> Completion:
-        message = await self._endpoint.request("/chat/completions", self.body(request), _ChatReply, _ChatReply.message)
+        body = self.body(request)
+        message = await self._endpoint.generate("/chat/completions", body, Choices[_TurnChoice], _read_message)
         parsed = message.as_turn()
         if parsed.message.reasoning and self._settings.send_reasoning:
             # Servers refuse each other's fields, so reasoning goes back the way it came.
@@ -60,7 +47,7 @@ class ChatPolicy:
         return Completion(self._renderer.encode_turn(parsed.message), (), 0.0, parsed)
 
     def body(self, request: Request) -> dict[str, Any]:
-        """Only fields of OpenAI's own API, which has no `top_k`."""
+        """Build the request from the fields of OpenAI's own API, which has no `top_k`."""
         body: dict[str, Any] = {
             "messages": chat_messages(request.messages, self._reasoning_field),
             "temperature": self._sampling.temperature,
@@ -68,7 +55,8 @@ class ChatPolicy:
             "seed": request.seed % _SEEDS,
             self._settings.limit_field: request.max_tokens,
         }
-        if tools := (self._renderer.tool_schemas if request.tools is None else request.tools):
+        tools = self._renderer.tool_schemas if request.tools is None else request.tools
+        if tools:
             body["tools"] = tools
             if request.require_call:
                 body["tool_choice"] = "required"

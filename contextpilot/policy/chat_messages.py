@@ -1,4 +1,4 @@
-"""Our messages in OpenAI's chat format, and a server's reply as a turn. No reply makes it raise."""
+"""Converts our messages to OpenAI's chat format, and a server's reply to a turn. No reply makes it raise."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel, JsonValue
 
+from contextpilot.clients.replies import ChatMessage
 from contextpilot.messages import Message, ToolCall
 from contextpilot.rendering.calls import ParsedTurn, make_call, parse_turn
 from contextpilot.rendering.codec import escape_guards
@@ -18,10 +19,13 @@ _FIRST_TAG = re.compile(r"</?think>|<tool_call>")
 
 
 def chat_messages(messages: Sequence[Message], reasoning_field: str | None) -> list[dict[str, Any]]:
-    """The results that follow a turn answer its calls in their order. With no `reasoning_field`, none is sent."""
+    """Convert messages for a request. Reasoning is sent in `reasoning_field`, or not at all if that is None.
+
+    The results that follow a turn answer its calls in their order.
+    """
     listed: list[dict[str, Any]] = []
     open_ids: list[str] = []
-    for place, message in enumerate(messages):
+    for index, message in enumerate(messages):
         fields: dict[str, Any] = {"role": message.role, "content": message.content}
         if message.role == "tool":
             fields["tool_call_id"] = open_ids.pop(0)
@@ -30,8 +34,8 @@ def chat_messages(messages: Sequence[Message], reasoning_field: str | None) -> l
         elif message.reasoning and reasoning_field:
             fields[reasoning_field] = message.reasoning
         if message.calls:
-            # An id is its result's place, in the nine letters and digits that the strictest servers demand.
-            open_ids = [f"call{place + number:05d}" for number in range(1, len(message.calls) + 1)]
+            # An id is its result's index, in the nine letters and digits that the strictest servers demand.
+            open_ids = [f"call{index + number:05d}" for number in range(1, len(message.calls) + 1)]
             fields["tool_calls"] = list(map(_listed_call, open_ids, message.calls))
             fields["content"] = fields["content"] or None
         listed.append(fields)
@@ -45,25 +49,19 @@ def _listed_call(call_id: str, call: ToolCall) -> dict[str, Any]:
     return {"id": call_id, "type": "function", "function": function}
 
 
-class _Function(BaseModel):
+class _ListedFunction(BaseModel):
     name: JsonValue = None
     arguments: Any = None
 
 
-class _Call(BaseModel):
-    function: _Function | None = None
+class _ListedCall(BaseModel):
+    function: _ListedFunction | None = None
 
 
-class _Part(BaseModel):
-    text: str = ""
-
-
-class RepliedMessage(BaseModel):
-    content: str | list[_Part] | None = None
-    refusal: str | None = None
+class RepliedMessage(ChatMessage):
     reasoning_content: str | None = None
     reasoning: str | None = None
-    tool_calls: list[_Call] | None = None
+    tool_calls: list[_ListedCall] | None = None
 
     @property
     def is_blank(self) -> bool:
@@ -76,18 +74,19 @@ class RepliedMessage(BaseModel):
         return "reasoning_content" if self.reasoning_content else "reasoning" if self.reasoning else IN_CONTENT
 
     def as_turn(self) -> ParsedTurn:
-        """Calls that the server left in the text count only if it lists none itself."""
-        written = parse_turn(escape_guards(self._text()))
+        """Parse the message. Calls that the server left in the text count only if it lists none itself."""
+        written = parse_turn(escape_guards(self._written_text()))
         reasoning = (self.reasoning_content or self.reasoning or "").strip() or written.message.reasoning
         if not self.tool_calls:
             message = Message("assistant", written.message.content, reasoning, written.message.calls)
             return ParsedTurn(message, written.malformed_calls)
         content, calls = written.message.content, []
         for listed in self.tool_calls:
-            function = listed.function or _Function()
+            function = listed.function or _ListedFunction()
             arguments = function.arguments if isinstance(function.arguments, str) else _as_text(function.arguments)
             # Some servers send an empty string for a tool that takes no arguments.
-            if call := make_call(function.name, arguments.strip() or None):
+            call = make_call(function.name, arguments.strip() or None)
+            if call:
                 calls.append(call)
             else:
                 name = _as_text(function.name) or "null"
@@ -95,9 +94,8 @@ class RepliedMessage(BaseModel):
         message = Message("assistant", content.strip(), reasoning, tuple(calls))
         return ParsedTurn(message, len(self.tool_calls) - len(calls))
 
-    def _text(self) -> str:
-        text = "".join(part.text for part in self.content) if isinstance(self.content, list) else self.content
-        text = text or self.refusal or ""
+    def _written_text(self) -> str:
+        text = self.text or self.refusal or ""
         # Where the server's template opens the think block, the text only closes it.
         first = _FIRST_TAG.search(text)
         return f"<think>{text}" if first and first[0] == "</think>" else text

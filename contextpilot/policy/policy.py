@@ -1,4 +1,4 @@
-"""The one type behind which vLLM, the embedded engine and the scripted teacher sit."""
+"""The `Policy` interface, which vLLM, the embedded engine, chat servers and the scripted teacher implement."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -46,5 +46,5 @@ class Policy(Protocol):
 
 
 def with_options(body: dict[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The user's fields over ours. One that is None is left out."""
+    """Merge the user's options into a request's body. An option of None removes its field."""
     return {name: value for name, value in {**body, **options}.items() if value is not None}

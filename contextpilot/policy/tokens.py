@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, NonNegativeInt
 
 from contextpilot.clients.endpoint import Endpoint
-from contextpilot.clients.replies import Reply
+from contextpilot.clients.replies import Choice, Choices
 from contextpilot.clients.retry import TryAgain
 from contextpilot.errors import UserError
 from contextpilot.policy.entropy import TOP_LOGPROBS, turn_entropy
@@ -21,29 +21,24 @@ class _Logprobs(BaseModel):
     top_logprobs: list[dict[str, float]]
 
 
-class _Choice(BaseModel):
+class TokensChoice(Choice):
     token_ids: list[NonNegativeInt] | None = None
     logprobs: _Logprobs | None = None
-    finish_reason: str | None = None
-
-
-class TokensReply(Reply):
-    choices: list[_Choice]
 
 
 class TokensPolicy:
     def __init__(
         self, replicas: Sequence[Endpoint], settings: PolicySettings, sampling: Sampling, vocabulary_size: int
     ) -> None:
-        """A session keeps to one of `replicas`, which then has its prefix cached."""
         self._replicas = replicas
         self._settings = settings
         self._sampling = sampling
         self._vocabulary_size = vocabulary_size
 
     async def complete(self, request: Request) -> Completion:
+        # A session keeps to one replica, which then has its prefix cached.
         replica = self._replicas[zlib.crc32(request.session.encode()) % len(self._replicas)]
-        return await replica.request("/completions", self.body(request), TokensReply, self.read)
+        return await replica.generate("/completions", self.body(request), Choices[TokensChoice], self.read)
 
     def body(self, request: Request) -> dict[str, Any]:
         body = {
@@ -62,12 +57,7 @@ class TokensPolicy:
         }
         return with_options(body, self._settings.options)
 
-    def read(self, reply: TokensReply) -> Completion:
-        if not reply.choices:
-            raise TryAgain("the reply has no choices")
-        choice = reply.choices[0]
-        if choice.finish_reason in ("abort", "error"):
-            raise TryAgain("the server broke off its reply")
+    def read(self, choice: TokensChoice) -> Completion:
         if choice.token_ids is None:
             raise UserError(
                 f"The policy at {self._settings.base_url} returns no token ids. POLICY_API=tokens needs vLLM; "

@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 
 from pydantic import BaseModel, ValidationError
 
+from contextpilot.clients.connection import make_client
 from contextpilot.clients.endpoint import Endpoint
 from contextpilot.clients.keys import Keys
-from contextpilot.clients.lean_transport import LeanTransport
 from contextpilot.clients.usage import Usage
 from contextpilot.policy.call_opener import CallOpener
 from contextpilot.policy.chat import ChatPolicy
@@ -36,8 +36,10 @@ async def connect(
     """`own_replicas` is the number of replicas of a vLLM that the run serves itself."""
     policy, key = settings.policy, keys.policy_api_key
     routes = [{"X-data-parallel-rank": str(rank)} for rank in range(own_replicas)] if own_replicas > 1 else [{}]
-    transports = [LeanTransport(policy.base_url or "", key, direct=own_replicas > 0, headers=each) for each in routes]
-    endpoints = [Endpoint(SERVICE, policy, key, keys, settings.retry, usage, transport) for transport in transports]
+    endpoints = [
+        Endpoint(SERVICE, policy, key, keys, settings.retry, usage, direct=own_replicas > 0, headers=route)
+        for route in routes
+    ]
     try:
         if policy.api == "chat":
             yield ChatPolicy(endpoints[0], policy, settings.sampling, renderer)
@@ -50,9 +52,10 @@ async def connect(
 
 async def listed_models(url: str, key: str | None, *, direct: bool = False) -> dict[str, int | None]:
     """Each model's window, where the server tells it. Empty if it gives no list, which it need not."""
-    async with contextlib.aclosing(LeanTransport(url, key, direct=direct)) as transport:
-        with contextlib.suppress(TimeoutError, ValidationError):
-            answer = await asyncio.wait_for(transport.get("/models"), _LISTING_SECONDS)
-            if isinstance(answer, bytes):
-                return {model.id: model.max_model_len for model in _Listing.model_validate_json(answer).data}
+    async with await asyncio.to_thread(make_client, url, key, direct=direct) as client:
+        from openai import APIError
+
+        with contextlib.suppress(TimeoutError, ValidationError, APIError):
+            listing = await asyncio.wait_for(client.get("/models", cast_to=bytes), _LISTING_SECONDS)
+            return {model.id: model.max_model_len for model in _Listing.model_validate_json(listing).data}
     return {}

@@ -265,3 +265,15 @@ async def test_embeddings_keep_the_order_of_their_texts_across_batches(server, c
 async def test_useless_embeddings_are_retried(server, connect, vectors):
     server.respond = in_turn(vectors, [[1.0], [2.0]])
     assert await connect().embed(["a", "\udc00"]) == [[1.0], [2.0]]
+
+
+async def test_a_request_that_outlives_its_endpoint_fails_as_an_outage(server, connect, usage):
+    server.respond = in_turn(fake.rate_limit(0.2))
+    endpoint = connect()
+    waiting = asyncio.create_task(endpoint.chat(say("hi"), str))
+    async with asyncio.timeout(60):
+        while not usage["judge/failures"]:
+            await asyncio.sleep(0.01)
+    await endpoint.aclose()
+    with pytest.raises(ServiceError):
+        await waiting

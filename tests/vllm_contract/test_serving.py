@@ -15,11 +15,12 @@ from vllm.logprobs import Logprob
 from vllm.platforms import current_platform
 from vllm.utils.argparse_utils import FlexibleArgumentParser
 
+from contextpilot.clients.replies import Choices
 from contextpilot.messages import Message, ToolCall
 from contextpilot.policy.chat import ChatPolicy
 from contextpilot.policy.entropy import TOP_LOGPROBS, turn_entropy
 from contextpilot.policy.policy import Request
-from contextpilot.policy.tokens import TokensPolicy, TokensReply
+from contextpilot.policy.tokens import TokensChoice, TokensPolicy
 from contextpilot.serving.deployment import make_plan
 from contextpilot.serving.vllm.command import Place, vllm_command
 from contextpilot.settings import Settings
@@ -116,7 +117,7 @@ def test_vllms_reply_gives_the_ids_and_the_entropy_of_training():
         CompletionRequest.model_validate_json(to_json(TOKENS.body(REQUEST))),
         *("id", 0, "policy", None, RequestResponseMetadata(request_id="id")),
     )
-    turn = TOKENS.read(TokensReply.parse(response.model_dump_json().encode()))
+    turn = TOKENS.read(Choices[TokensChoice].parse(response.model_dump_json().encode()).choices[0])
     assert (turn.token_ids, turn.logprobs) == ([3, 0], [likeliest[3], likeliest[0]])
     assert turn.entropy == pytest.approx(turn_entropy([likeliest.values()] * 2, VOCABULARY))
 

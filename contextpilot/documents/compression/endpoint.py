@@ -65,6 +65,6 @@ def _read_reply(reply: str) -> str:
 
 
 def _first_words(text: str, budget: int) -> str:
-    """Models overrun the limit. Runs of white space shrink too, since they cost tokens and count as no word."""
+    """Cut a reply to the budget, which models overrun, and shrink its white space, which costs tokens too."""
     pieces = Pieces("\n".join(" ".join(line.split()) for line in text.splitlines() if line.strip()))
     return pieces.join(range(min(budget, len(pieces))))
