@@ -49,6 +49,8 @@ GRADING_PREFIXES = (GRADER, "contextpilot.judge.")
 EARLIER_VALUES: Mapping[str, Any] = {
     "contextpilot.agent.memory_layout": "first",
     "contextpilot.limits.episode_tokens": None,
+    "actor_rollout_ref.model.lora_rank": 0,
+    "model.lora_rank": 0,
     CUSTOM_GRADER: None,
     WORD_FALLBACK: False,
 }
@@ -67,6 +69,7 @@ _JUDGE_SETTINGS = {"judge": {"model", "prompt_file", "options"}}
 _RL_SETTINGS = {**_EPISODE_SETTINGS, "rollout": True, "training": {"optimizer_steps"}}
 _RL_VERL_KEYS = ("data.train_batch_size", "data.shuffle", "data.seed", "actor_rollout_ref.actor.optim.lr")
 _SFT_VERL_KEYS = ("optim.lr", "data.train_batch_size", "trainer.n_gpus_per_node")
+_LORA_KEYS = ("lora_rank", "lora_alpha", "target_modules", "exclude_modules")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json", "chat_template.jinja")
 
 
@@ -78,6 +81,7 @@ def rl_identity(config: DictConfig, settings: Settings, tasks: Sequence[Task]) -
         **_values_of(settings, _RL_SETTINGS),
         **redact(_values_of(settings, _JUDGE_SETTINGS)),
         **{key: OmegaConf.select(config, key) for key in _RL_VERL_KEYS},
+        **_lora_identity(config, "actor_rollout_ref.model"),
     }
     del identity["contextpilot.rollout.concurrent_branches"]
     return identity
@@ -87,7 +91,7 @@ def sft_identity(config: DictConfig, model: Path, demonstrations: Path) -> Ident
     with demonstrations.open("rb") as file:
         rows = f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
     verl_values = {key: OmegaConf.select(config, key) for key in _SFT_VERL_KEYS}
-    return {SFT_MODEL: weights_digest(model), SFT_ROWS: rows, **verl_values}
+    return {SFT_MODEL: weights_digest(model), SFT_ROWS: rows, **verl_values, **_lora_identity(config, "model")}
 
 
 def trials_identity(tasks: Sequence[Task], settings: Settings, agent: Agent) -> Identity:
@@ -164,6 +168,15 @@ def _values_of(settings: Settings, sections: Mapping[str, Any]) -> Identity:
         for name, value in values.items():
             is_file = name.endswith("file") and value
             identity[f"contextpilot.{section}.{name}"] = digest(read_text(value, name)) if is_file else value
+    return identity
+
+
+def _lora_identity(config: DictConfig, model_key: str) -> Identity:
+    """The adapter's shape. With a rank of 0 there is none, and its other settings do nothing."""
+    identity = {}
+    for name in _LORA_KEYS if OmegaConf.select(config, f"{model_key}.lora_rank") else _LORA_KEYS[:1]:
+        value = OmegaConf.select(config, f"{model_key}.{name}")
+        identity[f"{model_key}.{name}"] = list(value) if OmegaConf.is_list(value) else value
     return identity
 
 

@@ -56,7 +56,16 @@ def test_a_released_rl_run_goes_on_without_the_word_fallback_and_a_new_one_with_
 
 
 def test_an_sft_run_keeps_its_stored_keys():
-    check_against_release(released("sft"), sft_identity(compose_sft(["device=cpu"]), MODEL, TASKS))
+    config = compose_sft(["device=cpu"])
+    check_against_release(released("sft"), sft_identity(config, MODEL, TASKS))
+
+    config.model.update(lora_rank=8, target_modules=["q_proj"])
+    adapted = json.loads(json.dumps(sft_identity(config, MODEL, TASKS)))
+    assert differences(released("sft"), adapted) == ["model.lora_rank (was 0, is 8)"]
+    config.model.target_modules = ["v_proj"]
+    assert differences(adapted, sft_identity(config, MODEL, TASKS)) == [
+        'model.target_modules (was ["q_proj"], is ["v_proj"])'
+    ]
 
 
 def test_a_filter_an_evaluation_and_its_baseline_keep_their_stored_keys(tmp_path, monkeypatch):
