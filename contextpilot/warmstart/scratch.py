@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast, Qwen3Config, Qwen3ForCausalLM
+from transformers.utils.logging import disable_progress_bar
 
 from contextpilot.agent.agent import Agent
 from contextpilot.files import read_text
@@ -62,6 +63,7 @@ def create_model(folder: Path, tasks: Sequence[Task], agent: Agent, settings: Se
     torch.manual_seed(settings.rollout.seed)
     model = Qwen3ForCausalLM(config)
     _favour_copying(model)
+    disable_progress_bar()
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
