@@ -6,11 +6,9 @@ import re
 from collections.abc import Sequence
 
 from contextpilot.clients.keys import KEY_VARIABLES
-from contextpilot.files import read_text
-from contextpilot.settings.loading import environment
 from contextpilot.settings.loading.compose import parse_overrides
-from contextpilot.settings.loading.env_file import read_env_file
-from contextpilot.settings.loading.environment import Variables
+from contextpilot.settings.loading.env_file import add_env_file
+from contextpilot.settings.loading.environment import FILTER, Variables, is_read
 
 # Read by the libraries that a run uses, or by the vLLM that it starts.
 _PASSED_ON = re.compile(
@@ -20,15 +18,12 @@ _PASSED_ON = re.compile(
 
 
 def load_run_file(path: str) -> list[str]:
-    """Adds a FILE.env to the environment, which wins. Returns a notice for each name in it that nothing here reads."""
-    values, known = read_env_file(path), [*environment.FILTER, *KEY_VARIABLES, "PREFLIGHT_ONLY", "ENV_FILE"]
-    for name, value in values.items():
-        os.environ.setdefault(name, value)
-    referred_to = [name.upper() for name in re.findall(r"\$\{(\w+)", read_text(path, "the environment file"))]
+    """Add a FILE.env to the environment, which wins. Returns a notice for each name in it that nothing here reads."""
+    known = [*FILTER, *KEY_VARIABLES, "PREFLIGHT_ONLY", "ENV_FILE"]
     notices = []
-    for name in dict.fromkeys(map(str.upper, values)):
-        passed_on = _PASSED_ON.fullmatch(name) and not difflib.get_close_matches(name, known, n=1, cutoff=0.9)
-        if not (name in known or name in referred_to or passed_on):
+    for name in add_env_file(path, lambda name: is_read(name, FILTER)):
+        nearly_ours = difflib.get_close_matches(name, known, n=1, cutoff=0.9)
+        if nearly_ours or not _PASSED_ON.fullmatch(name):
             hint = "".join(f" Did you mean {close}?" for close in difflib.get_close_matches(name, known, 1, 0.75))
             notices.append(f"Notice: {name} in {path} means nothing to the filter, and is ignored.{hint}")
     return notices

@@ -14,7 +14,7 @@ def require_training_extra(work: str, *modules: str) -> None:
 
 
 def _how_to_install() -> str:
-    """The project is on no index, so the command names the place that this copy came from."""
+    """Return the pip command. The project is on no index, so it names where this copy came from."""
     from importlib import metadata
 
     from contextpilot.settings.loading.secrets import redact

@@ -27,7 +27,7 @@ def print_settings(config: "DictConfig", arguments: argparse.Namespace) -> None:
 
 
 def take_paths(arguments: argparse.Namespace) -> list[str]:
-    """Paths and overrides come in any order, and a path may hold `=`, as `split=test/` does."""
+    """Remove the paths from the overrides, and return them. A path may hold `=`, as `split=test/` does."""
     given = arguments.overrides
     paths = [item for item in given if "=" not in item or os.path.exists(item)]
     arguments.overrides = [item for item in given if item not in paths]

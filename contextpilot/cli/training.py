@@ -10,13 +10,13 @@ from contextpilot.files import expand_home
 
 
 def add_commands(commands: Any) -> None:
-    for name, run, summary in (
-        ("train", _train, "train with GRPO and branching rollouts"),
-        ("sft", _sft, "warm-start a model on generated tasks, or on another model's solved trials"),
+    for name, summary in (
+        ("train", "train with GRPO and branching rollouts"),
+        ("sft", "warm-start a model on generated tasks, or on another model's solved trials"),
     ):
         parser = commands.add_parser(name, help=summary, description=summary)
         add_settings_options(parser)
-        parser.set_defaults(run=run)
+        parser.set_defaults(run=_train, command=name)
 
     summary = "turn a checkpoint into a model folder for from_pretrained and vLLM"
     parser = commands.add_parser("export", help=summary, description=summary)
@@ -28,35 +28,25 @@ def add_commands(commands: Any) -> None:
 
 
 def _train(arguments: argparse.Namespace) -> None:
+    """Run `train` or `sft`."""
     require_training_extra("Training", "verl")
     from contextpilot.training.cluster.process import before_torch
-    from contextpilot.training.config import compose_train
+    from contextpilot.training.config import compose_sft, compose_train
 
-    config = compose_train(arguments.overrides)
+    config = (compose_sft if arguments.command == "sft" else compose_train)(arguments.overrides)
     if arguments.cfg or arguments.resolve:
         print_settings(config, arguments)
         return
     require_training_extra("Training", "torch", "ray")
     before_torch()
-    from contextpilot.training.rl import train
+    if arguments.command == "sft":
+        from contextpilot.training.sft.run import sft
 
-    train(config)
+        sft(config)
+    else:
+        from contextpilot.training.rl import train
 
-
-def _sft(arguments: argparse.Namespace) -> None:
-    require_training_extra("Training", "verl")
-    from contextpilot.training.cluster.process import before_torch
-    from contextpilot.training.config import compose_sft
-
-    config = compose_sft(arguments.overrides)
-    if arguments.cfg or arguments.resolve:
-        print_settings(config, arguments)
-        return
-    require_training_extra("Training", "torch", "ray")
-    before_torch()
-    from contextpilot.training.sft.run import sft
-
-    sft(config)
+        train(config)
 
 
 def _export(arguments: argparse.Namespace) -> None:

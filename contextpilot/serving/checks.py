@@ -1,4 +1,4 @@
-"""What would keep the policy from working. Nothing is launched, and no weights are downloaded."""
+"""Finds what would keep the policy from working. Nothing is launched, and no weights are downloaded."""
 
 import importlib.util
 import os
@@ -7,13 +7,13 @@ import shutil
 from contextpilot.checklist import Checklist
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
-from contextpilot.errors import Problems, ServiceError, UserError
+from contextpilot.errors import ServiceError, UserError, problems_in
 from contextpilot.messages import Message
 from contextpilot.policy.policy import PROBE_QUESTION, Request
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.serving.clients import connect, listed_models
 from contextpilot.serving.deployment import Deployment, count_gpus, make_plan, uses_vllm
-from contextpilot.serving.model import Shape, check_window, read_shape
+from contextpilot.serving.model import Shape, check_heads, check_vocabulary, check_window, read_shape
 from contextpilot.serving.opening import require_torch
 from contextpilot.serving.vllm.nodes import head_address, is_own_address
 from contextpilot.settings import Settings
@@ -28,9 +28,9 @@ async def policy_problems(settings: Settings, keys: Keys, renderer: Renderer) ->
             await _check_server(settings, keys, renderer)
         else:
             _check_serving(settings, make_plan(settings), renderer)
-    except Problems as found:
-        return found.problems
-    except (UserError, ServiceError) as error:
+    except UserError as error:
+        return problems_in(error)
+    except ServiceError as error:
         return [str(error)]
     return []
 
@@ -50,39 +50,31 @@ async def _check_server(settings: Settings, keys: Keys, renderer: Renderer) -> N
 
 def _check_serving(settings: Settings, plan: Deployment, renderer: Renderer) -> None:
     checks, serve = Checklist(), settings.serve
+    vllm = uses_vllm(serve)
     shape = checks.run("the model", read_shape, plan.model)
-    checks.run("the vocabulary", _check_vocabulary, plan, shape, renderer)
-    if uses_vllm(serve):
-        checks.run("the window", _check_served_window, settings, plan, shape)
+    checks.run("the vocabulary", check_vocabulary, plan.model, shape, renderer.tokenizer)
+    checks.run("the window", _check_window, settings, shape, plan.model, plan.window if vllm else None)
+    if vllm:
         checks.run("vLLM", _check_vllm, serve)
         replicas = checks.run("the replicas", _check_replicas, plan)
         checks.run("the GPUs", _check_gpus, serve, plan, after=[replicas])
-        checks.run("the attention heads", _check_heads, plan, shape)
+        checks.run("the attention heads", check_heads, shape, plan.tensor_parallel, "GEN_TP")
         checks.run("the nodes", _check_nodes, serve)
     else:
-        checks.run("the window", _check_own_window, settings, plan, shape)
         checks.run("torch", require_torch)
     checks.stop_on_problems()
 
 
-def _check_vocabulary(plan: Deployment, shape: Shape, renderer: Renderer) -> None:
-    if shape.vocab_size and (size := len(renderer.tokenizer)) > shape.vocab_size:
-        raise UserError(f"The tokenizer has {size} tokens, but {plan.model} embeds only {shape.vocab_size}.")
-
-
-def _check_own_window(settings: Settings, plan: Deployment, shape: Shape) -> None:
-    if shape.max_position_embeddings:
-        check_window(shape.max_position_embeddings, f"the window of {plan.model}", settings.limits)
-
-
-def _check_served_window(settings: Settings, plan: Deployment, shape: Shape) -> None:
-    own = shape.max_position_embeddings
-    if plan.window is None:
-        return _check_own_window(settings, plan, shape)
+def _check_window(settings: Settings, shape: Shape, model: str, served: int | None) -> None:
+    """Check the limits against vLLM's window if one is set, and otherwise against the model's."""
+    native = shape.max_position_embeddings
     # More arguments may stretch the model's window, as YaRN does.
-    if own and plan.window > own and not settings.serve.arguments:
-        raise UserError(f"VLLM_MAX_MODEL_LEN is {plan.window}, but the window of {plan.model} is {own}.")
-    return check_window(plan.window, "VLLM_MAX_MODEL_LEN", settings.limits)
+    if served and native and served > native and not settings.serve.arguments:
+        raise UserError(f"VLLM_MAX_MODEL_LEN is {served}, but the window of {model} is {native}.")
+    if served:
+        check_window(served, "VLLM_MAX_MODEL_LEN", settings.limits)
+    elif native:
+        check_window(native, f"the window of {model}", settings.limits)
 
 
 def _check_vllm(serve: ServeSettings) -> None:
@@ -104,20 +96,11 @@ def _check_replicas(plan: Deployment) -> None:
 
 
 def _check_gpus(serve: ServeSettings, plan: Deployment) -> None:
-    """Another environment's vLLM may run on devices that ours cannot see."""
-    if not serve.python and (found := count_gpus()) < (wanted := plan.tensor_parallel * plan.replicas_a_node):
+    if serve.python:  # Another environment's vLLM may run on devices that ours cannot see.
+        return
+    found, wanted = count_gpus(), plan.tensor_parallel * plan.replicas_a_node
+    if found < wanted:
         raise UserError(f"vLLM needs {wanted} GPUs on this node (GEN_TP x GEN_DP / VLLM_NNODES) and finds {found}.")
-
-
-def _check_heads(plan: Deployment, shape: Shape) -> None:
-    size = plan.tensor_parallel
-    heads = shape.num_attention_heads or size
-    shared = shape.num_key_value_heads or heads
-    if heads % size or max(shared, size) % min(shared, size):
-        raise UserError(
-            f"The model's {heads} attention heads and {shared} key-value heads cannot be shared out among "
-            f"{size} GPUs (GEN_TP)."
-        )
 
 
 def _check_nodes(serve: ServeSettings) -> None:

@@ -1,7 +1,8 @@
-"""What serving needs to know of a model, without loading its weights."""
+"""What can be known and checked of a model without loading its weights, for serving and for training."""
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
@@ -23,7 +24,7 @@ class Shape(BaseModel):
 
 
 def read_shape(model: str) -> Shape:
-    """Downloads no weights."""
+    """Read the language model's sizes, without downloading its weights."""
     folder = locate_tokenizer(model) if "/" in model and is_hub_id(model) else locate_model(model)
     try:
         shape = Shape.model_validate_json((folder / "config.json").read_bytes())
@@ -60,8 +61,26 @@ def served_window(settings: Settings, plan: Deployment, shape: Shape) -> int:
     return plan.window or min(usable, shape.max_position_embeddings or usable)
 
 
+def check_vocabulary(model: str | Path, shape: Shape, tokenizer: Any) -> None:
+    highest = max(tokenizer.get_vocab().values())
+    if shape.vocab_size and highest >= shape.vocab_size:
+        raise UserError(f"The tokenizer has ids up to {highest}, but {model} embeds only {shape.vocab_size} tokens.")
+
+
+def check_heads(shape: Shape, gpus: int, variable: str) -> None:
+    """Check that vLLM can split the heads among a replica's GPUs. It copies key-value heads that are too few."""
+    heads = shape.num_attention_heads or gpus
+    shared = shape.num_key_value_heads or heads
+    if heads % gpus or max(shared, gpus) % min(shared, gpus):
+        raise UserError(
+            f"The model's {heads} attention heads and {shared} key-value heads cannot be shared out among "
+            f"{gpus} GPUs ({variable})."
+        )
+
+
 def check_window(window: int, whose: str, limits: Limits) -> None:
-    if window < (longest := limits.longest_row(train_on_cleanup=False)):
+    longest = limits.longest_row(train_on_cleanup=False)
+    if window < longest:
         raise UserError(
             f"A prompt and its turn can reach {longest} tokens, but {whose} is {window}. Lower "
             "contextpilot.limits.context_tokens and the thresholds under it, or pick limits with agent=small or "

@@ -1,14 +1,13 @@
 """The policy outside training: a server that is already there, or a model that the run serves itself."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, JsonValue, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from contextpilot.settings.section import Section
-from contextpilot.settings.services import EndpointSettings
+from contextpilot.settings.services import EndpointSettings, PolicyOptions
 
 Port = Annotated[int, Field(gt=0, lt=65536)]
-_OUR_FIELDS = {"model", "messages", "prompt", "stream", "n", "tools", "stop_token_ids", "return_token_ids"}
 
 
 class PolicySettings(EndpointSettings):
@@ -18,19 +17,13 @@ class PolicySettings(EndpointSettings):
     tokenizer: str | None = Field(default=None, description="A folder or a Hub id; null is the model's own.")
     concurrency: PositiveInt = Field(default=1024, description="Requests at once.")
     timeout: PositiveFloat = Field(default=600.0, description="Seconds for one request.")
-    options: dict[str, JsonValue] = Field(
+    options: PolicyOptions = Field(
         default={}, description="More fields of each request, such as `top_k`; null takes one of ours out."
     )
     limit_field: Literal["max_tokens", "max_completion_tokens"] = Field(
         default="max_tokens", description="The field of a chat request that holds the turn's token limit."
     )
     send_reasoning: bool = Field(default=True, description="Show a chat server the reasoning of its earlier turns.")
-
-    @model_validator(mode="after")
-    def _check_options(self) -> Self:
-        if taken := sorted(self.options.keys() & _OUR_FIELDS):
-            raise ValueError(f"options may not set {', '.join(taken)}")
-        return self
 
 
 class ServeSettings(Section):

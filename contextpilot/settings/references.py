@@ -25,7 +25,7 @@ def built_in_or_reference(*names: str) -> AfterValidator:
 
 
 def import_reference(reference: str, role: str) -> Any:
-    """`role` names it in messages."""
+    """Import `module:attribute`. `role` names it in messages."""
     module_name, attribute = reference.split(":")
     try:
         module = importlib.import_module(module_name)
@@ -37,7 +37,7 @@ def import_reference(reference: str, role: str) -> Any:
 
 
 def import_function(reference: str, role: str, *parameters: str, is_async: bool = False) -> Callable[..., Any]:
-    """`parameters` are what it will be called with."""
+    """Import a custom function, and check that it can be called with these parameters."""
     function: Callable[..., Any] = import_reference(reference, role)
     if not _takes(function, parameters) or inspect.iscoroutinefunction(function) != is_async:
         shape = f"{'async ' * is_async}def {reference.partition(':')[2]}({', '.join(parameters)})"

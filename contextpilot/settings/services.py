@@ -1,4 +1,4 @@
-"""Where the services are, and how patient to be with them. Their keys are not settings: see `remote.keys`."""
+"""The services' addresses, timeouts and retries. Their API keys are not settings: see `clients.keys`."""
 
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
@@ -23,6 +23,19 @@ def _check_url(url: str) -> str:
     return url
 
 
+def _without(*reserved: str) -> AfterValidator:
+    """Refuse request options that would replace fields that we set."""
+
+    def check(options: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if taken := sorted(options.keys() & reserved):
+            raise ValueError(f"options may not set {', '.join(taken)}")
+        return options
+
+    return AfterValidator(check)
+
+
+ChatOptions = Annotated[dict[str, JsonValue], _without("model", "messages", "stream")]
+PolicyOptions = Annotated[ChatOptions, _without("prompt", "n", "tools", "stop_token_ids", "return_token_ids")]
 Address = Annotated[str, AfterValidator(_check_address)]
 Url = Annotated[str, AfterValidator(_check_url)]
 
@@ -63,14 +76,8 @@ class EndpointSettings(Section):
 
 class JudgeSettings(EndpointSettings):
     prompt_file: str | None = Field(default=None, description="Replaces configs/judge_prompt.txt.")
-    options: dict[str, JsonValue] = Field(default={}, description="More fields of each request, such as `temperature`.")
+    options: ChatOptions = Field(default={}, description="More fields of each request, such as `temperature`.")
     cached_verdicts: PositiveInt = Field(default=100_000, description="Verdicts that a worker keeps.")
-
-    @model_validator(mode="after")
-    def _check_options(self) -> Self:
-        if taken := sorted(self.options.keys() & {"model", "messages", "stream"}):
-            raise ValueError(f"options may not set {', '.join(taken)}")
-        return self
 
 
 class CompressionSettings(EndpointSettings):
@@ -79,14 +86,12 @@ class CompressionSettings(EndpointSettings):
     )
     model: str | None = Field(default=None, description="The endpoint's model, or LLMLingua-2's Hub id or folder.")
     prompt_file: str | None = Field(default=None, description="Replaces configs/compression_prompt.txt.")
-    options: dict[str, JsonValue] = Field(default={}, description="More fields of each request, such as `temperature`.")
+    options: ChatOptions = Field(default={}, description="More fields of each request, such as `temperature`.")
 
     @model_validator(mode="after")
     def _check_endpoint(self) -> Self:
         if self.backend == "endpoint" and not (self.base_url and self.model):
             raise ValueError("the endpoint back end needs base_url and model")
-        if taken := sorted(self.options.keys() & {"model", "messages", "stream"}):
-            raise ValueError(f"options may not set {', '.join(taken)}")
         return self
 
 

@@ -2,8 +2,9 @@ import os
 
 import pytest
 
+from contextpilot.clients.keys import KEY_VARIABLES
 from contextpilot.errors import UserError, problems_in
-from contextpilot.settings.loading.environment import load_env_file
+from contextpilot.settings.loading.environment import is_read, load_env_file
 
 CLEAN = 'N_TRIALS=4\nRESULTS_DIR="/data/café runs"\nOUTPUT_INDEX=${RESULTS_DIR}/out.jsonl\n'
 VALUES = {"N_TRIALS": "4", "RESULTS_DIR": "/data/café runs", "OUTPUT_INDEX": "/data/café runs/out.jsonl"}
@@ -53,13 +54,35 @@ def test_other_programs_names_and_dollars_stay(load):
     assert [os.environ[name] for name in names] == ["a", "b", "$ecret$(", "$HOME/x"]
 
 
-def test_every_bad_line_is_named_and_none_is_shown_or_loaded(load):
+def test_every_bad_line_of_ours_is_named_and_none_is_shown_or_loaded(load):
+    lines = ["N_TRIALS=4", "", "ES_PASS: secret", "n_trials=secret", "OPENAI_API_KEY=“secret”", "BASE=$HOME/secret"]
     with pytest.raises(UserError) as found:
-        load("N_TRIALS=4\r\n\r\nKEY: secret\r\nn_trials=secret\r\nA=“secret”\r\nB=$HOME/secret\r\n'C=D'=secret\r\n")
-    causes = ["Line 3 ", "Lines 1 and 4 ", "Line 5 ", "Line 6 ", "Line 7 "]
+        load("\r\n".join([*lines, "SAVE_DIR=${BASE}/runs", 'ES_USER="secret', 'OTHER="x"']))
+    causes = ["Line 3 ", "Lines 1 and 4 ", "Line 5 ", "Line 6 ", "Line 8 "]
     assert all(each.startswith(cause) for each, cause in zip(problems_in(found.value), causes, strict=True))
     assert "secret" not in str(found.value)
     assert "N_TRIALS" not in os.environ
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["APP=$HOME/secret", "APP=$(secret):${APP}", "APP: secret", "APP=“secret”", 'APP="secret', "source secret.sh"],
+)
+def test_another_programs_line_stops_nothing_and_is_not_misread(load, caplog, line):
+    assert load(f"{line}\n{CLEAN}") == VALUES
+    assert "APP" not in os.environ
+    assert "line 1 of" in caplog.text
+    assert "secret" not in caplog.text
+
+
+def test_values_may_span_lines_and_build_on_earlier_ones(load):
+    assert load('PEM="a\nN_TRIALS=b"\nRESULTS_DIR=/a\nRESULTS_DIR=${RESULTS_DIR}/b\n')["RESULTS_DIR"] == "/a/b"
+    assert (os.environ["PEM"], os.environ.get("N_TRIALS")) == ("a\nN_TRIALS=b", None)
+
+
+def test_every_key_counts_as_ours():
+    assert KEY_VARIABLES
+    assert all(is_read(name, {}) for name in KEY_VARIABLES)
 
 
 @pytest.mark.parametrize(("encoding", "cause"), [("cp1252", "line 2"), ("utf-16-le", "byte-order mark")])

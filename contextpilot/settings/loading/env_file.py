@@ -1,55 +1,83 @@
-"""A `.env` file. A line may hold a key, so an error shows only its number."""
+"""Reads a `.env` file, which other programs may share. A line may hold a key, so a message shows only its number."""
 
 import io
+import logging
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable
 from pathlib import Path
 
-from dotenv.main import resolve_variables
-from dotenv.parser import parse_stream
+from dotenv import dotenv_values
 
 from contextpilot.errors import Problems
 from contextpilot.files import read_lines
 
+logger = logging.getLogger("dotenv")  # Our own logger prints to stdout, where a command may be about to print JSON.
+
+# A name, and a value that is the rest of the line or that runs over several lines in quotes.
+_STATEMENT = re.compile(
+    r"""^[ \t]*(?:export[ \t]+)?'?(?P<name>\w+)'?
+    (?:[ \t]*=[ \t]*(?P<value>(?:"(?:\\.|[^"\\])*"|'[^']*')[ \t]*(?:\#.*)?$|.*))?""",
+    re.MULTILINE | re.VERBOSE,
+)
 # Only at the start of a path, since a password may well have a `$`.
-_SHELL_ONLY = re.compile(r"""=\s*"?\$(\(|[A-Z_][A-Z0-9_]*/)""")
+_NEEDS_SHELL = re.compile(r'"?\$(\(|[A-Z_][A-Z0-9_]*/)')
 _CURLY_QUOTED = re.compile("[\u201c\u201e\u2018].*[\u201d\u201c\u2019]")
 
 
-def read_env_file(path: str | Path) -> dict[str, str]:
-    """Its variables, each under its name in capitals and also as it is written. Of two lines the later wins."""
-    values: list[tuple[str, str]] = []
-    spellings: dict[str, tuple[str, str, int]] = {}
+def add_env_file(path: str | Path, is_ours: Callable[[str], bool]) -> list[str]:
+    """Add a file's variables to the environment, as written and in capitals. What is already set wins.
+
+    A bad line is refused if its name is ours or one of ours refers to it, and is left out otherwise.
+    Returns the names that nothing of ours reads.
+    """
+    text = "\n".join(read_lines(path, "the environment file"))
+    statements = {text.count("\n", 0, match.start()) + 1: match for match in _STATEMENT.finditer(text)}
+    ours = set()
+    for statement in reversed(statements.values()):
+        name = statement["name"].upper()
+        if is_ours(name) or name in ours:
+            ours.update([name, *re.findall(r"\$\{(\w+)", statement[0].upper())])
+
     problems = []
-    for line, key, value, written in _bindings(path):
-        if not key or value is None or "=" in key:
-            problems.append(f"Line {line} of {path} is not NAME=value.")
-            continue
-        if _SHELL_ONLY.match(written, written.index("=")):
-            problems.append(
-                f"Line {line} of {path} needs a shell, and none reads this file. Write ${{NAME}} for a variable, "
-                "or put the value in single quotes to keep it as it is."
-            )
-        if _CURLY_QUOTED.fullmatch(value):
-            problems.append(f"Line {line} of {path} has its value in curly quotes. Use straight ones.")
-        # Programs tell http_proxy from HTTP_PROXY.
-        name = key if key.lower().endswith("_proxy") else key.upper()
-        earlier_key, earlier_value, earlier_line = spellings.get(name, (key, value, line))
-        if earlier_key != key and earlier_value != value:
+    latest: dict[str, int] = {}
+    for line, statement in list(statements.items()):
+        name = statement["name"].upper()
+        earlier_line, latest[name] = latest.get(name, line), line
+        earlier = statements.get(earlier_line, statement)
+        fault = _fault(statement)
+        if name not in ours:
+            if fault:
+                del statements[line]
+                logger.warning("Left out: line %d of %s %s.", line, path, fault)
+        elif fault:
+            problems.append(f"Line {line} of {path} {fault}.")
+        elif earlier["name"] != statement["name"] and _value(earlier) != _value(statement):
             problems.append(
                 f"Lines {earlier_line} and {line} of {path} give different values to names that differ only in case."
             )
-        spellings[name] = key, value, line
-        values += [(each, value) for each in dict.fromkeys((key, name))]
     if problems:
         raise Problems(problems)
-    return {name: value or "" for name, value in resolve_variables(values, override=False).items()}
+
+    already_set = set(os.environ)
+    for statement in statements.values():
+        name, value = statement["name"], _value(statement) or ""
+        # Programs tell http_proxy from HTTP_PROXY.
+        spellings = {name} if name.lower().endswith("_proxy") else {name, name.upper()}
+        os.environ.update(dict.fromkeys(spellings - already_set, value))
+    return [name for name in latest if name not in ours]
 
 
-def _bindings(path: str | Path) -> Iterator[tuple[int, str | None, str | None, str]]:
-    text = "\n".join(read_lines(path, "the environment file"))
-    for binding in parse_stream(io.StringIO(text)):
-        if binding.error or binding.key:
-            written = binding.original.string
-            blank_lines = written[: len(written) - len(written.lstrip())].count("\n")
-            yield binding.original.line + blank_lines, binding.key, binding.value, written
+def _value(statement: re.Match[str]) -> str | None:
+    """Unquote a value, and fill in its `${NAME}` from the environment. None if it cannot be read."""
+    return dotenv_values(stream=io.StringIO(statement[0])).get(statement["name"])
+
+
+def _fault(statement: re.Match[str]) -> str | None:
+    if _value(statement) is None:
+        return "is not NAME=value"
+    if _NEEDS_SHELL.match(statement["value"]):
+        return "needs a shell, and none reads this file. Write ${NAME} for a variable, or keep a $ in single quotes"
+    if _CURLY_QUOTED.match(statement["value"]):
+        return "has its value in curly quotes. Use straight ones"
+    return None

@@ -1,41 +1,28 @@
 """The environment variables that stand for settings, and the `.env` file."""
 
-import math
 import os
+import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from pydantic import FiniteFloat, TypeAdapter
 
 from contextpilot.errors import UserError
-from contextpilot.settings.loading.env_file import read_env_file
+from contextpilot.settings.loading.env_file import add_env_file
+
+# Those that we read, but that stand for no setting.
+_OTHER_VARIABLES = re.compile(
+    r"(OPENAI|POLICY|ES|COMPRESSION|EMBEDDINGS)_API_KEY|ES_(USER|PASS)|CONTEXTPILOT_(CPU_THREADS|VERBOSE)"
+    r"|PREFLIGHT_ONLY|ENV_FILE|RAY_ADDRESS|WANDB_MODE"
+)
 
 
-def load_env_file() -> None:
-    """Add `ENV_FILE`, or `.env` if there is one, to the environment. What is already set wins."""
-    path = os.environ.get("ENV_FILE")
-    if not path and not Path(".env").is_file():
-        return
-    for name, value in read_env_file(path or ".env").items():
-        os.environ.setdefault(name, value)
+class Kind(NamedTuple):
+    """The type of a variable: how messages call it, and how its text is parsed."""
 
-
-@dataclass(frozen=True)
-class Kind:
     description: str
     parse: Callable[[str], Any]
-
-
-def _number(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(text)
-    return number
-
-
-def _flag(text: str) -> bool:
-    if text.lower() not in ("true", "false", "1", "0", "yes", "no"):
-        raise ValueError(text)
-    return text.lower() in ("true", "1", "yes")
 
 
 def _names(text: str) -> list[str]:
@@ -44,8 +31,8 @@ def _names(text: str) -> list[str]:
 
 TEXT = Kind("text", str)
 WHOLE = Kind("a whole number", int)
-NUMBER = Kind("a number", _number)
-FLAG = Kind("true or false", _flag)
+NUMBER = Kind("a number", TypeAdapter(FiniteFloat).validate_python)
+FLAG = Kind("true or false", TypeAdapter(bool).validate_python)
 NAMES = Kind("a list such as [model,extra]", _names)
 FILES = Kind("a path, or a list such as [a,b]", lambda text: _names(text) if text.startswith("[") else text)
 
@@ -159,9 +146,22 @@ TRAIN: Variables = {
 }
 
 
+def load_env_file() -> None:
+    """Add `ENV_FILE`, or `.env` if there is one, to the environment. What is already set wins."""
+    path = os.environ.get("ENV_FILE")
+    if path or Path(".env").is_file():
+        add_env_file(path or ".env", lambda name: is_read(name, {**TRAIN, **FILTER, **EVAL}))
+
+
+def is_read(name: str, variables: Variables) -> bool:
+    """Whether a command with these variables reads this one."""
+    return name in variables or bool(_OTHER_VARIABLES.fullmatch(name))
+
+
 def read_variable(name: str, kind: Kind) -> Any:
-    """None where the variable is unset or empty."""
-    if not (text := os.environ.get(name, "").strip()):
+    """Parse an environment variable. None if it is unset or empty."""
+    text = os.environ.get(name, "").strip()
+    if not text:
         return None
     try:
         return kind.parse(text)

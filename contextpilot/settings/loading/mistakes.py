@@ -1,4 +1,4 @@
-"""Words for settings that are invalid or do not exist."""
+"""Messages for settings that are invalid or do not exist."""
 
 import difflib
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ _COMMON: Variables = {**METHOD, **SERVICES}
 
 
 def invalid_settings(values: Any, variables: Variables = _COMMON) -> dict[str, str]:
-    """What is wrong with the values of the `contextpilot` node, by key."""
+    """Validate the values of the `contextpilot` node, and return a message for each bad key."""
     try:
         Settings.model_validate(values)
     except ValidationError as error:

@@ -7,10 +7,10 @@ from contextpilot.settings import Limits
 
 
 def task_file(folder: str, split: str) -> str:
-    """A split under its published name, in the folder or its data/, or as `contextpilot data synth` names it."""
+    """Find a split under its published name, in the folder or its data/, or as `data synth` names it."""
     published = f"{split}-00000-of-00001.parquet"
-    places = [expand_home(str(folder)) / name for name in (published, f"data/{published}", f"{split}.parquet")]
-    return str(next((place for place in places if place.exists()), places[0]))
+    candidates = [expand_home(str(folder)) / name for name in (published, f"data/{published}", f"{split}.parquet")]
+    return str(next((path for path in candidates if path.exists()), candidates[0]))
 
 
 def longest_row(limits: DictConfig, train_on_cleanup: bool) -> int:

@@ -1,12 +1,11 @@
 """The paths of a run: made absolute, and its folders tried for writing."""
 
-import os
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
 
 from contextpilot.checklist import FAILED, Checklist
-from contextpilot.files import check_writable, make_folder
+from contextpilot.files import check_writable, expand_home, make_folder
 from contextpilot.settings.loading.compose import as_literal
 
 SAVE_DIR, MONITOR_DIR, DOCUMENT_DIR = "trainer.default_local_dir", "paths.monitor_dir", "data.document_dir"
@@ -38,7 +37,7 @@ def settle_paths(config: DictConfig) -> None:
 
 
 def check_folders(checks: Checklist, config: DictConfig) -> None:
-    """Leaves nothing behind. A folder inside one that failed is no further problem."""
+    """Try a write in each folder, leaving nothing behind. A folder inside one that failed is not listed."""
     refused: list[Path] = []
     for key, what in _FOLDERS.items():
         if not (value := OmegaConf.select(config, key)):
@@ -58,4 +57,4 @@ def make_folders(config: DictConfig) -> None:
 
 
 def _absolute(value: object) -> Path:
-    return Path(os.path.expanduser(str(value))).absolute()
+    return expand_home(str(value)).absolute()

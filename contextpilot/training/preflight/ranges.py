@@ -5,19 +5,20 @@ from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 
+from contextpilot.checklist import Checklist, refuse_any
 from contextpilot.settings.loading import environment
 
 _ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
-_OWN_CREDIT = "advantages come from the tree (see contextpilot.rollout.credit)"
-_OWN_STEPS = "contextpilot.training.optimizer_steps divides the batch"
+_TREE_CREDIT = "advantages come from the tree (see contextpilot.rollout.credit)"
+_FIXED_STEPS = "contextpilot.training.optimizer_steps divides the batch"
 _EXPORT = "the final model is merged from whole FSDP2 weights"
 _WHOLE = "a checkpoint takes its name once it is whole in SAVE_DIR, and stays there until a later one is"
 
 # The values that the plugin can honour, and why no others. verl would run with others, to no or the wrong effect.
 _TRAIN_CHOICES: Mapping[str, tuple[Sequence[Any], str]] = {
-    "algorithm.adv_estimator": (["grpo"], _OWN_CREDIT),
-    "algorithm.norm_adv_by_std_in_grpo": ([True], _OWN_CREDIT),
-    "algorithm.use_kl_in_reward": ([False], _OWN_CREDIT),
+    "algorithm.adv_estimator": (["grpo"], _TREE_CREDIT),
+    "algorithm.norm_adv_by_std_in_grpo": ([True], _TREE_CREDIT),
+    "algorithm.use_kl_in_reward": ([False], _TREE_CREDIT),
     "algorithm.filter_groups.enable": ([False], "a step trains on every query that it draws"),
     "data.gen_batch_size": ([None], "a step draws data.train_batch_size queries at once"),
     "critic.enable": ([None, False], "GRPO has no critic"),
@@ -35,8 +36,8 @@ _TRAIN_CHOICES: Mapping[str, tuple[Sequence[Any], str]] = {
     "actor_rollout_ref.model.tokenizer_path": ([None], "the tokenizer is read from the model's folder"),
     f"{_ACTOR}.strategy": (["fsdp2"], _EXPORT),
     f"{_ACTOR}.checkpoint.async_save": ([False], _WHOLE),
-    f"{_ACTOR}.ppo_mini_batch_size": ([1], _OWN_STEPS),
-    f"{_ACTOR}.shuffle": ([False], _OWN_STEPS),
+    f"{_ACTOR}.ppo_mini_batch_size": ([1], _FIXED_STEPS),
+    f"{_ACTOR}.shuffle": ([False], _FIXED_STEPS),
     f"{_ROLLOUT}.logprobs_mode": (["processed_logprobs", "raw_logprobs"], "entropy needs log-probs"),
     f"{_ROLLOUT}.disaggregation.enabled": ([False], "verl's disaggregated server reports no entropy"),
     f"{_ROLLOUT}.multi_turn.tool_config_path": ([None], "use contextpilot.agent.tool_descriptions_file"),
@@ -65,6 +66,7 @@ _RANGES = {
 }
 _TRAIN_RANGES = _RANGES | {
     **{f"{_ROLLOUT}.{name}": _COUNT for name in ("tensor_model_parallel_size", "val_kwargs.n", "agent.num_workers")},
+    f"{_ROLLOUT}.data_parallel_size": _COUNT,
     f"{_ROLLOUT}.gpu_memory_utilization": _SHARE,
     f"{_ACTOR}.ppo_epochs": _COUNT,
     f"{_ACTOR}.optim.lr": _RATE,
@@ -75,28 +77,27 @@ _TRAIN_RANGES = _RANGES | {
 _SFT_RANGES = _RANGES | {"optim.lr": _RATE, "trainer.max_ckpt_to_keep": _COUNT_OR_NULL}
 
 
-def bad_train_values(config: DictConfig) -> dict[str, str]:
-    """The problems by key."""
-    return _bad_values(config, _TRAIN_CHOICES, _TRAIN_RANGES)
-
-
-def bad_sft_values(config: DictConfig) -> dict[str, str]:
-    return _bad_values(config, _SFT_CHOICES, _SFT_RANGES)
+def check_values(checks: Checklist, config: DictConfig) -> None:
+    """Refuse each of verl's settings that is out of range, or that has a value which the plugin cannot honour."""
+    is_rl = "actor_rollout_ref" in config
+    choices, ranges = (_TRAIN_CHOICES, _TRAIN_RANGES) if is_rl else (_SFT_CHOICES, _SFT_RANGES)
+    problems = {}
+    for key, (description, holds) in ranges.items():
+        value = OmegaConf.select(config, key)
+        if not holds(value):
+            problems[key] = f"{named(key)} must be {description}, not {value!r}."
+    for key, (allowed, reason) in choices.items():
+        value = OmegaConf.select(config, key)
+        if value not in allowed:
+            problems[key] = f"{named(key)} cannot be {value}: {reason}."
+    if problems.keys() & {"trainer.nnodes", "trainer.n_gpus_per_node"}:  # On a CPU it is their product.
+        problems.pop(f"{_ROLLOUT}.data_parallel_size", None)
+    checks.run("the settings' values", refuse_any, list(problems.values()))
+    for key in problems:
+        checks.refuse(key)
 
 
 def named(key: str) -> str:
+    """Return the key, with its variable if it has one."""
     names = [name for name, (known, _) in environment.TRAIN.items() if known == key]
     return f"{key} ({names[-1]})" if names else key
-
-
-def _bad_values(
-    config: DictConfig, choices: Mapping[str, tuple[Sequence[Any], str]], ranges: Mapping[str, _Range]
-) -> dict[str, str]:
-    problems = {}
-    for key, (description, holds) in ranges.items():
-        if not holds(value := OmegaConf.select(config, key)):
-            problems[key] = f"{named(key)} must be {description}, not {value!r}."
-    for key, (allowed, reason) in choices.items():
-        if (value := OmegaConf.select(config, key)) not in allowed:
-            problems[key] = f"{named(key)} cannot be {value}: {reason}."
-    return problems

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
@@ -10,7 +10,7 @@ from contextpilot.checklist import FAILED, Checklist, refuse_any
 from contextpilot.errors import UserError
 from contextpilot.settings import Settings
 from contextpilot.training.config import validation_sampling
-from contextpilot.training.preflight.ranges import bad_sft_values, bad_train_values, named
+from contextpilot.training.preflight.ranges import check_values, named
 from contextpilot.training.preflight.topology import GPUS, check_topology
 
 logger = logging.getLogger(__name__)
@@ -20,7 +20,8 @@ _CHECKPOINT_PARTS = {"model", "optimizer", "extra", "hf_model"}
 
 
 def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist) -> None:
-    _check_values(checks, bad_train_values(config))
+    check_values(checks, config)
+    _check_wandb_mode(checks)
     _check_checkpoint(checks, config, "actor_rollout_ref.actor.checkpoint")
     check_topology(checks, config, settings)
     checks.run("validation's sampling", validation_sampling, config)
@@ -39,7 +40,8 @@ def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist)
 
 
 def check_sft_rules(config: DictConfig, settings: Settings, checks: Checklist) -> None:
-    _check_values(checks, bad_sft_values(config))
+    check_values(checks, config)
+    _check_wandb_mode(checks)
     _check_checkpoint(checks, config, "checkpoint")
     _check_row_fits(checks, config, ["data.max_token_len_per_gpu"], settings)
     checks.run("the batch against the ranks", _check_batch_divides, config, needs=[_BATCH, GPUS])
@@ -48,11 +50,9 @@ def check_sft_rules(config: DictConfig, settings: Settings, checks: Checklist) -
         checks.refuse("model.path", problem)
 
 
-def _check_values(checks: Checklist, problems: Mapping[str, str]) -> None:
-    checks.run("the settings' values", refuse_any, list(problems.values()))
-    for key in problems:
-        checks.refuse(key)
-    if (mode := os.environ.get("WANDB_MODE")) and mode not in ("offline", "online", "disabled", "shared"):
+def _check_wandb_mode(checks: Checklist) -> None:
+    mode = os.environ.get("WANDB_MODE")
+    if mode and mode not in ("offline", "online", "disabled", "shared"):
         checks.refuse("trainer.logger", f"WANDB_MODE must be offline, online or disabled, not {mode!r}.")
 
 

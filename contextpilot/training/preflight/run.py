@@ -1,9 +1,9 @@
 """The checks of `contextpilot train`, none of which starts Ray. They also settle the paths and the number of steps."""
 
+import asyncio
 from dataclasses import dataclass
 from pathlib import Path
 
-from hydra.errors import InstantiationException
 from omegaconf import DictConfig
 
 from contextpilot.checklist import FAILED, Checklist, refuse_any
@@ -14,41 +14,29 @@ from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.branching import import_strategy
 from contextpilot.rollout.credit import import_credit_rule
 from contextpilot.rollout.fitting import check_questions_fit
+from contextpilot.rollout.services import service_problems
+from contextpilot.serving.model import check_heads
 from contextpilot.settings import Settings
 from contextpilot.settings.loading.compose import as_literal
 from contextpilot.settings.references import is_reference
 from contextpilot.tasks.task import Task
 from contextpilot.training.checkpoints.resume import check_resumable
 from contextpilot.training.checkpoints.store import checkpoints_in
-from contextpilot.training.cluster.process import check_plugin_loaded
 from contextpilot.training.inputs import TaskFiles
 from contextpilot.training.preflight.folders import DOCUMENT_DIR, MONITOR_DIR, SAVE_DIR, check_folders, make_folders
 from contextpilot.training.preflight.model import check_agent, check_model, find_model
 from contextpilot.training.preflight.rules import check_train_rules
-from contextpilot.training.preflight.services import check_services
 from contextpilot.training.preflight.settings import settle_settings
-from contextpilot.training.preflight.topology import (
-    GPUS,
-    NODES,
-    TENSOR_PARALLEL,
-    check_gpus,
-    check_heads,
-    check_vllm,
-    runs_locally,
-)
+from contextpilot.training.preflight.topology import GPUS, NODES, TENSOR_PARALLEL, check_gpus, check_vllm, runs_locally
+from contextpilot.training.preflight.validation import check_with_verl
 
+_ACTOR, _ROLLOUT, _MODEL = "actor_rollout_ref.actor", "actor_rollout_ref.rollout", "actor_rollout_ref.model.path"
 _TRAIN_FILES, _VAL_FILES, _BATCH = "data.train_files", "data.val_files", "data.train_batch_size"
-_MODEL = "actor_rollout_ref.model.path"
-_JUDGE = ("contextpilot.grader", "contextpilot.judge")
-_RUN_IDENTITY = (
-    "contextpilot",
-    *(_TRAIN_FILES, "data.train_max_samples", _BATCH, NODES, GPUS, "trainer.resume_mode", "actor_rollout_ref.actor"),
-)
 
 
 @dataclass(frozen=True)
 class Checked:
-    """Usable only if the checks found no problem."""
+    """What the checks loaded. It is usable only if they found no problem."""
 
     settings: Settings
     renderer: Renderer
@@ -58,9 +46,9 @@ class Checked:
 
 
 def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Checked:
-    """The part that needs neither verl nor Ray."""
+    """Run the checks that need neither verl nor Ray."""
     settings = settle_settings(checks, config)
-    local, data = runs_locally(config), config.data
+    local, rollout = runs_locally(config), config.actor_rollout_ref.rollout
     check_train_rules(config, settings, checks)
     if is_reference(settings.rollout.branching):
         checks.run("your branching strategy", import_strategy, settings.rollout.branching)
@@ -68,66 +56,48 @@ def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Che
         checks.run("your credit rule", import_credit_rule, settings.rollout.credit)
     check_folders(checks, config)
     agent, schemas = check_agent(checks, settings)
-    model = check_model(checks, find_model(checks, config.actor_rollout_ref.model.path), schemas, settings)
-    if model.folder is FAILED:
+    folder = find_model(checks, config.actor_rollout_ref.model.path)
+    model = check_model(checks, folder, schemas, settings)
+    if folder is FAILED:
         checks.refuse(_MODEL)
     else:
-        config.actor_rollout_ref.model.path = as_literal(str(model.folder))
+        config.actor_rollout_ref.model.path = as_literal(str(folder))
 
     # The nodes of a cluster are asked whether they see the stored documents.
     tasks = _check_tasks(checks, config, store=checks.valid(DOCUMENT_DIR) and not (only_check and local))
-    checks.run("a grader for every answer", check_gradable, tasks or FAILED, settings, needs=_JUDGE)
-    checks.run(
-        "the questions against the token limits",
-        check_questions_fit,
-        *(tasks or FAILED, agent, model.renderer, settings.limits, data.max_prompt_length, not only_check),
-        needs=["contextpilot.limits", "data.max_prompt_length"],
-    )
+    needs = ["contextpilot.grader", "contextpilot.judge"]
+    checks.run("a grader for every answer", check_gradable, tasks or FAILED, settings, needs=needs)
+    inputs = (tasks or FAILED, agent, model.renderer, settings.limits, config.data.max_prompt_length, not only_check)
+    needs = ["contextpilot.limits", "data.max_prompt_length"]
+    checks.run("the questions against the token limits", check_questions_fit, *inputs, needs=needs)
+
     if config.trainer.device == "cuda":
         if local:
             checks.run("the number of GPUs", check_gpus, config.trainer.n_gpus_per_node, needs=[GPUS])
-        size = config.actor_rollout_ref.rollout.tensor_model_parallel_size
-        checks.run("tensor parallelism against the heads", check_heads, model.shape, size, needs=[TENSOR_PARALLEL])
-    if config.actor_rollout_ref.rollout.name == "vllm":
+        heads = (model.shape, rollout.tensor_model_parallel_size, "TENSOR_MODEL_PARALLEL_SIZE")
+        checks.run("tensor parallelism against the heads", check_heads, *heads, needs=[TENSOR_PARALLEL])
+    if rollout.name == "vllm":
         checks.run("the vLLM package", check_vllm)
+
     if config.trainer.resume_mode == "resume_path" or checkpoints_in(Path(str(config.trainer.default_local_dir))):
-        checks.run(
-            "the checkpoint to resume from", check_resumable, config, needs=_RUN_IDENTITY, after=[model.weights, agent]
-        )
+        needs = ["contextpilot", "data", _ACTOR, NODES, GPUS, "trainer.resume_mode"]
+        checks.run("the checkpoint to resume from", check_resumable, config, needs=needs, after=[model.weights, agent])
 
     # Rows that could not be read may need the judge.
     judge = needs_judge(tasks, settings) or not checks.valid(_TRAIN_FILES, _VAL_FILES)
-    keys = check_services(checks, settings, judge=judge, from_here=local)
+    keys = checks.run("the keys", Keys.from_environment)
+    _check_services(checks, settings, keys, judge=judge and checks.valid("contextpilot.grader"), local=local)
     return Checked(settings, model.renderer, judge, keys)
 
 
 def preflight_in_verl(checks: Checklist, config: DictConfig, checked: Checked, *, only_check: bool) -> None:
-    """The part that imports verl and Ray, which read the environment as they load: `prepare_process` comes first."""
-    plugin = checks.run("verl's loading of the plugin", check_plugin_loaded, config.trainer.device)
-    needs = [f"actor_rollout_ref.{part}" for part in ("actor", "ref", "rollout")] + [NODES, GPUS, _BATCH]
-    checks.run("verl's own validation", _check_with_verl, config, needs=needs, after=[plugin])
+    """Run the checks that import verl and Ray."""
+    plugin = check_with_verl(checks, config, [_ROLLOUT], needs=[_ACTOR, "actor_rollout_ref.ref", NODES, GPUS, _BATCH])
     if only_check and not runs_locally(config):  # A launch looks at the cluster once it has joined.
-        needs = [_MODEL, _TRAIN_FILES, _VAL_FILES, NODES, GPUS, SAVE_DIR, MONITOR_DIR, DOCUMENT_DIR]
-        needs += ["contextpilot.training", "actor_rollout_ref.rollout.agent"]
-        checks.run(
-            "the cluster's nodes, shared paths and services",
-            _check_cluster,
-            config,
-            checked,
-            needs=needs,
-            after=[plugin, checked.keys],
-        )
-
-
-def _check_with_verl(config: DictConfig) -> None:
-    from verl.trainer.ppo.utils import need_reference_policy
-    from verl.utils.config import omega_conf_to_dataclass, validate_config
-
-    try:
-        validate_config(config, use_reference_policy=need_reference_policy(config), use_critic=False)
-        omega_conf_to_dataclass(config.actor_rollout_ref.rollout)
-    except (AssertionError, ValueError, InstantiationException) as error:
-        raise UserError(f"verl refuses these settings: {' '.join(str(error).split())}") from error
+        paths = [_MODEL, _TRAIN_FILES, _VAL_FILES, SAVE_DIR, MONITOR_DIR, DOCUMENT_DIR]
+        needs = [*paths, NODES, GPUS, "contextpilot.training", f"{_ROLLOUT}.agent"]
+        title = "the cluster's nodes, shared paths and services"
+        checks.run(title, _check_cluster, config, checked, needs=needs, after=[plugin, checked.keys])
 
 
 def _check_cluster(config: DictConfig, checked: Checked) -> None:
@@ -137,8 +107,31 @@ def _check_cluster(config: DictConfig, checked: Checked) -> None:
     refuse_any(cluster_problems(config, checked.settings, checked.judge))
 
 
+def _check_services(checks: Checklist, settings: Settings, keys: Keys, *, judge: bool, local: bool) -> None:
+    """Send a small real request to each service in use. On a cluster, only the agent nodes need to reach them."""
+
+    def probe(keys: Keys) -> None:
+        refuse_any(asyncio.run(service_problems(settings, keys, judge=judge)))
+
+    has_judge = settings.grader != "exact" and settings.judge.base_url and settings.judge.model
+    services = {
+        "search": ("the search server", settings.search.on_server),
+        "judge": ("the judge", judge and has_judge),
+        "compression": ("the compressor", settings.compression.backend != "extractive"),
+        "embeddings": ("the embeddings endpoint", settings.embeddings.base_url),
+    }
+    for section, (name, _) in services.items():
+        if not checks.valid(f"contextpilot.{section}"):
+            checks.skip(name)  # Its defaults stand in, and they name no service.
+    in_use = [name for name, used in services.values() if used]
+    if local and in_use:
+        checks.run(f"a request to {' and '.join(in_use)}", probe, keys)
+    elif not checks.valid(NODES):
+        checks.skip("the services")
+
+
 def _check_tasks(checks: Checklist, config: DictConfig, *, store: bool) -> list[Task]:
-    """The good rows of both sets."""
+    """Check every row of the training and validation files, and return the good ones."""
     data, trainer = config.data, config.trainer
     if checks.valid("trainer.test_freq") and not (trainer.val_before_train or trainer.test_freq > 0):
         data.val_files = data.train_files  # verl insists on a validation set, even one that it never uses.
@@ -151,7 +144,7 @@ def _check_tasks(checks: Checklist, config: DictConfig, *, store: bool) -> list[
 
 
 def _settle_steps(config: DictConfig, tasks: int) -> None:
-    """verl saves and validates at the last step only if it knows which that is."""
+    """Work out the last step, since verl saves and validates there only if it knows which that is."""
     trainer, batch = config.trainer, config.data.train_batch_size
     if tasks < batch:
         raise UserError(f"{config.data.train_files} gives {tasks} tasks, fewer than TRAIN_BATCH_SIZE ({batch}).")

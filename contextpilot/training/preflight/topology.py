@@ -2,12 +2,12 @@
 
 import importlib.util
 import os
-from typing import Any
 
 from omegaconf import DictConfig
 
 from contextpilot.checklist import Checklist
 from contextpilot.errors import UserError
+from contextpilot.serving.deployment import count_gpus
 from contextpilot.settings import Settings
 
 _ROLLOUT = "actor_rollout_ref.rollout"
@@ -20,7 +20,7 @@ def runs_locally(config: DictConfig) -> bool:
 
 
 def check_topology(checks: Checklist, config: DictConfig, settings: Settings) -> None:
-    """What the settings alone can tell."""
+    """Check what the settings alone can tell about devices, replicas and nodes."""
     rollout, device = config.actor_rollout_ref.rollout, config.trainer.device
     engines = {"cpu": ("embedded", "vllm"), "cuda": ("vllm",)}[device]
     if rollout.name not in engines:
@@ -28,27 +28,28 @@ def check_topology(checks: Checklist, config: DictConfig, settings: Settings) ->
         checks.refuse(f"{_ROLLOUT}.name", problem)
     if device == "cpu" and checks.valid(TENSOR_PARALLEL) and rollout.tensor_model_parallel_size != 1:
         checks.refuse(TENSOR_PARALLEL, "With device=cpu, TENSOR_MODEL_PARALLEL_SIZE must be 1.")
-    checks.run("the replicas against the GPUs", _check_replicas, config, needs=[NODES, GPUS, TENSOR_PARALLEL])
-    if runs_locally(config) and (choice := settings.training.agent_nodes) != "any":
+    needs = [NODES, GPUS, TENSOR_PARALLEL, f"{_ROLLOUT}.data_parallel_size"]
+    checks.run("the replicas against the GPUs", _check_replicas, config, needs=needs)
+    if runs_locally(config) and settings.training.agent_nodes != "any":
         checks.refuse(
             "contextpilot.training.agent_nodes",
-            f"contextpilot.training.agent_nodes={choice} contradicts a run on this machine alone. "
-            "Join a cluster with RAY_ADDRESS or NNODES, or leave it at `any`.",
+            f"contextpilot.training.agent_nodes={settings.training.agent_nodes} contradicts a run on this machine "
+            "alone. Join a cluster with RAY_ADDRESS or NNODES, or leave it at `any`.",
         )
     parallel = config.actor_rollout_ref.actor.ulysses_sequence_parallel_size
     attention = config.actor_rollout_ref.model.override_config.get("attn_implementation")
     if parallel != 1 and not str(attention).startswith("flash_attention"):
+        key = "actor_rollout_ref.actor.ulysses_sequence_parallel_size"
         checks.refuse(
-            key := "actor_rollout_ref.actor.ulysses_sequence_parallel_size",
+            key,
             f"{key}={parallel} needs the flash-attn package and "
             "actor_rollout_ref.model.override_config.attn_implementation=flash_attention_2.",
         )
 
 
 def check_gpus(wanted: int) -> None:
-    import torch
-
-    if (found := torch.cuda.device_count()) < wanted:
+    found = count_gpus()
+    if found < wanted:
         raise UserError(
             f"The run needs {wanted} GPUs on this node (GPUS_PER_NODE) and finds {found}. "
             "To train without a GPU, add device=cpu."
@@ -63,23 +64,11 @@ def check_vllm() -> None:
         )
 
 
-def check_heads(shape: Any, size: int) -> None:
-    """vLLM shares the heads out among a replica's GPUs, and copies key-value heads that are too few for that."""
-    heads = getattr(shape, "num_attention_heads", size)
-    shared = getattr(shape, "num_key_value_heads", None) or heads
-    if heads % size or max(shared, size) % min(shared, size):
-        raise UserError(
-            f"The model's {heads} attention heads and {shared} key-value heads cannot be shared out among "
-            f"{size} GPUs (TENSOR_MODEL_PARALLEL_SIZE)."
-        )
-
-
 def _check_replicas(config: DictConfig) -> None:
     trainer, rollout = config.trainer, config.actor_rollout_ref.rollout
-    if type(copies := rollout.data_parallel_size) is not int or copies < 1:
-        raise UserError(f"{_ROLLOUT}.data_parallel_size must be a whole number from 1 up, not {copies!r}.")
     gpus = trainer.nnodes * trainer.n_gpus_per_node
-    if gpus % (replica := rollout.tensor_model_parallel_size * copies):
+    replica = rollout.tensor_model_parallel_size * rollout.data_parallel_size
+    if gpus % replica:
         raise UserError(
             f"The {gpus} GPUs (NNODES x GPUS_PER_NODE) do not divide into replicas of {replica} "
             "(TENSOR_MODEL_PARALLEL_SIZE x data_parallel_size)."

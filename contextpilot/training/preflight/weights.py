@@ -22,13 +22,12 @@ _PICKLE_START = b"\x80"
 
 
 def read_shapes(model: Path) -> Shapes | None:
-    """None for weights in torch's own format, which has no header."""
+    """Read each tensor's shape from the files' headers. None for torch's own format, which has no header."""
     require_weights(model)
     paths = _weight_files(model)
-    if missing := [path.name for path in paths if not path.is_file()]:
-        problems = [f"The model {model} lacks {len(missing)} of its {len(paths)} weight files: {', '.join(missing)}."]
-    else:
-        problems = []
+    missing = [path.name for path in paths if not path.is_file()]
+    lack = f"The model {model} lacks {len(missing)} of its {len(paths)} weight files: {', '.join(missing)}."
+    problems = [lack] if missing else []
     shapes: Shapes = {}
     for path in filter(Path.is_file, paths):
         try:
@@ -39,13 +38,14 @@ def read_shapes(model: Path) -> Shapes | None:
     return shapes if paths[0].suffix == ".safetensors" else None
 
 
-def check_shapes(model: Path, described: Any, stored: Shapes | None) -> None:
-    """transformers would fill a missing tensor with random numbers, and only warn."""
+def check_shapes(model: Path, model_config: Any, stored: Shapes | None) -> None:
+    """Compare the stored tensors with the config's. transformers would fill a missing one at random, and only warn."""
     with torch.device("meta"):
-        wanted = AutoModelForCausalLM.from_config(described, trust_remote_code=False).state_dict(keep_vars=True)
-    if stored is None or getattr(described, "quantization_config", None):
+        wanted = AutoModelForCausalLM.from_config(model_config, trust_remote_code=False).state_dict(keep_vars=True)
+    if stored is None or getattr(model_config, "quantization_config", None):
         return
-    if wrong := [name for name, tensor in wanted.items() if stored.get(name, tensor.shape) != tensor.shape]:
+    wrong = [name for name, tensor in wanted.items() if stored.get(name, tensor.shape) != tensor.shape]
+    if wrong:
         raise UserError(
             f"The weights of {model} do not match its config.json in {len(wrong)} tensors: {wrong[0]} is "
             f"{list(stored[wrong[0]])}, not {list(wanted[wrong[0]].shape)}."
@@ -65,7 +65,8 @@ def _weight_files(model: Path) -> list[Path]:
     for name in ("model.safetensors", "pytorch_model.bin"):
         if (model / name).exists():
             return [model / name]
-        if (index := model / f"{name}.index.json").exists():
+        index = model / f"{name}.index.json"
+        if index.exists():
             return _indexed_files(index)
     raise UserError(f"The model {model} has neither model.safetensors nor model.safetensors.index.json.")
 
