@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import get_args
 
+from contextpilot.rollout.diagnosis import Symptom, symptoms_of
 from contextpilot.rollout.tree import Failure, Node, StopReason, Tree
 
 _TEXT_CHARS, _TURN_CHARS, _SHOWN_TURNS = 400, 120, 24
@@ -45,6 +46,8 @@ class QuerySummary:
     """The scored initial rollouts only: branches start from chosen states, so they would bias a mean."""
     failures: list[Failure | None]
     """For every episode, branches too: why it is unscored, if it is."""
+    symptoms: list[Symptom | None]
+    """What in the initial rollouts points at a broken set-up."""
     branches: int
     rows: int
     has_signal: bool
@@ -58,6 +61,7 @@ def summarize(tree: Tree) -> QuerySummary:
     return QuerySummary(
         episodes=[_episode_summary(path, path[-1].reward) for path in paths if path[-1].reward is not None],
         failures=[tree.nodes[episode.last_node].failure for episode in tree.episodes],
+        symptoms=symptoms_of(tree),
         branches=len(tree.branches()),
         rows=len(tree.segments),
         has_signal=any(segment.advantage for segment in tree.segments),

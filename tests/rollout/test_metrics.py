@@ -41,6 +41,12 @@ def test_a_long_episode_keeps_its_ends_and_its_summary_stays_small():
     assert len(pickle.dumps(summary)) < 5000
 
 
+def test_a_summary_has_the_symptom_of_each_initial_rollout():
+    mute = [Turn(message=Message("assistant", "It is Ada."), stop_reason="no_call", reward=-0.5)]
+    symptom, none = summarize(tree_of(mute, turns("S", 1), branches=[(1, mute)])).symptoms
+    assert (symptom.example, none) == ("It is Ada.", None)
+
+
 def test_the_share_of_queries_with_no_signal_is_of_those_that_have_rows():
     def query(*advantages):
         rows = tuple(Segment(first_node=0, node=0, reward=1, advantage=advantage) for advantage in advantages)
