@@ -1,6 +1,6 @@
 """Runs the model's tool calls on a context. An agent holds no state of an episode, so one serves them all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from contextpilot.agent.gating import on_offer, progress_after
 from contextpilot.agent.mistake import Mistake, choices, clip
 from contextpilot.agent.overlay import shown_messages
 from contextpilot.agent.results import result_message
-from contextpilot.agent.tool import Effect, Outcome, Workspace
+from contextpilot.agent.tool import Effect, Outcome, Tool, Workspace
 from contextpilot.agent.toolbox import tools_on_offer
 from contextpilot.agent.tools.edits import delete_context, delete_message
 from contextpilot.agent.wording import load_stubs, load_system_prompt
@@ -39,13 +39,13 @@ class Transition:
 
 
 class Agent:
-    def __init__(self, settings: AgentSettings) -> None:
-        self._tools, schemas = tools_on_offer(settings)
+    def __init__(self, settings: AgentSettings, tools: Sequence[Tool] = ()) -> None:
+        """`tools` are offered beside those that the settings name."""
+        self._tools, self.tool_schemas = tools_on_offer(settings, tools)
         self._keys_last = settings.memory_layout == "last"
         self._system_prompt = load_system_prompt(settings.system_prompt_file, settings.memory_layout)
         self._stubs = load_stubs(settings.stubs_file)
         self.tool_names: tuple[str, ...] = tuple(self._tools)
-        self.tool_schemas: list[dict[str, Any]] = schemas
         self.gated = settings.gating
 
     def start(self, question: str) -> Context:

@@ -16,15 +16,16 @@ from contextpilot.settings import AgentSettings
 from contextpilot.settings.references import import_reference, is_reference
 
 
-def tools_on_offer(settings: AgentSettings) -> tuple[dict[str, Tool], list[dict[str, Any]]]:
-    """Returns the tools by name and their schemas, in the same order."""
-    known = _known_tools(settings.extra_tools)
+def tools_on_offer(settings: AgentSettings, given: Sequence[Tool] = ()) -> tuple[dict[str, Tool], list[dict[str, Any]]]:
+    """Returns the tools by name and their schemas, in the same order. `given` ones are always on offer."""
+    known = _known_tools(settings.extra_tools, given)
     path = settings.tool_descriptions_file
     described = load_tool_descriptions(path)
     for name in described:
         if name not in known:
             raise UserError(f"The tool descriptions {path} name the unknown tool '{name}'. {choices(name, known)}")
-    names = list(described | known) if settings.tools is None else settings.tools
+    names = list(described | known if settings.tools is None else settings.tools)
+    names += [tool.name for tool in given if tool.name not in names]
     _check_offer(names, known)
     schemas = [tool_schema(known[name]) for name in names]
     for name, schema in zip(names, schemas, strict=True):
@@ -33,12 +34,19 @@ def tools_on_offer(settings: AgentSettings) -> tuple[dict[str, Tool], list[dict[
     return {name: known[name] for name in names}, schemas
 
 
-def _known_tools(references: Sequence[str]) -> dict[str, Tool]:
+def _known_tools(references: Sequence[str], given: Sequence[Tool]) -> dict[str, Tool]:
+    custom = [(reference, _import_tool(reference)) for reference in references]
+    custom += [(tool.name, tool) for tool in given]
     known = {tool.name: tool for tool in BUILT_IN}
-    for reference in references:
-        tool = _import_tool(reference)
+    for label, tool in custom:
+        if not inspect.iscoroutinefunction(tool.run):
+            raise UserError(f"The extra tool {label} must be an `async def`.")
+        if not (isinstance(tool.arguments, type) and issubclass(tool.arguments, Arguments)):
+            raise UserError(f"The arguments of the extra tool {label} must subclass `contextpilot.agent.Arguments`.")
+        if not re.fullmatch(r"[\w-]{1,64}", tool.name, re.ASCII):
+            raise UserError(f"The name of the extra tool {label} must be 1 to 64 letters, digits, `_` or `-`.")
         if tool.name in known:
-            raise UserError(f"The extra tool {reference} is named {tool.name}, as another tool already is.")
+            raise UserError(f"The extra tool {label} is named {tool.name}, as another tool already is.")
         known[tool.name] = tool
     return known
 
@@ -49,12 +57,6 @@ def _import_tool(reference: str) -> Tool:
     tool = import_reference(reference, "extra tool")
     if not isinstance(tool, Tool):
         raise UserError(f"The extra tool {reference} is not a Tool. Decorate it with `contextpilot.agent.tool(...)`.")
-    if not inspect.iscoroutinefunction(tool.run):
-        raise UserError(f"The extra tool {reference} must be an `async def`.")
-    if not (isinstance(tool.arguments, type) and issubclass(tool.arguments, Arguments)):
-        raise UserError(f"The arguments of the extra tool {reference} must subclass `contextpilot.agent.Arguments`.")
-    if not re.fullmatch(r"[\w-]{1,64}", tool.name, re.ASCII):
-        raise UserError(f"The name of the extra tool {reference} must be 1 to 64 letters, digits, `_` or `-`.")
     return tool
 
 

@@ -1,11 +1,9 @@
 """From a caller's arguments, the environment and `.env` to a question that is ready to play."""
 
 import os
-import sys
 import threading
 from collections.abc import Sequence
 from pathlib import Path
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from hydra.core.global_hydra import GlobalHydra
@@ -15,7 +13,6 @@ from contextpilot.agent.agent import Agent
 from contextpilot.agent.tool import Tool
 from contextpilot.errors import UserError
 from contextpilot.files import unix_line_ends
-from contextpilot.settings import AgentSettings
 from contextpilot.settings.loading import environment
 from contextpilot.settings.loading.compose import compose, read_settings
 from contextpilot.tasks.extract.documents import read_document
@@ -24,8 +21,7 @@ from contextpilot.tasks.limits import check_length
 if TYPE_CHECKING:
     from contextpilot.batch.question import Question
 
-_GIVEN_TOOLS = "contextpilot.ask.tools"
-# Hydra's state, `sys.modules` and transformers' lazy imports belong to the whole process.
+# Hydra's state and transformers' lazy imports belong to the whole process.
 _preparing = threading.Lock()
 
 
@@ -49,6 +45,8 @@ def prepare(
         raise UserError("Give the document either as path=FILE or as text=STRING.")
     if isinstance(overrides, str) or not isinstance(overrides, Sequence):
         raise UserError('overrides must be a list, such as ["contextpilot.limits.turns=20"].')
+    if not isinstance(tools, Sequence) or not all(isinstance(tool, Tool) for tool in tools):
+        raise UserError("tools must be a list of functions that `contextpilot.agent.tool(...)` has decorated.")
     question = _checked(question, "The question")
     if path is None:
         name, text = "document.txt", _checked(text, "The text")
@@ -57,7 +55,7 @@ def prepare(
     with _preparing:
         environment.load_env_file()
         settings = read_settings(compose_ask(overrides))
-        agent = _agent_with(settings.agent, tools)
+        agent = Agent(settings.agent, tools)
         # Only now, so that a mistake in the above is told without the wait for transformers.
         from contextpilot.batch.question import prepare_question
 
@@ -75,19 +73,3 @@ def _checked(text: object, named: str) -> str:
     if not (text := text.removeprefix("\ufeff")).strip():
         raise UserError(f"{named} is empty.")
     return unix_line_ends(text)
-
-
-def _agent_with(settings: AgentSettings, tools: Sequence[Tool]) -> Agent:
-    """The agent imports extra tools by name, so these stand in a module for that moment, and pass the same checks."""
-    if not isinstance(tools, Sequence) or not all(isinstance(tool, Tool) for tool in tools):
-        raise UserError("tools must be a list of functions that `contextpilot.agent.tool(...)` has decorated.")
-    module = sys.modules[_GIVEN_TOOLS] = ModuleType(_GIVEN_TOOLS)
-    vars(module).update({str(place): tool for place, tool in enumerate(tools)})
-    extra = (*settings.extra_tools, *(f"{_GIVEN_TOOLS}:{place}" for place in range(len(tools))))
-    offered = settings.tools
-    if offered is not None:
-        offered += tuple(tool.name for tool in tools if tool.name not in offered)
-    try:
-        return Agent(settings.model_copy(update={"extra_tools": extra, "tools": offered}))
-    finally:
-        del sys.modules[_GIVEN_TOOLS]

@@ -70,7 +70,7 @@ def choose_branches(tree: Tree, settings: RolloutSettings, seed: int) -> list[Ca
     if name == "none":
         return []
     strategy = built_in_strategies(settings, seed).get(name) or import_strategy(name)
-    candidates = []
+    candidates: list[Candidate] = []
     for node, following in _actions(tree):
         score = strategy(tree, node, following)
         if not isinstance(score, Real) or not math.isfinite(score):

@@ -6,6 +6,7 @@ from contextpilot.agent import Effect
 from contextpilot.agent.agent import Agent
 from contextpilot.errors import UserError
 from contextpilot.settings import AgentSettings
+from tests.agent import custom_tools
 from tests.agent.driver import DEFAULT_AGENT, Driver
 
 OWN = "tests.agent.custom_tools"
@@ -83,6 +84,14 @@ async def test_an_own_tool_has_a_schema_state_and_errors():
     assert (await run.ok("countWord", title="Ship"))["count"] == 16
     assert await run.error("countWord", title="two words") == "Give one word."
     assert (await run.ok("countWord", title="Ada"))["calls"] == 2
+
+
+def test_a_given_tool_joins_the_chosen_ones_once_and_passes_the_same_checks():
+    for chosen in (("finish",), ("finish", "countWord")):
+        assert Agent(AgentSettings(tools=chosen), [custom_tools.count_word]).tool_names == ("finish", "countWord")
+    for tool, cause in ((custom_tools.blocking, "async def"), (custom_tools.clash, "named finish")):
+        with pytest.raises(UserError, match=cause):
+            Agent(AgentSettings(), [tool])
 
 
 async def test_an_own_read_is_cleaned_up_like_any_other():

@@ -56,7 +56,8 @@ async def truncate_context(context: Context, args: TruncateArguments, workspace:
     start, stop = args.start_sentence.strip(), args.stop_sentence.strip()
     texts = _kept_text(context, args.msg_id), readable_text(context.history[args.msg_id])
     for text in texts:
-        if span := find_span(text, start, stop):
+        span = find_span(text, start, stop)
+        if span:
             return _edited(context, args.msg_id, Edit("truncated", span))
     if any(find_span(text, start, start) for text in texts):
         raise Mistake(f"stop_sentence does not follow start_sentence in message {args.msg_id}. Quote it exactly.")
