@@ -23,8 +23,12 @@ if [[ ! -x .venv/bin/python ]]; then
     "$python" -m venv .venv
 fi
 echo "Installing contextpilot[$extras] into .venv, which takes a few minutes; the log is .venv/install.log"
-if ! .venv/bin/python -m pip install --constraint constraints.txt --editable ".[$extras]" >.venv/install.log 2>&1; then
+if ! .venv/bin/python -m pip install --no-compile --constraint constraints.txt --editable ".[$extras]" \
+    >.venv/install.log 2>&1; then
     tail -n 30 .venv/install.log >&2
     exit 1
 fi
+# pip would compile on one core, and the packages' own tests too. Some ship files that are not meant to compile.
+.venv/bin/python -m compileall -q -j 0 -x '/(tests?|examples)/|/transformers/models/[^/]+/mod(eling|ular)_' .venv/lib \
+    >>.venv/install.log 2>&1 || echo "Some files did not compile; Python reads those as source." >>.venv/install.log
 echo "$wanted" >"$stamp"
