@@ -10,6 +10,7 @@ from typing import Any
 from urllib.parse import quote
 
 from contextpilot.files import write_text
+from contextpilot.rollout.diagnosis import diagnose
 from contextpilot.rollout.metrics import QuerySummary, episode_metrics
 from contextpilot.tasks.task import Task
 
@@ -40,11 +41,14 @@ def describe_step(metrics: Mapping[str, Any]) -> str:
 
 
 class Monitor:
-    def __init__(self, folder: Path, experiment: str, tool_names: Sequence[str]) -> None:
+    def __init__(self, folder: Path, experiment: str, tool_names: Sequence[str], turn_tokens: int) -> None:
         self._experiment = experiment
         self._folder = folder
         self._tool_names = tool_names
+        self._turn_tokens = turn_tokens
         self._validations: list[str] = []
+        self._has_warned_of_set_up = False
+        self._diagnosis: str | None = None
 
     def record_step(self, step: int, metrics: Mapping[str, Any]) -> None:
         """Append a step's metrics to metrics.jsonl."""
@@ -53,8 +57,13 @@ class Monitor:
         with (self._folder / "metrics.jsonl").open("a") as file:
             print(json.dumps(record), file=file)
 
-    def report_unscored(self, queries: Sequence[QuerySummary]) -> None:
-        """Log one line for each service that failed, however many episodes it cost."""
+    def report_problems(self, queries: Sequence[QuerySummary]) -> None:
+        """Warn of each service that failed, in one line, and the first time that the set-up looks broken."""
+        symptoms = [symptom for query in queries for symptom in query.symptoms]
+        self._diagnosis = diagnose(symptoms, turn_tokens=self._turn_tokens)
+        if self._diagnosis and not self._has_warned_of_set_up:
+            self._has_warned_of_set_up = True
+            logger.warning("%s", self._diagnosis)
         problems = defaultdict(list)
         for failure in filter(None, (failure for query in queries for failure in query.failures)):
             problems[failure.service].append(failure.problem)
@@ -86,6 +95,9 @@ class Monitor:
         scored = {source: found["accuracy"] for source, found in sources.items() if found["episodes"]}
         return metrics | {f"val/accuracy/{source}": accuracy for source, accuracy in scored.items()}
 
-    def first_and_last_validation(self) -> list[str]:
-        """Return the lines that sum up the run, if it validated more than once."""
-        return [self._validations[0], self._validations[-1]] if len(self._validations) > 1 else []
+    def sum_up(self) -> None:
+        """Log the first and the last validation side by side, and warn again if the set-up still looks broken."""
+        if len(self._validations) > 1:
+            logger.info("%s\n%s", self._validations[0], self._validations[-1])
+        if self._diagnosis:
+            logger.warning("%s", self._diagnosis)

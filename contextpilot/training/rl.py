@@ -43,8 +43,7 @@ def train(config: DictConfig) -> None:
         ran_before = bool(checkpoints_in(save_dir))
         logger.info("%s. The log is %s", "Starting Ray" if runs_locally(config) else "Joining the Ray cluster", log)
         trainer = _fit(config, checked, signals, console)
-        for line in trainer.monitor.first_and_last_validation():
-            logger.info("%s", line)
+        trainer.monitor.sum_up()
         if trainer.last_checkpoint and not config.trainer.val_only:
             export_final(trainer.last_checkpoint, save_dir / "final", ran_before=ran_before)
             logger.info("The trained model is in %s", save_dir / "final")

@@ -64,7 +64,8 @@ class Trainer(ResumingTrainer):
         super().__init__(config, resume, tokenizer)
         self._settings = read_settings(config)
         self._tool_names = Agent(self._settings.agent).tool_names
-        self.monitor = Monitor(Path(config.paths.monitor_dir), config.trainer.experiment_name, self._tool_names)
+        folder, experiment = Path(config.paths.monitor_dir), config.trainer.experiment_name
+        self.monitor = Monitor(folder, experiment, self._tool_names, self._settings.limits.turn_tokens)
 
     def run(self, console: Console) -> None:
         """Start the ranks, the rollout servers and the agent workers, and train to the last step."""
@@ -102,7 +103,7 @@ class Trainer(ResumingTrainer):
         with marked_timer("gen", self.timing_raw):
             metrics = super().prepare_step()
         queries = self.agent_loop_manager.latest
-        self.monitor.report_unscored(queries)
+        self.monitor.report_problems(queries)
         self.tracker.add_samples("rollout", queries)
         of_rollouts = episode_metrics(queries, self._tool_names) | tree_metrics(queries)
         metrics |= {f"rollout/{name}": value for name, value in of_rollouts.items()}
@@ -200,7 +201,7 @@ class Trainer(ResumingTrainer):
             [episode.answer for _, episode in firsts],
             [episode.reward for _, episode in firsts],
         )
-        self.monitor.report_unscored(queries)
+        self.monitor.report_problems(queries)
         self.tracker.add_samples("val", queries)
         usage = {f"val/{name}": value for name, value in self.agent_loop_manager.service_metrics().items()}
         return self.monitor.record_validation(self.global_steps, tasks, queries) | usage

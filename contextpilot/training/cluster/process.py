@@ -18,7 +18,9 @@ from contextpilot.training.cluster.leftovers import RUN_ID
 # What the workers need of this process's environment. No key belongs here, since Ray logs these.
 _WORKER_VARIABLES = (
     "CONTEXTPILOT_CPU_THREADS",
+    "CPATH",
     "GOMP_SPINCOUNT",
+    "LIBRARY_PATH",
     "PYTHONWARNINGS",
     "TQ_NUM_THREADS",
     "TQDM_MININTERVAL",
@@ -81,6 +83,16 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool, vllm: bool =
         os.environ["VERL_PLATFORM"] = "cpu"
         # Ray refuses the ranks' nominal GPUs where this hides the real ones.
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    else:
+        _show_the_compiler_condas_cuda()
+
+
+def _show_the_compiler_condas_cuda() -> None:
+    """Let FlashInfer compile and link. Conda keeps CUDA's headers and driver stub where the compiler does not look."""
+    for name, folder in {"LIBRARY_PATH": "lib/stubs", "CPATH": "targets/x86_64-linux/include"}.items():
+        path = Path(sys.prefix, folder)
+        if path.is_dir():
+            os.environ[name] = os.pathsep.join(filter(None, [os.environ.get(name), str(path)]))
 
 
 @contextmanager

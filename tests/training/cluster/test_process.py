@@ -46,3 +46,12 @@ def test_the_shared_memory_of_a_child_is_unlinked():
         assert segment.is_file()
         leftovers.unlink_shared_memory()
         assert not segment.exists()
+
+
+def test_the_compiler_finds_condas_driver_stub_after_the_users_own_libraries(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["contextpilot"])
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    (tmp_path / "lib" / "stubs").mkdir(parents=True)
+    os.environ["LIBRARY_PATH"] = "/mine"
+    prepare_process("cuda", tmp_path, local=False, vllm=True)
+    assert worker_variables()["LIBRARY_PATH"] == f"/mine:{tmp_path}/lib/stubs"

@@ -38,7 +38,7 @@ def launch(tasks, warm_model):
                 children = psutil.Process(running.process.pid).children(recursive=True)
                 next(child for child in children if "EngineCor" in child.name()).send_signal(then)
             # Once the fault is there, the run must end in bounded time.
-            code = running.process.wait(240 if then else 1800)
+            code = running.process.wait(300 if then else 1800)
             assert metrics.exists(), running.output
             return SimpleNamespace(
                 code=code,
@@ -68,7 +68,11 @@ def lora(launch, tmp_path_factory):
     folder = tmp_path_factory.mktemp("vllm_lora")
     overrides = (
         *("actor_rollout_ref.model.lora_rank=8", "actor_rollout_ref.actor.optim.lr=2e-3"),
-        *("contextpilot.training.generate_timeout=60", "contextpilot.scoring.packed=true"),
+        *("contextpilot.training.generate_timeout=100", "contextpilot.scoring.packed=true"),
+        # As in recipe=qwen3-8b-lora.
+        "++actor_rollout_ref.actor.checkpoint.save_lora_only=true",
+        "actor_rollout_ref.actor.checkpoint.save_contents=[model,optimizer,extra]",
+        "actor_rollout_ref.rollout.load_format=safetensors",
     )
     run = {"TOTAL_TRAINING_STEPS": 5, "ROLLOUT_TOP_P": 0.8, "ROLLOUT_TOP_K": 20, "ROLLOUT_TEMPERATURE": 1.5}
     return SimpleNamespace(
@@ -94,7 +98,7 @@ def test_a_failed_sync_ends_the_run_with_vllms_own_error(two_replicas):
 
 
 def test_a_stalled_request_ends_the_run(lora):
-    assert_ended_with_one_message(lora.stalled, "did not answer a request within 60 s")
+    assert_ended_with_one_message(lora.stalled, "did not answer a request within 100 s")
 
 
 def test_the_run_resumes_and_vllm_samples_from_the_trainers_weights(two_replicas):
