@@ -78,6 +78,10 @@ class StepProgress:
         if not self._bar.disable:
             self._bar.stop()
 
+    def restart_clock(self) -> None:
+        """Leave the time so far out of the estimate of what is left."""
+        self._started = time.monotonic()
+
     def advance(self, metrics: str) -> None:
         """Count one more step. `metrics` is the short text to show for it."""
         self._done += 1

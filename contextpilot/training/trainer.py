@@ -45,6 +45,7 @@ class Trainer(ResumingTrainer):
       _init_resource_pool_mgr   chooses our `Rank` as verl's worker
       _load_checkpoint          resumes (in `ResumingTrainer`)
       on_init_end               sends the first weights to the rollout servers, and sets the loss
+      on_train_begin            follows the first validation
     In each step:
       prepare_step              has `AgentManager` run the queries: rollouts, branches, rewards and credit
       _step_once                passes over a step that has no scored episode, and else goes on to:
@@ -98,6 +99,10 @@ class Trainer(ResumingTrainer):
         ranks.set_loss_fn(partial(policy_loss, config=actor))
         model = omega_conf_to_dataclass(self.config.actor_rollout_ref.model)
         self._packed = packs_rows(self.config, self._settings.scoring, model.hf_config)
+
+    def on_train_begin(self) -> None:
+        super().on_train_begin()
+        self._progress.restart_clock()
 
     def prepare_step(self) -> dict[str, float]:
         with marked_timer("gen", self.timing_raw):
