@@ -7,6 +7,7 @@ import argparse
 import json
 import sys
 import tempfile
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from types import MethodType
@@ -64,14 +65,14 @@ CASES = (
     Case("Qwen3-8B", 8),
     Case("Qwen3-8B", 1, lora_rank=32),
     Case("Qwen3-14B", 4),
+    Case("Llama-3.2-1B", 2, tokens=8192),
     Case("Qwen3-14B", 2, lora_rank=32),
     Case("Qwen3-8B", 4),
+    Case("Qwen3-0.6B", 4, tokens=8192, checkpointing=False),
     Case("Qwen3-14B", 8),
     Case("Qwen3-8B", 2, lora_rank=32),
     Case("Qwen3-14B", 8, lora_rank=32),
-    Case("Llama-3.2-1B", 2, tokens=8192),
     Case("Qwen2.5-7B", 16, tokens=16384),
-    Case("Qwen3-0.6B", 4, tokens=8192, checkpointing=False),
 )
 
 
@@ -162,6 +163,7 @@ def main() -> int:
     results = parser.parse_args().results
     results.parent.mkdir(parents=True, exist_ok=True)
     measured = json.loads(results.read_text()) if results.exists() else {}
+    warnings.filterwarnings("ignore", "FSDP2-wrapped module")  # Of in-place changes to an output, which we do not make.
     misses = 0
     for case in CASES:
         if str(case) not in measured:

@@ -46,7 +46,7 @@ class Size:
 
 
 # On a GPU: four of Qwen3-8B's layers, and the recipes' rows.
-SIZES = {"cuda": Size(4096, 4, 32768, 28048, 3000, 32), "cpu": Size(64, 2, 256, 600, 300, 8)}
+SIZES = {"cuda": Size(4096, 4, 32768, 28048, 3000, 32), "cpu": Size(64, 2, 256, 300, 200, 6)}
 
 
 def make_model(size: Size, device: str) -> Any:

@@ -37,7 +37,11 @@ def test_sound_packs_pass(no_gpu, capsys):
     assert "packs agree" in capsys.readouterr().out.splitlines()[-1]
 
 
-@pytest.mark.parametrize("ends", [lambda pack: torch.full_like(pack.token_ids, len(pack.token_ids)), lambda _: 1 / 0])
+@pytest.mark.parametrize(
+    "ends",
+    [lambda pack: torch.full_like(pack.token_ids, len(pack.token_ids)), lambda _: 1 / 0],
+    ids=["no mask", "an error"],
+)
 def test_packs_that_see_across_rows_or_cannot_run_fail_the_check_and_stay_off(no_gpu, monkeypatch, capsys, ends):
     monkeypatch.setattr(Pack, "ends", property(ends))
     assert gpu_check.main([]) == 1
