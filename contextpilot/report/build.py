@@ -1,12 +1,14 @@
 """From a path to its page."""
 
+import os
 from pathlib import Path
 from typing import Any
 
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
-from contextpilot.files import write_text
-from contextpilot.report.html import render
+from contextpilot.files import replacing
+from contextpilot.outputs import make_room
+from contextpilot.report.html import is_report, render
 from contextpilot.report.integrity import check_ending
 from contextpilot.report.page import Page
 from contextpilot.report.results import is_results, origin_of_trial, results_view
@@ -21,16 +23,23 @@ def write_report(
     path: Path, out: Path, megabytes: float, tokenizer: str | None = None, thresholds: tuple[int, int] | None = None
 ) -> Page:
     """Write the page of `path` to `out`. `tokenizer` and `thresholds` serve the trees that have none recorded."""
-    if not path.exists():
-        raise UserError(f"{path} does not exist. {_KINDS}")
     if out.suffix.lower() not in (".html", ".htm"):  # So a slip overwrites none of the files that it reads.
         raise UserError(f"--out {out} must name an .html file.")
-    path = path.resolve()
-    root = path if path.is_dir() else path.parent
-    page = Page(root, megabytes * 1e6, Vocabulary.named(tokenizer) if tokenizer else None, thresholds)
-    page.finish(_view(page, path) | {"title": path.parent.name if path.name == "monitor" else path.name})
+    if os.path.isdir(out):
+        raise UserError(f"--out {out} is a folder. Name an .html file.")
     try:
-        write_text(out, render(page.parts))
+        if not path.exists():
+            raise UserError(f"{path} does not exist. {_KINDS}")
+        path = path.resolve()
+        root = path if path.is_dir() else path.parent
+        page = Page(root, megabytes * 1e6, Vocabulary.named(tokenizer) if tokenizer else None, thresholds)
+        page.finish(_view(page, path) | {"title": path.parent.name if path.name == "monitor" else path.name})
+    except OSError as error:
+        raise UserError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
+    try:
+        with replacing(out) as scratch:
+            scratch.write_bytes(render(page.parts).encode())
+            make_room(out, is_report)
     except OSError as error:
         raise UserError(f"Cannot write {out}: {error.strerror}.") from error
     return page
@@ -47,7 +56,10 @@ def _view(page: Page, path: Path) -> dict[str, Any]:
 
 
 def _one_tree(page: Page, path: Path) -> str:
-    check_ending(path)
-    if trial := Trial.load(path):
-        return page.add_tree(trial.tree, path, origin_of_trial(page, path))
-    return page.add_tree(Tree.load(path), path, origin_of_tree(page, path))
+    try:
+        check_ending(path)
+        if trial := Trial.load(path):
+            return page.add_tree(trial.tree, path, origin_of_trial(page, path, trial.trial_idx))
+        return page.add_tree(Tree.load(path), path, origin_of_tree(page, path))
+    except UserError as error:
+        raise UserError(f"{error} {_KINDS}") from error

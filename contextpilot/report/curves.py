@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from contextpilot.errors import UserError
 from contextpilot.report.page import Page
-from contextpilot.report.trees import finite
+from contextpilot.report.trees import for_page
 
 METRICS, VALIDATIONS = "metrics.jsonl", "valid_logs"
 _VALIDATION_FILE = re.compile(r"(.*)_step_\d+\.json", re.DOTALL)
@@ -45,7 +45,7 @@ def training_steps(page: Page, monitor: Path) -> dict[str, Steps]:
 
 
 def validation_steps(page: Page, monitor: Path) -> dict[str, Steps]:
-    """Each experiment's validation summaries, with each data source's accuracy as a metric."""
+    """Each experiment's validation summaries, under the tracker's names, with each data source's accuracy."""
     experiments: dict[str, Steps] = defaultdict(dict)
     for path in sorted((monitor / VALIDATIONS).glob("*.json")):
         with page.skipping():
@@ -56,15 +56,15 @@ def validation_steps(page: Page, monitor: Path) -> dict[str, Steps]:
             if isinstance(record.get("sources"), dict):
                 scored = {name: each for name, each in record["sources"].items() if isinstance(each, dict)}
                 record |= {f"accuracy/{name}": each.get("accuracy") for name, each in scored.items()}
-            experiments[unquote(named[1])][record["step"]] = record
+            experiments[unquote(named[1])][record["step"]] = {f"val/{name}": value for name, value in record.items()}
     return experiments
 
 
 def as_columns(steps: Steps) -> dict[str, Any]:
     """The steps in order, and each metric with a value, or null, for each step."""
     order = sorted(steps)
-    names = dict.fromkeys(name for record in steps.values() for name in record if name != "step")
-    columns = [[name, [finite(steps[step].get(name)) for step in order]] for name in names]
+    names = dict.fromkeys(name for record in steps.values() for name in record if name not in ("step", "val/step"))
+    columns = [[name, [for_page(steps[step].get(name)) for step in order]] for name in names]
     return {"steps": order, "metrics": [column for column in columns if set(column[1]) != {None}]}
 
 

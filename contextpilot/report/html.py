@@ -2,12 +2,19 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 _ASSETS = files(__package__) / "assets"
-_SCRIPTS = ("dom", "parts", "charts", "run", "results", "model", "prompt", "turn", "diagram", "tree", "main")
+_SCRIPTS = (
+    *("dom", "format", "address", "controls", "parts", "charts"),
+    *("run", "results", "model", "prompt", "turn", "diagram", "tree", "main"),
+)
+# Every version's page has these in its head, in this order.
+_OPENING = re.compile(rb"<!doctype html>.*require-trusted-types-for.*<title>ContextPilot</title>", re.DOTALL)
 
 
 def render(parts: Mapping[str, str]) -> str:
@@ -21,6 +28,14 @@ def render(parts: Mapping[str, str]) -> str:
         style_hash=_hash(style),
         parts="\n".join(f'<script type="text/plain" id="{name}">{text}</script>' for name, text in parts.items()),
     )
+
+
+def is_report(path: Path) -> bool:
+    """Whether `view` wrote this file."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return bool(_OPENING.match(file.read(1024)))
 
 
 def _asset(name: str) -> str:

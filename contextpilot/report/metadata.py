@@ -11,6 +11,7 @@ from tokenizers import Tokenizer
 
 from contextpilot.errors import UserError
 from contextpilot.files import write_text
+from contextpilot.outputs import make_room
 from contextpilot.rollout.tree import Record
 from contextpilot.settings import Settings
 
@@ -56,10 +57,14 @@ def write_metadata(
         credit=settings.rollout.credit,
         validation_dir=validation_dir if elsewhere else None,
     )
+    path = metadata_path(monitor, experiment)
     try:
         write_text(monitor / FOLDER / metadata.tokenizer, spec)
-        write_text(
-            metadata_path(monitor, experiment), json.dumps(metadata.model_dump(exclude_none=True), indent=2) + "\n"
-        )
+        make_room(path, _is_metadata)
+        write_text(path, json.dumps(metadata.model_dump(exclude_none=True), indent=2) + "\n")
     except OSError as error:
         raise UserError(f"Cannot write to {monitor / FOLDER}: {error.strerror}.") from error
+
+
+def _is_metadata(path: Path) -> bool:
+    return path.is_file() and b'"format": "contextpilot.experiment/' in path.read_bytes()

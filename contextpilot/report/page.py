@@ -11,7 +11,7 @@ from typing import Any
 
 from contextpilot.errors import UserError
 from contextpilot.report.integrity import check_links
-from contextpilot.report.trees import Origin, tree_texts, tree_tokens
+from contextpilot.report.trees import Origin, part_name, tree_texts, tree_tokens
 from contextpilot.report.vocabulary import Vocabulary
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings.loading.secrets import Secrets
@@ -57,8 +57,9 @@ class Page:
     def add_tree(self, tree: Tree, path: Path, origin: Origin) -> str:
         """Add a tree as a part, and return the part's name."""
         check_links(tree, path)
-        texts = tree_texts(tree) | {"file": self.name(path), "thresholds": origin.thresholds or self.thresholds}
-        name = f"tree{len(self.parts)}"
+        thresholds = origin.thresholds or self.thresholds
+        texts = tree_texts(tree) | {"file": self.name(path), "label": origin.label, "thresholds": thresholds}
+        name = part_name(tree, path, origin.label)
         self._add(name, texts | self._tokens(tree, texts, origin))
         return name
 

@@ -1,5 +1,6 @@
 """A tree as the page holds it: prompts stay deltas of token ids, which the page decodes on a click."""
 
+import hashlib
 import json
 import math
 import re
@@ -24,16 +25,33 @@ class Origin:
     """Of the forced cleanup, and of the stop."""
     tokenizer: Path | None = None
     chat: bool = False
+    label: str | None = None
+    """What a trial is called, such as "trial 2"."""
 
 
-def finite(value: Any) -> float | None:
-    """A number rounded for the page, or None for anything else. JSON has no NaN."""
-    is_number = isinstance(value, float) or (type(value) is int and abs(value) < 2**63)
-    return float(f"{value:.6g}") if is_number and math.isfinite(value) else None
+def for_page(value: Any) -> float | str | None:
+    """A number rounded for the page, or None for anything else. JSON has no NaN or Infinity, so these are named."""
+    if not (isinstance(value, float) or (type(value) is int and abs(value) < 2**63)):
+        return None
+    return float(f"{value:.9g}") if math.isfinite(value) else json.dumps(value)
 
 
 def describe_failure(failure: Failure | None) -> str | None:
-    return f"The {failure.service} failed: {redact(failure.problem)}" if failure else None
+    if failure is None:
+        return None
+    return f"The {failure.service} {'refused the request' if failure.refused else 'failed'}: {redact(failure.problem)}"
+
+
+def peak_context(tree: Tree) -> int:
+    """The largest prompt that a turn was sampled from. As in the metrics, forced cleanups do not count."""
+    return max((node.tokens_before for node in tree.nodes if not node.inserted), default=0)
+
+
+def part_name(tree: Tree, path: Path, label: str | None) -> str:
+    """The tree's name in addresses: the same in every page, until its file is written again with other turns."""
+    turns = [(node.tokens_before, node.output) for node in tree.nodes]
+    identity = json.dumps([path.parts[-2:], label, tree.task_id, turns])
+    return f"tree-{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
 
 
 def tree_texts(tree: Tree) -> dict[str, Any]:
@@ -43,10 +61,11 @@ def tree_texts(tree: Tree) -> dict[str, Any]:
         "question": tree.question,
         "truth": tree.truth,
         "step": tree.step,
+        "peak": peak_context(tree),
         "nodes": [_node(node) for node in tree.nodes],
-        "episodes": [dict(episode) | {"sensitivity": finite(episode.sensitivity)} for episode in tree.episodes],
+        "episodes": [dict(episode) | {"sensitivity": for_page(episode.sensitivity)} for episode in tree.episodes],
         "segments": [
-            dict(segment) | {"reward": finite(segment.reward), "advantage": finite(segment.advantage)}
+            dict(segment) | {"reward": for_page(segment.reward), "advantage": for_page(segment.advantage)}
             for segment in tree.segments
         ],
     }
@@ -67,11 +86,11 @@ def tree_summary(tree: Tree) -> dict[str, Any]:
         "task": tree.task_id,
         "solved": sum(bool(end.correct) for end in ends),
         "scored": len(rewards),
-        "reward": finite(sum(rewards) / len(rewards)) if rewards else None,
+        "reward": for_page(sum(rewards) / len(rewards)) if rewards else None,
         "branches": len(tree.episodes) - len(ends),
         "rows": len(tree.segments),
         "signal": any(segment.advantage for segment in tree.segments),
-        "peak": max(node.tokens_before for node in tree.nodes),
+        "peak": peak_context(tree),
     }
 
 
@@ -79,10 +98,11 @@ def _node(node: Node) -> dict[str, Any]:
     message = node.message
     edit = _EDIT.match(node.results[0]) if node.results else None
     fields = {name: getattr(node, name) for name in (*_PLAIN_FIELDS, *_OUTCOME_FIELDS)} | {
-        "reward": finite(node.reward),
+        "reward": for_page(node.reward),
         "failure": describe_failure(node.failure),
-        "entropy": finite(node.entropy),
-        "logprob": finite(sum(node.logprobs) / len(node.logprobs)) if node.logprobs else None,
+        "refused": node.failure and node.failure.refused,
+        "entropy": for_page(node.entropy),
+        "logprob": for_page(sum(node.logprobs) / len(node.logprobs)) if node.logprobs else None,
         "sampled": len(node.output),
         "offer": list(node.offer),
         "reasoning": message.reasoning,

@@ -42,7 +42,7 @@ async def write_run(folder):
         if step:
             (tree := await runner.train(task, policy, step)).save(monitor / "trajectories" / name)
             metrics = episode_metrics([summarize(tree)], FEW_TOOLS) | tree_metrics([summarize(tree)])
-            writer.record_step(step, 3, {f"rollout/{key}": metrics[key] for key in metrics} | {"timing_s/step": 1})
+            writer.record_step(step, {f"rollout/{key}": metrics[key] for key in metrics} | {"timing_s/step": 1})
         if step in (0, 3):
             (tree := await runner.evaluate(task, policy, step=step)).save(monitor / "validation_data" / name)
             writer.record_validation(step, [task], [summarize(tree)])

@@ -4,11 +4,9 @@ import asyncio
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
-from benchmarks.browser import READY
 from contextpilot.agent.agent import Agent
 from contextpilot.clients.keys import Keys
 from contextpilot.rollout.query import QueryRunner
@@ -38,27 +36,11 @@ EVERY_TURN = """() => Object.fromEntries([...document.querySelectorAll(".turn")]
 }))"""
 
 
-@contextmanager
-def opened(browser, report):
-    """Fails on any console message, error or request, and on an element that came from a text."""
-    with browser.new_page() as page:
-        problems, requests = [], []
-        page.on("console", lambda message: problems.append(message.text))
-        page.on("pageerror", lambda error: problems.append(error.stack))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(report.file.as_uri())
-        expect(page.locator(READY), str(problems)).to_be_attached(timeout=30_000)
-        yield page
-        assert page.locator("img, marquee").count() == 0
-        assert page.locator("script").count() == len(report.parts) + 1
-        assert (problems, requests) == ([], [report.file.as_uri()])
-
-
 def decode(token_ids):
     return renderer_for().tokenizer.backend_tokenizer.decode(list(token_ids), skip_special_tokens=False)
 
 
-def test_a_run_leads_to_a_turn_and_every_text_stays_text(browser, monitor, tmp_path):
+def test_a_run_leads_to_a_turn_and_every_text_stays_text(opened, monitor, tmp_path):
     tree = Tree.load(tree_file(monitor, 2))
     change(tree_file(monitor, 2), task_id=MARKUP[-60:], truth=MARKUP)
     (monitor / "trajectories" / "<img src=x onerror=alert(1)>\udcff_step_1_query_1.json").write_text("{")
@@ -66,7 +48,7 @@ def test_a_run_leads_to_a_turn_and_every_text_stays_text(browser, monitor, tmp_p
     metrics = monitor / "metrics.jsonl"
     metrics.write_text(json.dumps(record) + "\n" + metrics.read_text())
 
-    with opened(browser, Report(monitor.parent, tmp_path)) as page:
+    with opened(Report(monitor.parent, tmp_path)) as page:
         expect(page.locator(".damaged")).to_contain_text("<img src=x onerror=alert(1)>")
         for title in ("Reward", "Accuracy", "Context size", "Tool use", "Stop reasons", "Unscored share"):
             lines = page.locator(".card", has=page.locator("h2", has_text=title)).locator("polyline")
@@ -89,11 +71,11 @@ def test_a_run_leads_to_a_turn_and_every_text_stays_text(browser, monitor, tmp_p
         expect(page.locator(".charts")).to_be_visible()
 
 
-def test_each_turn_shows_its_exact_prompt_with_its_edits_and_its_rows_mask(browser, monitor, tmp_path):
+def test_each_turn_shows_its_exact_prompt_with_its_edits_and_its_rows_mask(opened, monitor, tmp_path):
     seen = set()
-    with opened(browser, report := Report(monitor, tmp_path)) as page:
+    with opened(report := Report(monitor, tmp_path)) as page:
         for entry in report.index["experiments"][0]["trees"]:
-            page.goto(f"{report.file.as_uri()}#{entry['part']}")
+            page.evaluate("address => location.hash = address", f"#tree={entry['part']}")
             expect(page.locator(".tree")).to_contain_text(entry["file"])
             tree, panels = Tree.load(monitor / entry["file"]), page.evaluate(EVERY_TURN)
             kept = {n.id: s for s in tree.segments for n in tree.path(s.node) if n.id >= s.first_node}
@@ -118,7 +100,7 @@ def test_each_turn_shows_its_exact_prompt_with_its_edits_and_its_rows_mask(brows
     assert seen == {"cleanup", "turn", "result", "untrained", "long row", "short row"}
 
 
-def test_with_the_keys_last_their_list_and_the_edits_are_marked(browser, tmp_path):
+def test_with_the_keys_last_their_list_and_the_edits_are_marked(opened, tmp_path):
     settings, renderer = settings_for("last"), renderer_for()
     note = call("note", key="c", summary="One\u2028two", content="More.")
     turns = (*TURNS[:3], note, *(call("deleteContext", msg_id=each) for each in (9, 4)), *TURNS[3:5], TURNS[-1])
@@ -127,7 +109,7 @@ def test_with_the_keys_last_their_list_and_the_edits_are_marked(browser, tmp_pat
     with ThreadPoolExecutor(1) as pool:
         (tree := pool.submit(asyncio.run, episode).result()).save(tmp_path / "tree.json")
     renderer.tokenizer.backend_tokenizer.save(str(tokenizer := tmp_path / "tokenizer.json"))
-    with opened(browser, Report(tmp_path / "tree.json", tmp_path, "--tokenizer", tokenizer)) as page:
+    with opened(Report(tmp_path / "tree.json", tmp_path, "--tokenizer", tokenizer)) as page:
         panels = page.evaluate(EVERY_TURN)
     for node in tree.nodes:
         panel, prompt = panels[str(node.id)], decode(tree.prompt_ids(node.id))
@@ -138,32 +120,32 @@ def test_with_the_keys_last_their_list_and_the_edits_are_marked(browser, tmp_pat
     assert json.loads(panel["edited"]["9"])["msg_id"] == 9 and "readChunk" in panel["edited"]["4"]
 
 
-def test_a_lone_tree_with_no_tokenizer_says_so(browser, monitor, tmp_path):
+def test_a_lone_tree_with_no_tokenizer_says_so(opened, monitor, tmp_path):
     lone = tree_file(monitor, 1).rename(tmp_path / "<marquee>.json")
-    with opened(browser, Report(lone, tmp_path)) as page:
+    with opened(Report(lone, tmp_path)) as page:
         expect(page.locator(".inexact")).to_contain_text("--tokenizer")
         expect(page.locator(".messages")).to_contain_text("buildIndex")
         expect(page.locator(".tree")).to_contain_text("no thresholds are recorded")
         assert page.locator(".prompt").count() == 0
 
 
-def test_a_run_with_no_step_yet_and_a_sample_are_stated(browser, monitor, tmp_path):
+def test_a_run_with_no_step_yet_and_a_sample_are_stated(opened, monitor, tmp_path):
     (tmp_path / "monitor").mkdir()
-    with opened(browser, Report(tmp_path, tmp_path)) as page:
+    with opened(Report(tmp_path, tmp_path)) as page:
         expect(page.locator("main")).to_contain_text("no step yet")
     (monitor / "metrics.jsonl").write_text('{"format": "contextpilot.met')
-    with opened(browser, Report(monitor, tmp_path, "--megabytes", 0.001)) as page:
+    with opened(Report(monitor, tmp_path, "--megabytes", 0.001)) as page:
         for statement in ("No training step has ended", "is not finished", "a sample of 1 of the 5 trees"):
             expect(page.locator("main")).to_contain_text(statement)
 
 
-def test_results_show_the_histogram_the_band_and_a_chat_trial_as_messages(browser, rig, tmp_path):
+def test_results_show_the_histogram_the_band_and_a_chat_trial_as_messages(opened, rig, tmp_path):
     write_tasks(with_passes(PASSES | {MARKUP: 2, "broken": 2}))
     rig.script.fail(("broken", 1))
     # In a process of its own, since Playwright's event loop holds this thread.
     filtered = run("contextpilot", "filter", *QUICK, cwd=tmp_path, check=False, MIN_SOLVED=2, **rig.variables)
     assert filtered.returncode == 3, filtered.stdout
-    with opened(browser, Report("results", tmp_path)) as page:
+    with opened(Report("results", tmp_path)) as page:
         assert page.locator(".bin b").all_text_contents() == ["1", "1", "2", "1", "1", "1"]
         assert page.locator(".bin.band span").all_text_contents() == ["2 of 4", "3 of 4"]
         assert page.locator("td .chosen").count() == 3

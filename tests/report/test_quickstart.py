@@ -37,7 +37,7 @@ def test_it_ends_with_the_report_of_its_own_monitor_folder(quickstart, monitor, 
     report = monitor.rename(tmp_path / folder) / "report.html"
     done = run(*quickstart, *overrides, cwd=tmp_path, MONITOR_DIR="my runs")
     assert done.stdout.splitlines()[-1] == f"The report is {report}"
-    assert 'id="tree4"' in report.read_text()
+    assert report.read_text().count('id="tree-') == 5
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])

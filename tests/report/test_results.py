@@ -18,8 +18,9 @@ def in_band(system):
 
 def test_the_band_and_the_tasks_are_those_of_the_last_selection(rig):
     rig.filter()
-    (system,) = Report("results", ".").index["systems"]
-    assert (system["band"], in_band(system), system["accuracy"]["value"]) == ([1, 3], selected(), 0.5)
+    index = Report("results", ".").index
+    (system,), (score,) = index["systems"], index["scores"]
+    assert (system["band"], in_band(system), score["accuracies"][0]["value"]) == ([1, 3], selected(), 0.5)
     rig.score("results", N_TRIALS=3, MIN_SOLVED=2, MAX_SOLVED=9)
     (system,) = Report("results", ".").index["systems"]
     assert (system["band"], in_band(system)) == ([2, 3], selected())
@@ -60,6 +61,9 @@ def test_trials_of_a_token_policy_keep_their_tokenizer_through_a_merge(rig, byte
     agent, baseline = (report := Report("results", ".")).index["systems"]
     assert (agent["kind"], agent["band"], baseline["name"]) == ("evaluation", None, "baseline")
     assert len(report.trees) > len(PASSES) and all("prompts" in tree for tree in report.trees)
+    (score,), overall = report.index["scores"], json.loads(Path("results/evaluation.json").read_text())["overall"]
+    assert score["accuracies"] == [overall[name]["accuracy"] for name in ("agent", "baseline")]
+    assert (score["difference"], score["paired"]) == (overall["difference"], len(PASSES))
 
     rig.score("results", "--out", "merged")
     (tree,) = Report("merged/once/trial_0.json", ".").trees

@@ -6,11 +6,13 @@ import shutil
 from itertools import pairwise
 
 import pytest
+from tokenizers import Tokenizer, models
 
 from contextpilot.cli.main import main
-from contextpilot.report.metadata import metadata_path
+from contextpilot.report.metadata import RunMetadata, metadata_path, write_metadata
 from contextpilot.report.sampling import spread_out
 from tests.report.runs import EXPERIMENT, Report, change, tree_file
+from tests.support.episodes import make_settings
 from tests.support.serving import KEY
 from tests.support.tokenizers import renderer_for
 
@@ -24,7 +26,7 @@ def test_the_last_of_a_repeated_step_wins_and_experiments_stay_apart(tmp_path, c
     (tmp_path / "metrics.jsonl").write_text("\n".join([*lines, line(3, 0.7)[:-3]]))
     report = Report(tmp_path, tmp_path)
     assert {each["name"]: each["training"] for each in report.index["experiments"]} == {
-        "a": {"steps": [1, 2, 3], "metrics": [["reward", [0.1, 0.5, None]]]},
+        "a": {"steps": [1, 2, 3], "metrics": [["reward", [0.1, 0.5, "NaN"]]]},
         "b": {"steps": [1], "metrics": [["reward", [0.9]]]},
     }
     assert (report.index["latest"], report.damaged) == (0, ["metrics.jsonl, line 5", "metrics.jsonl, line 6"])
@@ -36,7 +38,7 @@ def test_validation_curves_start_before_training(monitor, tmp_path):
     (experiment,) = Report(monitor, tmp_path).index["experiments"]
     logs = [json.loads(path.read_text()) for path in sorted((monitor / "valid_logs").iterdir())]
     assert (experiment["name"], experiment["validation"]["steps"]) == (EXPERIMENT, [0, 3])
-    assert dict(experiment["validation"]["metrics"])["peak_tokens"] == [log["peak_tokens"] for log in logs]
+    assert dict(experiment["validation"]["metrics"])["val/peak_tokens"] == [log["peak_tokens"] for log in logs]
 
 
 def test_validation_trees_are_found_where_the_run_put_them(monitor, tmp_path):
@@ -137,6 +139,39 @@ def test_a_password_is_also_hidden_as_json_spells_it_and_leaves_the_pages_fields
     assert [tree["step"] for tree in report.trees if "prompts" not in tree] == [1]
 
 
+RELEASED_PAGE = (
+    '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n<meta http-equiv="Content-Security-Policy" '
+    """content="default-src 'none'; require-trusted-types-for 'script'">\n<title>ContextPilot</title>\n"""
+)
+
+
+def test_an_earlier_report_is_replaced_and_any_other_file_is_set_aside(tmp_path, capsys):
+    (tmp_path / "monitor").mkdir()
+    (tmp_path / "report.html").write_text(RELEASED_PAGE)
+    Report(tmp_path, tmp_path)
+    Report(tmp_path, tmp_path)
+    assert not list(tmp_path.glob("*.backup-*"))
+    users = ["<!doctype html><title>ContextPilot</title>My notes", ""]
+    for number, text in enumerate(users, start=1):
+        (tmp_path / "report.html").write_text(text)
+        Report(tmp_path, tmp_path)
+        assert (tmp_path / f"report.html.backup-{number}").read_text() == text
+        assert f"report.html.backup-{number}" in "".join(capsys.readouterr())
+    (tmp_path / "folder.html").mkdir()
+    assert main(["view", str(tmp_path), "--out", str(tmp_path / "folder.html")]) == 2
+    assert "is a folder" in capsys.readouterr().err
+
+
+def test_metadata_replaces_earlier_metadata_and_sets_a_users_file_aside(tmp_path):
+    path = metadata_path(tmp_path, "mine")
+    path.parent.mkdir()
+    path.write_text('{"my": "notes"}')
+    for _ in range(2):
+        write_metadata(tmp_path, "mine", make_settings(), Tokenizer(models.BPE()))
+    assert [each.read_text() for each in path.parent.glob("*.backup-*")] == ['{"my": "notes"}']
+    assert RunMetadata.load(path).experiment == "mine"
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -145,6 +180,10 @@ def test_a_password_is_also_hidden_as_json_spells_it_and_leaves_the_pages_fields
         (["run/monitor/metrics.jsonl"], "is not a whole tree"),
         (["run", "--out", "run/monitor/metrics.jsonl"], "must name an .html file"),
         (["run", "--out", "run/monitor/metrics.jsonl/a.html"], "Cannot create"),
+        (["~nobody_here/run"], "does not exist"),
+        (["x" * 300], "name too long"),
+        (["run", "--out", f"{'x' * 300}.html"], "name too long"),
+        (["run", "--tokenizer", "./" + "x" * 300], "xxx"),
         (["run", "--tokenizer", "./absent"], "does not exist"),
         (["run", "--tokenizer", "run/monitor/metrics.jsonl"], "Cannot load a tokenizer"),
         (["run", "--megabytes", "nan"], "above 0"),

@@ -38,7 +38,7 @@ function branchDiagram(tree, onPick) {
   function bar({ turns, reward, advantage }) {
     const [first] = turns, width = turns.length * cell - 4, top = y(first) + BOX + 2;
     const fill = advantage > 0 ? GREEN : advantage < 0 ? RED : GREY;
-    const opacity = 0.2 + 0.2 * Math.min(2, Math.abs(advantage));
+    const opacity = 0.2 + 0.2 * Math.min(2, Math.abs(advantage) || 0);
     return svg("g", { class: "segment", onclick: () => onPick(turns.at(-1)) },
       svg("title", {}, `kept row: reward ${signed(reward)}, advantage ${signed(advantage)}`),
       svg("rect", { x: x(first), y: top, width, height: 11, rx: 2, fill, opacity }),
@@ -54,16 +54,18 @@ function branchDiagram(tree, onPick) {
     episodes.map((episode) => episode.turns.map(box)),
     tree.segments.map(bar));
 
+  const drawingBox = div("drawing", drawing);
+
   const hasBranches = episodes.some((episode) => episode.from);
   const label = (episode) => div(episode.from ? "lane branch" : "lane",
     button(episode.name, () => onPick(episode.last)),
     hasBranches && span("sensitivity", episode.from && decimal(episode.sensitivity)),
-    span("outcome", verdict(episode.last), div("hint", words(episode.last.stop_reason))));
+    span("outcome", verdict(episode.last), div("hint", !episode.last.refused && words(episode.last.stop_reason))));
   const element = div("",
     div("diagram",
       div("lanes", div("lane head", span("", "episode"), hasBranches && span("", "sensitivity"), span("", "outcome")),
         episodes.map(label)),
-      div("drawing", drawing)),
+      scroller(drawingBox)),
     div("legend",
       [...colours].map(([name, fill]) => key(fill, clip(name, 30))),
       tree.nodes.some((node) => !known(node.tool)) && key(NO_CALL, "no call"),
@@ -72,6 +74,9 @@ function branchDiagram(tree, onPick) {
 
   function mark(node) {
     for (const [each, group] of boxes) group.classList.toggle("picked", each === node);
+    const viewport = drawingBox.parentElement;
+    const isHidden = x(node) < viewport.scrollLeft || x(node) + cell > viewport.scrollLeft + viewport.clientWidth;
+    if (isHidden) viewport.scrollLeft = x(node) - viewport.clientWidth / 2;
   }
   return { element, mark };
 }
@@ -79,13 +84,18 @@ function branchDiagram(tree, onPick) {
 function contextChart(tree, picked, onPick) {
   const sized = (episode) => pathTo(tree, episode.last).filter((node) => node.tokens_before);
   const series = tree.episodes.map((episode) => ({
-    name: episode.name, faint: episode.number !== picked.episode, colour: episode.number === picked.episode ? BLUE : GREY,
+    name: episode.name,
     points: sized(episode).map((node) => [node.depth + 1, node.tokens_before]),
+    ...(episode.number === picked.episode ? { colour: BLUE } : { colour: GREY, thin: true, unnamed: true }),
   }));
   const decorate = (x, y) => sized(tree.episodes[picked.episode]).map((node) => svg("circle", {
     class: `point${node.inserted ? " inserted" : ""}${node === picked ? " picked" : ""}`,
     cx: x(node.depth + 1), cy: y(node.tokens_before), r: node === picked ? 6 : 4, onclick: () => onPick(node),
   }));
   const rules = thresholdRules(tree.thresholds);
-  return lineChart(series, { format: count, include: [0], rules, unit: "turn", size: [700, 200], decorate });
+  return [
+    lineChart(series, { format: count, include: [0], rules, unit: "turn", decorate }),
+    tree.nodes.some((node) => node.inserted) &&
+      div("hint", "A hollow point is the size before a forced cleanup. No turn was sampled from it, so it is no peak."),
+  ];
 }

@@ -15,7 +15,7 @@ function prepareTree(tree) {
     episode.last = tree.nodes[episode.last_node];
     episode.turns = pathTo(tree, episode.last).filter((node) => node.episode === number);
     episode.from = tree.nodes[episode.resamples];
-    episode.name = episode.from ? `branch ${++branches}` : `rollout ${number + 1}`;
+    episode.name = episode.from ? `branch ${++branches}` : tree.label ?? `rollout ${number + 1}`;
   });
   for (const segment of tree.segments) {
     segment.turns = pathTo(tree, tree.nodes[segment.node]).filter((node) => node.id >= segment.first_node);

@@ -21,5 +21,3 @@ async function vocabularyNamed(name) {
   }
   return vocabularies.get(name);
 }
-
-const treeLink = (part, attributes, ...children) => html("a", { href: `#${part}`, ...attributes }, children);

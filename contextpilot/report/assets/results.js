@@ -1,99 +1,206 @@
-// A results folder: the histogram of pass counts, the band, and every task.
+// A results folder: the accuracies, the histogram of pass counts, the band, and every task.
 
 const SHOWN_CHARS = 140;
+const UNDECIDED = "undecided";
 
-function resultsView({ systems }) {
-  const body = div("stack"), choose = (index) => show(body, systemView(systems[index]));
-  choose(0);
-  const picker = choice("Trials of", systems.map((system) => system.name), 0, choose);
-  return [systems.length > 1 && div("controls", "Trials of the", picker), body];
-}
+const interval = (estimate, format) => `${format(estimate.low)} to ${format(estimate.high)}`;
+// A task's bar in the histogram.
+const binOf = (system, task) => (task.scored < system.trials ? UNDECIDED : task.passed);
+const inBand = ({ band }, bin) => Boolean(band) && bin >= band[0] && bin <= band[1];
+const bandName = (system) => (system.finished ? "selected" : "in the band");
+const bandText = ({ band, trials }) => `solved ${band[0]} to ${band[1]} times in ${trials}`;
 
-function systemView(system) {
-  const { trials, band, tasks, accuracy, finished } = system;
-  const counted = tasks.filter((task) => task.counted);
-  const binOf = (task) => (task.scored < trials ? "undecided" : task.passed);
-  const inBand = (bin) => Boolean(band) && bin >= band[0] && bin <= band[1];
-  const selected = finished ? "selected" : "in the band";
-  const undecided = counted.filter((task) => binOf(task) === "undecided").length;
+// `scores` has the accuracies of all tasks, then those of each category.
+function resultsView({ systems, scores }) {
+  const names = systems.map((system) => system.name);
+  const body = div("stack");
+  const draw = () => show(body, systemView(systems[names.indexOf(picker.value())]));
 
-  function standing(task) {
-    if (!task.counted) return span("chip", "not in the last run");
-    if (binOf(task) === "undecided") return span("chip warn", "undecided");
-    return inBand(task.passed) ? span("chip chosen", selected) : "";
+  function onChange() {
+    remember({ page: null, bin: null });
+    draw();
   }
 
-  const list = table([
-    { name: "Task", by: (task) => task.id, cell: (task) => taskDetails(task, trials) },
-    { name: "True answer", cell: (task) => div("answer", clip(task.truth, SHOWN_CHARS)) },
-    { name: "Answers", cell: (task) => div("chips", task.trials.map((trial) => trialChip(trial, trials))) },
-    { name: "Solved", right: true, by: (task) => task.passed, cell: (task) => `${task.passed} of ${task.scored}` },
-    { name: "", cell: standing },
-  ]);
-  let bin = null, text = "";
-  const chart = div("");
-  const matches = (task) => [task.id, task.question, task.truth, task.category, ...task.trials.map((t) => t.answer)]
-    .some((each) => each?.toLowerCase().includes(text));
-
-  function update() {
-    list.set(tasks.filter((task) => (bin === null || (task.counted && binOf(task) === bin)) && matches(task)));
-    const bins = [...Array(trials + 1).keys(), ...(undecided ? ["undecided"] : [])].map((each) => ({
-      label: each === "undecided" ? each : `${each} of ${trials}`,
-      tasks: counted.filter((task) => binOf(task) === each).length,
-      kind: [inBand(each) && "band", each === "undecided" && each, each === bin && "picked"].filter(Boolean).join(" "),
-      pick() { bin = bin === each ? null : each; update(); },
-    }));
-    show(chart, histogram(bins));
-  }
-
-  update();
-  const bandText = band && `solved ${band[0]} to ${band[1]} times in ${trials}`;
+  const picker = choice("Trials of", "system", names, onChange);
+  draw();
   return [
-    tiles([
-      [system.kind ?? "results", plural(counted.length, "task"), `${plural(trials, "trial")} each`],
-      accuracy && ["Accuracy", percent(accuracy.value), `95% interval ${percent(accuracy.low)} to ${percent(accuracy.high)}`],
-      band && [selected, plural(counted.filter((task) => inBand(binOf(task))).length, "task"), bandText],
-      ["Undecided", plural(undecided, "task"), "a trial met an error or is missing"],
-      system.model && ["Model", clip(system.model.replace(/^(sha256:.{10}).*/, "$1"), 40)],
-    ]),
-    !finished && div("notice", "This folder has no whole summary.csv: its run is in progress or was cut short."),
-    card("Pass counts", `${band ? `blue is the band, ${bandText}; ` : ""}a click on a bar lists its tasks`, chart),
-    card("Tasks", "a click on an answer opens its trial",
-      div("controls", search("Id, question or answer", (typed) => { text = typed; update(); })), list.element),
+    resultsTiles(systems, scores[0]),
+    systems.filter((system) => !system.finished).map((system) => (
+      div("notice", `The ${system.name}'s run has no whole summary.csv: it is in progress or was cut short.`))),
+    scores.length > 1 && categoryTable(names, scores),
+    systems.length > 1 && div("controls", "Trials of the", picker.element),
+    body,
   ];
 }
 
-function histogram(bins) {
-  const most = largest(bins.map((bin) => bin.tasks), 1);
-  return div("histogram", bins.map((bin) => {
+function resultsTiles(systems, { accuracies, difference, paired }) {
+  const [agent] = systems;
+  const bins = agent.tasks.filter((task) => task.counted).map((task) => binOf(agent, task));
+  const tasksIn = (test) => plural(bins.filter(test).length, "task");
+  const accuracyTile = (accuracy, index) => [
+    systems.length > 1 ? `${systems[index].name}'s accuracy` : "Accuracy",
+    percent(accuracy?.value),
+    accuracy ? `95% interval ${interval(accuracy, percent)}` : "no trial is scored",
+  ];
+  return tiles([
+    [agent.kind ?? "results", plural(bins.length, "task"), `${plural(agent.trials, "trial")} each`],
+    ...accuracies.map(accuracyTile),
+    difference && [
+      "Difference, agent less baseline",
+      `${percentagePoints(difference.value)} points`,
+      `95% interval ${interval(difference, percentagePoints)}, on ${plural(paired, "paired task")}`,
+    ],
+    agent.band && [bandName(agent), tasksIn((bin) => inBand(agent, bin)), bandText(agent)],
+    ["Undecided", tasksIn((bin) => bin === UNDECIDED), "a trial met an error, was refused or is missing"],
+    agent.model && ["Model", clip(agent.model.replace(/^(sha256:.{10}).*/, "$1"), 40)],
+  ]);
+}
+
+function categoryTable(names, scores) {
+  const estimated = (name, estimateOf, format) => ({
+    name, right: true, by: (row) => estimateOf(row)?.value,
+    cell: (row) => [format(estimateOf(row)?.value), estimateOf(row) && div("hint", interval(estimateOf(row), format))],
+  });
+  const columns = [
+    { name: "Category", by: (row) => row.category, cell: (row) => row.category ?? html("b", {}, "All") },
+    numeric("Tasks", (row) => row.tasks),
+    ...names.map((name, index) => estimated(name === "agent" ? "Agent" : "Baseline", (row) => row.accuracies[index], percent)),
+  ];
+  if (names.length > 1) {
+    columns.push(estimated("Difference", (row) => row.difference, percentagePoints), numeric("Paired", (row) => row.paired));
+  }
+  const list = table(columns);
+  list.set(scores);
+  const hint = `with 95% intervals${names.length > 1 ? "; the difference is in points, on the tasks that both scored" : ""}`;
+  return card("Accuracy by category", hint, list.element);
+}
+
+function systemView(system) {
+  const { trials, band, tasks } = system;
+  const list = taskTable(system);
+  const chart = div("histogram");
+  const scope = span("hint");
+  const counter = span("hint counter");
+
+  const sizes = new Map();
+  for (const { category } of tasks) if (category) sizes.set(category, (sizes.get(category) ?? 0) + 1);
+  const text = (name) => (name ? `${name} (${count(sizes.get(name))})` : `All categories (${count(tasks.length)})`);
+  const category = choice("Category", "category", ["", ...[...sizes.keys()].sort()], update, { text });
+  const search = searchBox("Id, question or answer", update);
+  const matches = (task) => search.matches([task.id, task.question, task.truth, ...task.trials.map((each) => each.answer)]);
+
+  function pick(bin) {
+    remember({ bin: addressed("bin") === String(bin) ? null : bin });
+    update();
+  }
+
+  function update() {
+    const inCategory = tasks.filter((task) => !category.value() || task.category === category.value());
+    const tasksOf = (bin) => inCategory.filter((task) => task.counted && binOf(system, task) === bin);
+    const bins = [...Array(trials + 1).keys(), UNDECIDED]
+      .map((bin) => ({ bin, label: bin === UNDECIDED ? bin : `${bin} of ${trials}`, tasks: tasksOf(bin) }))
+      .filter((each) => each.bin !== UNDECIDED || each.tasks.length);
+    const picked = bins.find((each) => String(each.bin) === addressed("bin"));
+    const listed = (picked?.tasks ?? inCategory).filter(matches);
+    list.set(listed);
+    show(chart, histogramBars(system, bins, picked, pick));
+    show(scope, category.value() && `in the category ${category.value()}`);
+    show(counter, `${count(listed.length)} of ${plural(tasks.length, "task")}`, picked && `, from the bar “${picked.label}”`);
+  }
+
+  update();
+  const hint = `${band ? `blue is the band, ${bandText(system)}; ` : ""}a click on a bar lists its tasks`;
+  return [
+    card(["Pass counts", scope], hint, scroller(chart)),
+    card("Tasks", "a click on an answer opens its trial",
+      div("controls", sizes.size > 0 && category.element, search.element, counter), list.element),
+  ];
+}
+
+function histogramBars(system, bins, picked, onPick) {
+  const most = largest(bins.map((each) => each.tasks.length), 1);
+  return bins.map((each) => {
     const bar = div("bar");
-    bar.style.height = `${(120 * bin.tasks) / most}px`;
-    return button([html("b", {}, count(bin.tasks)), bar, span("", bin.label)], bin.pick, { class: `bin ${bin.kind}` });
-  }));
+    bar.style.height = `${(120 * each.tasks.length) / most}px`;
+    const kinds = ["bin", inBand(system, each.bin) && "band", each.bin === UNDECIDED && UNDECIDED, each === picked && "picked"];
+    const content = [html("b", {}, count(each.tasks.length)), bar, span("", each.label)];
+    return button(content, () => onPick(each.bin), { class: kinds.filter(Boolean).join(" ") });
+  });
+}
+
+function taskTable(system) {
+  function standing(task) {
+    if (!task.counted) return span("chip", "not in the last run");
+    if (binOf(system, task) === UNDECIDED) return span("chip warn", UNDECIDED);
+    return inBand(system, task.passed) ? span("chip chosen", bandName(system)) : "";
+  }
+
+  const answers = (task) => div("chips", task.trials.map((trial) => trialChip(trial, system.trials)), compareLink(task));
+  return table([
+    { name: "Task", by: (task) => task.id, cell: (task) => taskDetails(task, system.trials) },
+    { name: "True answer", cell: (task) => div("answer", clip(task.truth, SHOWN_CHARS)) },
+    { name: "Answers", cell: answers },
+    { name: "Solved", right: true, by: (task) => task.passed, cell: (task) => `${task.passed} of ${task.scored}` },
+    { name: "", cell: standing },
+  ], { inAddress: true });
+}
+
+function compareLink({ trials }) {
+  const pair = [true, false].map((solved) => trials.find((trial) => trial.part && trial.solved === solved));
+  return pair.every(Boolean) && treeLink(pair, { class: "compare", title: "A right and a wrong trial" }, "compare");
+}
+
+function trialOutcome(trial) {
+  const sign = trial.failure ? "!" : trial.solved ? "✓" : "✗";
+  return `${sign} ${clip(trial.answer ?? `(${trial.refused ? "refused" : words(trial.stop_reason)})`, 36)}`;
 }
 
 function trialChip(trial, trials) {
-  const [kind, sign] = trial.failure ? ["warn", "!"] : trial.solved ? ["good", "✓"] : ["bad", "✗"];
-  const label = `${sign} ${clip(trial.answer ?? `(${words(trial.stop_reason)})`, 36)}`;
+  const kind = trial.failure ? "warn" : trial.solved ? "good" : "bad";
   const attributes = { class: `chip ${trial.number < trials ? kind : ""}`, title: trial.file };
-  return trial.part ? treeLink(trial.part, attributes, label) : html("span", attributes, label);
+  return trial.part ? treeLink([trial], attributes, trialOutcome(trial)) : html("span", attributes, trialOutcome(trial));
 }
 
 function taskDetails(task, trials) {
-  const outcome = (trial) => [
-    trial.failure ?? `${trial.solved ? "solved" : "not solved"}, reward ${signed(trial.reward)}`,
-    words(trial.stop_reason), plural(trial.turns, "turn"), `peak ${plural(trial.peak, "token")}`,
-    trial.number >= trials && "not counted",
-  ].filter(Boolean).join(" · ");
-  const describe = (trial) => [
-    div("hint",
-      trial.part ? treeLink(trial.part, {}, `Trial ${trial.number}`) : `${trial.file} (not in this page)`,
-      ` · ${outcome(trial)}`),
-    known(trial.answer) && html("pre", {}, trial.answer)];
+  function describe(trial) {
+    const facts = [
+      trial.failure ?? `${trial.solved ? "solved" : "not solved"}, reward ${signed(trial.reward)}`,
+      !trial.refused && words(trial.stop_reason),
+      plural(trial.turns, "turn"),
+      `peak ${plural(trial.peak, "token")}`,
+      trial.number >= trials && "not counted",
+    ];
+    const name = trial.part ? treeLink([trial], {}, `Trial ${trial.number}`) : `${trial.file} (not in this page)`;
+    return [div("hint", name, ` · ${facts.filter(Boolean).join(" · ")}`), known(trial.answer) && html("pre", {}, trial.answer)];
+  }
+
+  const texts = [["Id", task.id], ["Question", task.question], ["True answer", task.truth]];
+  const clipped = texts.filter(([, text]) => text.length > SHOWN_CHARS);
   return html("details", { class: "task" },
     html("summary", {}, html("b", {}, clip(task.id, SHOWN_CHARS)), " ", span("hint", task.category),
       div("", clip(task.question, SHOWN_CHARS))),
-    [["Id", task.id], ["Question", task.question], ["True answer", task.truth]].map(([name, text]) => (
-      text.length > SHOWN_CHARS && [div("hint", name), html("pre", {}, text)])),
+    clipped.map(([name, text]) => [div("hint", name), html("pre", {}, text)]),
     task.trials.map(describe));
+}
+
+// The list that opens another trial of the same task, the baseline's too, beside the one that is open.
+function comparePicker({ systems }, part) {
+  const task = systems.flatMap((system) => system.tasks).find((each) => each.trials.some((trial) => trial.part === part));
+  const others = new Map([["", "none"]]);
+  const files = new Map();
+  for (const system of systems) {
+    for (const trial of system.tasks.find((each) => each.id === task?.id)?.trials ?? []) {
+      if (!trial.part || trial.part === part) continue;
+      others.set(trial.part, `${system.name === "agent" ? "" : "baseline "}trial ${trial.number}: ${trialOutcome(trial)}`);
+      files.set(trial.part, trial.file);
+    }
+  }
+  const [, side] = SIDES;
+  const options = [...others].map(([value, text]) => html("option", { value, selected: value === addressed(side.tree) && "" }, text));
+
+  function onchange({ target: { value } }) {
+    location.hash = addressWith({ [side.tree]: value, [side.file]: files.get(value), [side.node]: null });
+  }
+
+  return files.size > 0 && div("controls", "Compare with", html("select", { "aria-label": "Compare with", onchange }, options));
 }

@@ -1,124 +1,194 @@
 // A run: its curves, and the list of its trees.
 
-function curve({ steps, metrics }, name) {
+const SPLITS = ["training", "validation"];
+const SHARES = { format: percent, include: [0, 1] };
+// Both splits have the metrics of episodes, each under its own prefix, as in the tracker.
+const PREFIXES = { training: "rollout/", validation: "val/" };
+
+// A metric's [step, value] for every step of a split. The value is null where the step has none.
+function curve(experiment, split, name) {
+  const { steps, metrics } = experiment[split];
   const values = metrics.find(([each]) => each === name)?.[1] ?? [];
-  return values.map((value, index) => [steps[index], value]).filter(([, value]) => known(value));
+  return values.map((value, index) => [steps[index], value]);
+}
+
+function allMetrics(experiment) {
+  const metrics = SPLITS.flatMap((split) => experiment[split].metrics.map(([name]) => ({ split, name })));
+  return metrics.sort((one, other) => one.name.localeCompare(other.name));
 }
 
 function runView({ experiments, latest }) {
-  const body = div("stack");
   if (!experiments.length) return div("empty", "This run has written no step yet.");
-  const choose = (index) => show(body, experimentView(experiments[index], experiments));
-  choose(latest);
-  const picker = choice("Experiment", experiments.map((each) => each.name), latest, choose);
-  const hint = span("hint", `${experiments.length} share this folder. The others' training curves are grey.`);
-  return [experiments.length > 1 && div("controls", "Experiment", picker, hint), body];
-}
+  const names = experiments.map((each) => each.name);
+  const body = div("stack");
+  const draw = () => show(body, experimentView(experiments[names.indexOf(picker.value())], experiments));
 
-function experimentView(experiment, all) {
-  const { training, validation, trees } = experiment;
-  const ofTraining = (name, each = experiment) => curve(each.training, `rollout/${name}`);
-  const others = all.filter((each) => each !== experiment);
-
-  const both = (name, options) => lineChart([
-    { name: "training", colour: BLUE, points: ofTraining(name) },
-    { name: "validation", colour: ORANGE, points: curve(validation, name) },
-    ...others.map((each) => ({ name: each.name, colour: GREY, faint: true, points: ofTraining(name, each) })),
-  ], options);
-
-  function family(title, prefix, options) {
-    const holder = div(""), splits = [[training, `rollout/${prefix}`], [validation, prefix]];
-    function draw(index) {
-      const [source, start] = splits[index];
-      const series = source.metrics.filter(([name]) => name.startsWith(start)).map(([name], number) => (
-        { name: words(name.slice(start.length)), colour: colour(number), points: curve(source, name) }));
-      show(holder, lineChart(series, options));
-    }
-    const first = training.steps.length || !validation.steps.length ? 0 : 1;
-    draw(first);
-    return card([title, choice(title, ["training", "validation"], first, draw)], options.hint, holder);
+  function onChange() {
+    remember({ page: null });
+    draw();
   }
 
-  const shares = { format: percent, include: [0, 1] };
-  const thresholds = { format: count, include: [0], rules: thresholdRules(experiment.thresholds) };
+  const picker = choice("Experiment", "experiment", names, onChange, { initial: names[latest] });
+  const wanted = addressed("experiment");
+  const hint = span("hint", `${experiments.length} share this folder. The others' curves are thin.`);
+  draw();
   return [
-    runTiles(experiment),
-    !training.steps.length && div("notice", "No training step has ended yet."),
-    div("charts",
-      card("Reward", "mean of the initial rollouts", both("reward", { include: [0] })),
-      card("Accuracy", null, both("accuracy", shares)),
-      card("Context size", experiment.thresholds ? "mean peak, in tokens" : "mean peak; thresholds not recorded",
-        both("peak_tokens", thresholds)),
-      family("Tool use", "calls/", { include: [0], hint: "calls per episode" }),
-      family("Stop reasons", "stop/", shares),
-      card("Unscored share", "episodes lost to a service", both("unscored_share", { ...shares, include: [0, 0.1] })),
-      card("Forced cleanups", "per episode", both("cleanups", { include: [0] })),
-      card("Queries with signal", "some advantage is not 0", both("has_signal", shares)),
-      anyMetric(experiment)),
-    treeList(trees),
+    wanted && !names.includes(wanted) && div("notice gone", `This page has no experiment named ${wanted}.`),
+    experiments.length > 1 && div("controls", "Experiment", picker.element, hint),
+    body,
   ];
 }
 
-function runTiles({ name, method, training, validation, trees }) {
-  function change(label, points, format) {
-    if (!points.length) return null;
-    const [[firstStep, first], [lastStep, last]] = [points[0], points.at(-1)];
-    return points.length > 1
-      ? [label, `${format(first)} → ${format(last)}`, `step ${firstStep} to ${lastStep}`]
-      : [label, format(last), `step ${lastStep}`];
+// The given metrics of every experiment. Alone, an experiment's splits differ by colour; else by their dashes.
+function comparedSeries(chosen, experiments, metrics) {
+  const isAlone = experiments.length === 1;
+  return experiments.flatMap((experiment, index) => metrics.map(({ split, name }) => ({
+    name: isAlone ? split : `${experiment.name}, ${split}`,
+    metric: isAlone ? name : `${name} of ${experiment.name}`,
+    colour: isAlone ? colour(SPLITS.indexOf(split)) : colour(index),
+    dashed: !isAlone && split === "validation",
+    thin: experiment !== chosen,
+    points: curve(experiment, split, name),
+  })));
+}
+
+function experimentView(experiment, experiments) {
+  function chart(title, hint, name, options) {
+    const metrics = SPLITS.map((split) => ({ split, name: PREFIXES[split] + name }));
+    return card(title, hint, lineChart(comparedSeries(experiment, experiments, metrics), options));
   }
+
+  const isLogged = (name) => curve(experiment, "training", `rollout/${name}`).length > 0;
+  const sizeHint = `mean of the episodes' peaks${experiment.thresholds ? ", in tokens" : "; thresholds not recorded"}`;
+  const sizes = { format: count, include: [0], rules: thresholdRules(experiment.thresholds) };
+  return [
+    runTiles(experiment),
+    !experiment.training.steps.length && div("notice", "No training step has ended yet."),
+    nonFiniteNotice(experiment),
+    div("charts",
+      chart("Reward", "mean of the initial rollouts", "reward", { include: [0] }),
+      chart("Accuracy", null, "accuracy", SHARES),
+      chart("Context size", sizeHint, "peak_tokens", sizes),
+      familyChart(experiment, "Tool use", "calls per episode", "calls", { include: [0] }),
+      familyChart(experiment, "Stop reasons", null, "stop", SHARES),
+      chart("Unscored share", "a service failed or refused", "unscored_share", { ...SHARES, include: [0, 0.1] }),
+      chart("Forced cleanups", "per episode", "cleanups", { include: [0] }),
+      chart("Queries with signal", "some advantage is not 0", "has_signal", SHARES),
+      isLogged("sync_gap") && chart("Sync gap", "0 when the sampler has the trainer's weights", "sync_gap", { include: [0] }),
+      isLogged("prefix_cache_hit_rate") && chart("Prefix cache hit rate", null, "prefix_cache_hit_rate", SHARES),
+      anyMetricChart(experiment, experiments)),
+    treeList(experiment.trees),
+  ];
+}
+
+// Most metrics have no chart until they are chosen, so one that is not finite is also named at the top.
+function nonFiniteNotice(experiment) {
+  const faults = allMetrics(experiment).flatMap(({ split, name }) => nonFiniteSteps(name, curve(experiment, split, name)));
+  return listNotice("faults", "Metrics that are not finite", faults);
+}
+
+// The metrics of one split that share a prefix, such as each tool's calls.
+function familyChart(experiment, title, hint, family, options) {
+  const holder = div("");
+
+  function draw() {
+    const split = picker.value();
+    const prefix = `${PREFIXES[split]}${family}/`;
+    const names = experiment[split].metrics.map(([name]) => name).filter((name) => name.startsWith(prefix));
+    const series = names.map((name, index) => (
+      { name: words(name.slice(prefix.length)), metric: name, colour: colour(index), points: curve(experiment, split, name) }));
+    show(holder, lineChart(series, options));
+  }
+
+  const initial = SPLITS.find((split) => experiment[split].steps.length);
+  const picker = choice(title, family, SPLITS, draw, { initial });
+  draw();
+  return card([title, picker.element], hint, holder);
+}
+
+function anyMetricChart(experiment, experiments) {
+  const metrics = new Map(allMetrics(experiment).map((metric) => [metric.name, metric]));
+  const holder = div("");
+
+  function draw() {
+    const chosen = metrics.size ? [metrics.get(picker.value())] : [];
+    show(holder, lineChart(comparedSeries(experiment, experiments, chosen)));
+  }
+
+  const picker = choice("Metric", "metric", [...metrics.keys()], draw, { initial: "actor/entropy" });
+  draw();
+  return card(["Any metric", picker.element], null, holder);
+}
+
+function runTiles(experiment) {
+  const { name, method, training, trees } = experiment;
+  const steps = training.steps.at(-1) ?? 0;
+
+  // From the metric's first value to its last, which may be from well before the run's last step.
+  function change(label, split, metric, format) {
+    const points = curve(experiment, split, metric).filter(([, value]) => known(value));
+    if (!points.length) return null;
+    const ends = [...new Set([points[0], points.at(-1)])];
+    const since = ends.at(-1)[0] < steps ? "; no value since" : "";
+    const values = ends.map(([, value]) => format(value));
+    return [label, values.join(" → "), `step ${ends.map(([step]) => step).join(" to ")}${since}`];
+  }
+
   return tiles([
     ["Experiment", name, method],
-    ["Steps", count(training.steps.at(-1) ?? 0), plural(trees.length, "saved tree")],
-    change("Validation accuracy", curve(validation, "accuracy"), percent),
-    change("Training reward", curve(training, "rollout/reward"), decimal),
-    change("Peak context", curve(training, "rollout/peak_tokens"), count),
+    ["Steps", count(steps), plural(trees.length, "saved tree")],
+    change("Validation accuracy", "validation", "val/accuracy", percent),
+    change("Training reward", "training", "rollout/reward", decimal),
+    peakTile(trees),
   ]);
 }
 
-function anyMetric({ training, validation }) {
-  const metrics = [
-    ...training.metrics.map(([name]) => ({ name, colour: BLUE, points: curve(training, name) })),
-    ...validation.metrics.map(([name]) => ({ name: `val/${name}`, colour: ORANGE, points: curve(validation, name) })),
-  ].sort((one, other) => one.name.localeCompare(other.name));
-  const holder = div(""), draw = (index) => show(holder, lineChart(metrics.slice(index, index + 1), {}));
-  const first = Math.max(0, metrics.findIndex(({ name }) => name === "actor/entropy"));
-  draw(first);
-  return card(["Any metric", choice("Metric", metrics.map(({ name }) => name), first, draw)], null, holder);
+// The metrics hold only means, so the largest prompt comes from the trees. A sample gives a lower bound.
+function peakTile(trees) {
+  const held = trees.filter((tree) => tree.part);
+  if (!held.length) return null;
+  const peak = largest(held.map((tree) => tree.peak));
+  const { step } = held.find((tree) => tree.peak === peak);
+  return held.length < trees.length
+    ? ["Peak context", `at least ${count(peak)}`, `tokens; the largest prompt in the sample, at step ${step}`]
+    : ["Peak context", count(peak), `tokens; the largest prompt in the saved trees, at step ${step}`];
 }
 
 function treeList(trees) {
   const held = trees.filter((tree) => tree.part);
-  const ofTraining = (tree, value) => (tree.split === "training" ? value : null);
+  const ofTraining = (field) => (tree) => (tree.split === "training" ? tree[field] : null);
   const list = table([
     numeric("Step", (tree) => tree.step),
     { name: "Split", by: (tree) => tree.split, cell: (tree) => tree.split },
     {
       name: "Task", by: (tree) => tree.task,
-      cell: (tree) => (tree.part ? treeLink(tree.part, {}, clip(tree.task, 80) || NONE) : span("hint", tree.file)),
+      cell: (tree) => (tree.part ? treeLink([tree], {}, clip(tree.task, 80) || NONE) : span("hint", tree.file)),
     },
     {
       name: "Solved", right: true, by: (tree) => (tree.scored ? tree.solved / tree.scored : null),
       cell: (tree) => (tree.part ? `${tree.solved} of ${tree.scored}` : NONE),
     },
     numeric("Reward", (tree) => tree.reward, signed),
-    numeric("Branches", (tree) => ofTraining(tree, tree.branches)),
-    numeric("Rows", (tree) => ofTraining(tree, tree.rows)),
-    numeric("Signal", (tree) => ofTraining(tree, tree.signal), (has) => (known(has) ? (has ? "yes" : "no") : NONE)),
+    numeric("Branches", ofTraining("branches")),
+    numeric("Rows", ofTraining("rows")),
+    numeric("Signal", ofTraining("signal"), (has) => (known(has) ? (has ? "yes" : "no") : NONE)),
     numeric("Peak context", (tree) => tree.peak),
-  ]);
-  const groups = [
-    ["All in this page", held],
-    ...["training", "validation"].map((split) => [`Only ${split}`, held.filter((tree) => tree.split === split)]),
-    ...(held.length < trees.length ? [["Not in this page", trees.filter((tree) => !tree.part)]] : []),
-  ];
-  let group = 0, text = "";
-  const matches = (tree) => `${tree.task ?? ""} ${tree.file}`.toLowerCase().includes(text);
-  const update = () => list.set(groups[group][1].filter(matches));
+  ], { inAddress: true });
+
+  const groups = { "All in this page": held };
+  for (const split of SPLITS) groups[`Only ${split}`] = held.filter((tree) => tree.split === split);
+  if (held.length < trees.length) groups["Not in this page"] = trees.filter((tree) => !tree.part);
+  const group = choice("Trees", "trees", Object.keys(groups), update);
+  const search = searchBox("Task or file", update);
+  const counter = span("hint counter");
+
+  function update() {
+    const listed = groups[group.value()].filter((tree) => search.matches([tree.task, tree.file]));
+    list.set(listed);
+    show(counter, `${count(listed.length)} of ${plural(trees.length, "tree")}`);
+  }
+
   update();
   return card("Trees", held.length < trees.length && `a sample: ${count(held.length)} of ${count(trees.length)}`,
-    div("controls",
-      choice("Trees", groups.map(([name]) => name), 0, (index) => { group = index; update(); }),
-      search("Task or file", (typed) => { text = typed; update(); })),
-    list.element);
+    div("controls", group.element, search.element, counter), list.element);
 }

@@ -10,6 +10,7 @@ const INEXACT = {
 const NO_PROMPT = "No prompt is stored for this turn: it is a forced cleanup, or the policy gave no turn.";
 
 const editTitle = ({ kind, by }) => `${kind} by ${by.inserted ? "the forced cleanup at " : ""}${turnName(by)}`;
+const ending = (last) => (last.refused ? "a refused request" : words(last.stop_reason));
 const heading = (title, ...hint) => html("h3", {}, title, span("hint", hint));
 
 function turnView(tree, vocabulary, node) {
@@ -36,13 +37,13 @@ function turnView(tree, vocabulary, node) {
     html("pre", { class: "output" }, exact ? markedText(output, [whole]) : turnText(node)),
     node.results.length > 0 && heading("Result"),
     node.results.map((result) => html("pre", { class: "result" }, result)),
-    node.stop_reason && [heading("End", words(node.stop_reason)), div("chips", verdict(node), node.failure)],
+    node.stop_reason && [heading("End", ending(node)), div("chips", verdict(node), node.failure)],
     known(node.answer) && html("pre", {}, node.answer),
   ];
 }
 
 function verdict(last) {
-  if (!known(last.reward)) return span("chip warn", last.failure ? "unscored" : "not graded");
+  if (!known(last.reward)) return span("chip warn", last.refused ? "refused" : last.failure ? "unscored" : "not graded");
   return span(`chip ${last.correct ? "good" : "bad"}`, `${last.correct ? "✓" : "✗"} reward ${signed(last.reward)}`);
 }
 
