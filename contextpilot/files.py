@@ -1,11 +1,11 @@
 """Where the shipped configs lie, and reads and writes that fail clearly."""
 
-import codecs
 import os
 import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from json import detect_encoding
 from pathlib import Path
 
 from contextpilot.errors import UserError
@@ -13,7 +13,9 @@ from contextpilot.errors import UserError
 _PACKAGE = Path(__file__).resolve().parent
 # A wheel carries the configs inside the package; a checkout keeps them beside it.
 CONFIG_DIR = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
-NOT_TEXT = "it is not UTF-8 text, nor UTF-16 with a byte-order mark"
+NOT_TEXT = "it is not UTF-8, UTF-16 or UTF-32 text"
+encoding_of = detect_encoding
+"""Tells those three apart by a file's first four bytes, whether or not the file is JSON."""
 
 
 def expand_home(path: str | os.PathLike[str]) -> Path:
@@ -21,38 +23,35 @@ def expand_home(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path))
 
 
-def encoding_of(start: bytes) -> str:
-    """What the byte-order mark says, or else UTF-8. Nothing is guessed."""
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-
-
 def decode(content: bytes, named: str, encoding: str | None = None) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32, or a known `encoding`. Anything else is a UserError about `named`."""
     try:
         return content.decode(encoding or encoding_of(content))
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        cause = f"it is not the {encoding} that it declares" if encoding else NOT_TEXT
         # The error holds the file's content, which may have keys in it.
-        raise UserError(f"Cannot read {named}: {cause} (line {line}). Save it as UTF-8.") from None
+        raise UserError(f"Cannot read {named}: {NOT_TEXT} (line {line}). Save it as UTF-8.") from None
 
 
-def read_text(path: str | Path, what: str) -> str:
+def read_text(path: str | Path, what: str, encoding: str | None = None) -> str:
     """Read a user's text file, with its line ends as they are. `what` names it in the error."""
     try:
-        return decode(expand_home(path).read_bytes(), f"{what} {path}")
+        return decode(expand_home(path).read_bytes(), f"{what} {path}", encoding)
     except OSError as error:
         raise UserError(f"Cannot read {what} {path}: {error.strerror}.") from error
 
 
 def read_lines(path: str | Path, what: str) -> list[str]:
-    """The lines of a small file that people edit, without their ends."""
+    """Read the lines of a small file that people edit, without their ends."""
     text = read_text(path, what)
     if "\0" in text:
         raise UserError(f"Cannot read {what} {path}: {NOT_TEXT} (it has null bytes). Save it as UTF-8.")
-    # Files that were joined keep the mark of each.
-    return [line.lstrip("\ufeff") for line in unix_line_ends(text).split("\n")]
+    return [without_mark(line) for line in unix_line_ends(text).split("\n")]
+
+
+def without_mark(line: str) -> str:
+    """Drop the byte-order mark that a line starts with where two files were joined."""
+    return line.lstrip("\ufeff")
 
 
 def unix_line_ends(text: str) -> str:
@@ -69,7 +68,7 @@ def make_folder(path: Path, what: str) -> None:
 
 
 def check_writable(folder: Path, what: str) -> None:
-    """Leaves nothing behind, not even the folder."""
+    """Check that `folder` can be written to or created, and leave nothing behind."""
     folder = folder.absolute()
     nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:

@@ -11,8 +11,7 @@ from contextpilot.grading.rubric import GUIDED, last_option, rubric_problem
 from contextpilot.tasks.extract import documents
 from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.parsing import parse_rows
-from contextpilot.tasks.reader import as_task
-from contextpilot.tasks.task import DocumentRef, Task
+from contextpilot.tasks.task import Task
 
 _FIRST_ROWS = 100
 _SHOWN_NAMES = 8
@@ -30,11 +29,11 @@ def _check_tasks(path: Path, first_rows: float) -> None:
     summary, rubrics, problems = _Summary(), RowFaults(first_rows), []
     try:
         for row in parse_rows(path, RowFaults(first_rows)):
-            task = as_task(row, path, DocumentRef("", path, row.document.digest))
-            if problem := rubric_problem(task):
+            task, problem = row.task, rubric_problem(row.task)
+            if problem:
                 rubrics.add(f"{path}, row {row.number}: {problem}", cause=task.rubric)
             else:
-                summary.add(task, row.document.chars)
+                summary.add(task, row.content.chars)
     except Problems as found:
         problems = found.problems
     problems += rubrics.problems("Rows with a bad rubric")
@@ -64,8 +63,8 @@ class _Summary:
         sizes = self._chars.values()
         span = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
         yield f"{_counted(len(self._ids), 'task')} on {_counted(len(sizes), 'document')} of {span} characters."
-        if repeats := self.rows - len(self._ids):
-            yield f"Rows that repeat an earlier task: {repeats:,}."
+        if self.rows > len(self._ids):
+            yield f"Rows that repeat an earlier task: {self.rows - len(self._ids):,}."
         if self._categories:
             shown = ", ".join(f"{name} ({count:,})" for name, count in self._categories.most_common(_SHOWN_NAMES))
             yield f"Categories: {shown}{', ...' if len(self._categories) > _SHOWN_NAMES else '.'}"

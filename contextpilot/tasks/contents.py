@@ -1,6 +1,5 @@
 """The documents that a task file holds or names. Each file is read and hashed once, however many rows name it."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,13 +9,15 @@ from pathlib import Path
 from contextpilot.errors import UserError
 from contextpilot.tasks import limits
 from contextpilot.tasks.extract.documents import load_document
-from contextpilot.tasks.layouts.values import as_text
+from contextpilot.tasks.task import text_digest
 
 _RECENT_DOCUMENTS = 2
 
 
 @dataclass(frozen=True)
 class Content:
+    """A row's document."""
+
     digest: str
     chars: int
     text: Callable[[], str]
@@ -42,22 +43,20 @@ class Contents:
         key = os.path.realpath(path), path.suffix
         if key not in self._files:
             self._files[key] = self._read(path)
-        if isinstance(known := self._files[key], str):
+        known = self._files[key]
+        if isinstance(known, str):
             raise UserError(known)
         return replace(known, path=path)
 
     def _read(self, path: Path) -> Content | str:
+        """Return the file's content, or why it has none."""
         try:
             text, verbatim = self._load(path)
         except UserError as error:
             return str(error)
-        return Content(_digest(text), len(text), lambda: self._load(path)[0], path, verbatim)
+        return Content(text_digest(text), len(text), lambda: self._load(path)[0], path, verbatim)
 
 
-def _inline(text: str, column: str) -> Content:
-    limits.check_length(len(text), f"the document (`{column}`)")
-    return Content(_digest(as_text(text, f"the document (`{column}`)")), len(text), lambda: text)
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def _inline(text: str) -> Content:
+    limits.check_length(len(text), "the document")
+    return Content(text_digest(text), len(text), lambda: text)

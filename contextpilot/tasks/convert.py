@@ -10,7 +10,7 @@ from contextpilot.tasks.writer import task_row, write_rows
 
 
 def convert(source: Path, out: Path) -> int:
-    """Returns the number of tasks written."""
+    """Write the tasks of `source` to `out`, and return how many there are."""
     source, out = expand_home(source), expand_home(out)
     if out.suffix != ".parquet":
         raise UserError(f"The output {out} must be named *.parquet.")
@@ -20,8 +20,9 @@ def convert(source: Path, out: Path) -> int:
 
 
 def _standing_alone(row: ParsedRow) -> dict[str, Any]:
+    task = row.task
     fields = task_row(
-        task_id=row.id, question=row.question, answer=row.answer, source=row.source, document=row.document.text()
+        task_id=task.id, question=task.question, answer=task.answer, source=task.source, document=row.content.text()
     )
-    fields["extra_info"] |= {"category": row.category, "rubric": row.rubric}
+    fields["extra_info"] |= {"category": task.category, "rubric": task.rubric}
     return fields

@@ -10,18 +10,18 @@ from contextpilot.files import read_lines
 # Within a word, `#` belongs to the id.
 _COMMENT = re.compile(r"(^|\s)#.*")
 _ARRAY_START = re.compile(r'\[\s*("|\]$|\d+\s*(,|\]$))')
-_QUOTED = re.compile(r'"([^"]+)"')
+_QUOTED = re.compile(r'^"([^"]+)"$')
 
 
 def read_ids(path: str | Path) -> list[str]:
-    """One id a line, with `#` comments, or a JSON array. Each is given once, in the file's order."""
+    """Read one id a line, with `#` comments, or a JSON array. Each is returned once, in the file's order."""
     written = read_lines(path, "the id list")
     lines = [_COMMENT.sub("", line).strip() for line in written]
     if _ARRAY_START.match("".join(lines)):
         ids = _array("\n".join(written), path)
     else:
         # A spreadsheet quotes an id that has a comma.
-        ids = [quoted[1].strip() if (quoted := _QUOTED.fullmatch(line)) else line for line in lines]
+        ids = [_QUOTED.sub(r"\1", line).strip() for line in lines]
     return list(dict.fromkeys(filter(None, ids)))
 
 

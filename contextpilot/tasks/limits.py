@@ -1,7 +1,5 @@
 """Bounds on input. LongBench-v2's longest documents have 2 million words, or some 15 million characters."""
 
-from typing import Any
-
 from contextpilot.errors import UserError
 
 DOCUMENT_CHARS = 100_000_000
@@ -22,12 +20,3 @@ def too_long() -> str:
 
 def too_deep() -> str:
     return f"it is nested deeper than the limit of {ROW_DEPTH} levels"
-
-
-def is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(ROW_DEPTH + 1):
-        if not (nests := [each for each in level if isinstance(each, dict | list)]):
-            return False
-        level = [inner for nest in nests for inner in (nest.values() if isinstance(nest, dict) else nest)]
-    return True

@@ -12,14 +12,15 @@ from contextpilot.errors import UserError
 from contextpilot.files import expand_home
 from contextpilot.tasks.formats import columns
 from contextpilot.tasks.formats.json_writer import write_json_rows
-from contextpilot.tasks.layouts.names import ANSWERS, EXTRAS, PATHS, is_unset, plain_name
-from contextpilot.tasks.layouts.values import as_label, spelt
+from contextpilot.tasks.layouts.base import plain_key
+from contextpilot.tasks.layouts.general import ANSWERS, PATHS, Flat
+from contextpilot.tasks.layouts.values import as_label, is_unset, spell
 from contextpilot.tasks.parsing import ParsedRow, parse_rows, source_rows
 from contextpilot.tasks.writer import write_rows
 
 SUFFIXES = (".parquet", ".jsonl", ".json")
 
-_LABELS = {"id", *EXTRAS, *(f"extra_info.{name}" for name in EXTRAS)}
+_LABELS = {plain_key(key) for name in ("id", "category", "rubric") for key in Flat.aliases()[name]}
 _SHOWN_IDS = 5
 
 
@@ -64,8 +65,8 @@ def _own_schema(source: Path) -> pa.Schema | None:
 def _selected(source: Path, ids: set[str], out: Path) -> Iterator[dict[str, Any]]:
     folder, missing = out.absolute().parent.resolve(), set(ids)
     for row in parse_rows(source):
-        if row.id in ids:
-            missing.discard(row.id)
+        if row.task.id in ids:
+            missing.discard(row.task.id)
             yield _rebased(row, folder)
     if missing:
         raise UserError(
@@ -75,14 +76,18 @@ def _selected(source: Path, ids: set[str], out: Path) -> Iterator[dict[str, Any]
 
 
 def _rebased(row: ParsedRow, folder: Path) -> dict[str, Any]:
-    if (path := row.document.path) is None:
-        return row.fields
+    path = row.content.path
+    if path is None:
+        return row.raw
     # The file's own name is kept even if it is a link, since the agent sees it.
     relative = os.path.relpath(path.parent.resolve() / path.name, folder)
-    return row.fields | {
+    return row.raw | {
         key: relative
-        for key, value in row.fields.items()
-        if plain_name(key) in PATHS and isinstance(value, str) and value.strip() and not os.path.isabs(value)
+        for key, value in row.raw.items()
+        if plain_key(key) in map(plain_key, PATHS)
+        and isinstance(value, str)
+        and value.strip()
+        and not os.path.isabs(value)
     }
 
 
@@ -90,15 +95,15 @@ def _numbers_kept(fields: dict[str, Any]) -> dict[str, Any]:
     """A fraction that is an answer or an id becomes text. Or 3.10 would become 3.1, and the 3 below it 3.0."""
     kept = dict(fields)
     for key, value in fields.items():
-        name = plain_name(key)
-        if name in ("reward_model", "extra_info") and isinstance(value, dict):
+        name = plain_key(key)
+        if name in map(plain_key, ("reward_model", "extra_info")) and isinstance(value, dict):
             kept[key] = _numbers_kept(value)
-        elif name in ANSWERS:
+        elif name in map(plain_key, ANSWERS):
             kept[key] = list(map(_fraction_spelt, value)) if isinstance(value, list) else _fraction_spelt(value)
         elif name in _LABELS and isinstance(value, float):
-            kept[key] = None if is_unset(value) else as_label(value, f"`{name}`")
+            kept[key] = None if is_unset(value) else as_label(value)
     return kept
 
 
 def _fraction_spelt(value: Any) -> Any:
-    return spelt(value) if isinstance(value, float) else value
+    return spell(value) if isinstance(value, float) else value

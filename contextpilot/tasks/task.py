@@ -8,19 +8,25 @@ from contextpilot.errors import UserError
 from contextpilot.files import read_text
 
 
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 @dataclass(frozen=True)
 class DocumentRef:
-    """Small enough to travel with every query. `digest` is the SHA-256 of the text."""
+    """Where a document's text lies. It is small enough to travel with every query. `digest` is the text's SHA-256."""
 
     name: str
     path: Path
     digest: str
 
     def read(self) -> str:
-        return read_text(self.path, "the document")
+        # A stored copy is named after its digest, and is plain UTF-8 whatever its text starts with.
+        return read_text(self.path, "the document", "utf-8" if self.path.stem == self.digest else None)
 
     def read_unchanged(self) -> str:
-        if hashlib.sha256((text := self.read()).encode()).hexdigest() != self.digest:
+        text = self.read()
+        if text_digest(text) != self.digest:
             raise UserError(
                 f"The document {self.path} has changed since its task was read. Restore it, or start the run again."
             )

@@ -31,7 +31,7 @@ def task_row(
     document: str | None = None,
     document_path: str | None = None,
 ) -> dict[str, Any]:
-    """`document_path` is relative to the file that the row goes into."""
+    """Build a row in verl's layout. `document_path` is relative to the file that the row goes into."""
     if (document is None) == (document_path is None):
         raise ValueError("give exactly one of document and document_path")
     return {
@@ -79,12 +79,12 @@ def _open_writer(path: Path, schema: pa.Schema) -> pq.ParquetWriter:
 
 
 def _groups(rows: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
-    """A group stores each of its documents once, so a repeated one counts once."""
+    """Split rows into row groups of bounded size. A group stores a repeated document once, so it counts once."""
     group: list[dict[str, Any]] = []
     documents: dict[str | None, str | None] = {}
     document_bytes = other_bytes = 0
     for row in rows:
-        document = text if isinstance(text := row.get(DOCUMENT_COLUMN), str) else None
+        document = row[DOCUMENT_COLUMN] if isinstance(row.get(DOCUMENT_COLUMN), str) else None
         # Documents have a bound of their own, so that the questions on a huge one still share a group.
         too_large = document not in documents and document_bytes + _size(document) > _GROUP_BYTES
         if group and (too_large or other_bytes > _GROUP_BYTES or len(group) == _GROUP_ROWS):
@@ -122,9 +122,10 @@ def _table(rows: list[dict[str, Any]], schema: pa.Schema | None) -> pa.Table:
 def _column(name: str, values: list[Any], kind: pa.DataType | None) -> pa.Array:
     if name != DOCUMENT_COLUMN or kind not in (None, pa.string(), pa.large_string()):
         return pa.array(values, kind)
-    places = {text: place for place, text in enumerate(dict.fromkeys(text for text in values if text is not None))}
-    indices = pa.array([places.get(text) for text in values], pa.int32())
-    return pa.DictionaryArray.from_arrays(indices, pa.array(list(places), pa.string()))
+    distinct = dict.fromkeys(text for text in values if text is not None)
+    index_of = {text: index for index, text in enumerate(distinct)}
+    indices = pa.array([index_of.get(text) for text in values], pa.int32())
+    return pa.DictionaryArray.from_arrays(indices, pa.array(list(distinct), pa.string()))
 
 
 def _conform(table: pa.Table, schema: pa.Schema, written: int) -> pa.Table:

@@ -40,7 +40,7 @@ def test_empty_lists_and_ids_in_brackets(read, content, ids):
     ("content", "cause"),
     [
         (CLEAN.encode("cp1252"), "not UTF-8.*line 2"),
-        ("a\nb".encode("utf-16-le"), "null bytes"),
+        (b"ab\0", "null bytes"),
         ('["a", "b"', "starts as a JSON array"),
         ('["a", null]', "item 2"),
     ],

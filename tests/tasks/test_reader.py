@@ -163,7 +163,7 @@ GOOD = json.dumps(row()).encode()
         ("t.json", b" [ ] ", "no rows"),
         ("t.json", b"[" + GOOD, "row 2: cannot be read"),
         ("t.json", b"[" + GOOD + b",]", "row 2: cannot be read"),
-        ("t.json", b"[" + GOOD + b"] x", "Extra data"),
+        ("t.json", b"[" + GOOD + b"] x", "trailing garbage"),
         ("t.json", b"[" + GOOD + b',"\xff"]', "row 2: it is not UTF-8"),
         pytest.param("t.json", b"[" * 100_000, "row 1: it is nested deeper", id="deep nesting"),
     ],

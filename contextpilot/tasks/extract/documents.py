@@ -26,28 +26,26 @@ _SIGNATURES = {
 
 
 def read_document(path: str | Path) -> str:
-    """Never empty, and with Unix line ends. A file that gives no such text is a UserError."""
+    """Return the file's text, with Unix line ends. A file that gives no text is a UserError."""
     return load_document(expand_home(path))[0]
 
 
 def load_document(path: Path) -> tuple[str, bool]:
-    """The text, and whether `files.read_text` gives the same, so that it needs no stored copy."""
+    """Return the text, and whether `files.read_text` gives the same, so that it needs no stored copy."""
     named, suffix = f"the document {path}", path.suffix.lower()
     content, plain = _content(path, named), None
     start = content[:_START_BYTES]
     opening = start.decode(encoding_of(start), "ignore")
+    for signature, kind in _SIGNATURES.items():
+        if start.startswith(signature):
+            raise UserError(f"Cannot read {named}: it is {kind}. {_FORMATS}")
     # The readers are imported here because most runs need neither.
     if start.startswith(b"%PDF-") or (suffix == ".pdf" and content):
         from contextpilot.tasks.extract.pdf_text import pdf_text
 
         text = pdf_text(content, named)
-    elif kind := next((kind for signature, kind in _SIGNATURES.items() if start.startswith(signature)), None):
-        raise UserError(f"Cannot read {named}: it is {kind}. {_FORMATS}")
     elif "\0" in opening:
-        raise UserError(
-            f"Cannot read {named}: it has null bytes, so it is a binary file, or UTF-16 with no byte-order mark. "
-            f"{_FORMATS}"
-        )
+        raise UserError(f"Cannot read {named}: it has null bytes, so it is a binary file. {_FORMATS}")
     elif suffix in HTML_SUFFIXES or (suffix not in TEXT_SUFFIXES and _HTML_START.match(opening)):
         from contextpilot.tasks.extract.html_text import html_text
 
@@ -56,7 +54,7 @@ def load_document(path: Path) -> tuple[str, bool]:
         text = plain = decode(content, named)
     text = unix_line_ends(text)
     limits.check_length(len(text), f"The document {path}")
-    if not text.lstrip("\ufeff").strip():
+    if not text.strip():
         raise UserError(f"The document {path} {'has no text' if content.strip() and plain is None else 'is empty'}.")
     return text, text == plain
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.tasks import limits
-from contextpilot.tasks.formats.text_file import BadText, Located, check_decoded, lines_of, open_text
-from contextpilot.tasks.layouts.names import KNOWN, plain_name
+from contextpilot.tasks.formats.text_file import BadText, Located, check_decoded, read_lines
+from contextpilot.tasks.layouts.table import is_header
 
 _DELIMITERS = ",;\t|"
 _HEADER_LINES = 20
@@ -18,26 +18,26 @@ _HEADER_CHARS = 1 << 16
 def csv_rows(path: Path) -> Iterator[Located]:
     # The limit is the process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_CHARS))
-    with open_text(path) as file:
-        lines = (line.removeprefix("\ufeff") for line in lines_of(file))
-        skipped, header, delimiter = _find_header(lines)
-        # A header typed as `a, b` tells that such a space belongs to no cell.
-        padded = f"{delimiter} " in header
-        reader = csv.reader(chain([header], lines), delimiter=delimiter, skipinitialspace=padded, strict=True)
-        names = _names(heading := next(reader))
+    lines = read_lines(path)
+    skipped, header, delimiter = _find_header(lines)
+    # A header typed as `a, b` tells that such a space belongs to no cell.
+    padded = f"{delimiter} " in header
+    reader = csv.reader(chain([header], lines), delimiter=delimiter, skipinitialspace=padded, strict=True)
+    heading = next(reader)
+    names = _names(heading)
+    line = skipped + reader.line_num + 1
+    for cells in reader:
+        if cells != heading and any(cell and not cell.isspace() for cell in cells):
+            yield line, _row(names, cells, delimiter)
         line = skipped + reader.line_num + 1
-        for cells in reader:
-            if cells != heading and any(cell and not cell.isspace() for cell in cells):
-                yield line, _row(names, cells, delimiter)
-            line = skipped + reader.line_num + 1
 
 
 def _find_header(lines: Iterator[str]) -> tuple[int, str, str]:
-    """The first line that names two of our columns, with the number of lines above it and its delimiter."""
+    """Find the first line that names known columns. Return how many lines lie above it, the line and its delimiter."""
     for above, line in enumerate(islice(lines, _HEADER_LINES)):
         for delimiter in _DELIMITERS:
             cells = next(csv.reader([line[:_HEADER_CHARS]], delimiter=delimiter, skipinitialspace=True), [])
-            if len(KNOWN.intersection(map(plain_name, cells))) >= 2:
+            if is_header(cells):
                 check_decoded(line)
                 return above, line, delimiter
     raise BadText(
@@ -48,8 +48,9 @@ def _find_header(lines: Iterator[str]) -> tuple[int, str, str]:
 
 def _names(heading: list[str]) -> list[str | None]:
     names = [name if name.strip() else None for name in heading]
-    if repeated := next((name for name in names if name and names.count(name) > 1), None):
-        raise BadText(f"the header names the column {repeated[:60]!r} twice")
+    for name in filter(None, names):
+        if names.count(name) > 1:
+            raise BadText(f"the header names the column {name[:60]!r} twice")
     return names
 
 
@@ -57,14 +58,14 @@ def _row(names: list[str | None], cells: list[str], delimiter: str) -> dict[str,
     try:
         for cell in cells:
             check_decoded(cell)
-    except UnicodeError as error:
+    except BadText as error:
         return error
     # A spreadsheet pads its rows with empty cells, and its header too.
-    width = max(place for place, name in enumerate(names, start=1) if name)
+    width = max(number for number, name in enumerate(names, start=1) if name)
     if len(cells) < width or any(cell.strip() for cell in cells[width:]):
         return BadText(
             f"the header names {width} cells and it has {len(cells)}. Give every cell, and put double quotes "
             f"around one that holds {delimiter!r} or a line break"
         )
     named = enumerate(zip(names[:width], cells, strict=False), start=1)
-    return {name or f"column {place}": cell for place, (name, cell) in named}
+    return {name or f"column {number}": cell for number, (name, cell) in named}

@@ -3,7 +3,6 @@
 import csv
 import json
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,7 +16,7 @@ from contextpilot.tasks.formats.parquet_rows import parquet_rows
 from contextpilot.tasks.formats.text_file import BadText, Located
 
 _FORMATS: dict[str, Callable[[Path], Iterator[Located]]] = {
-    ".parquet": lambda path: ((None, row) for row in parquet_rows(path)),
+    ".parquet": parquet_rows,
     ".jsonl": jsonl_rows,
     ".ndjson": jsonl_rows,
     ".json": json_rows,
@@ -27,21 +26,17 @@ _FORMATS: dict[str, Callable[[Path], Iterator[Located]]] = {
 _CSV_CAUSES = {"unexpected end of data": "a double quote is never closed"}
 
 
-@dataclass(frozen=True)
-class Unreadable:
-    """Stands for a row that cannot be read, in a file that can be read on."""
-
-    cause: str
-
-
 def read_rows(path: Path) -> Iterator[Located]:
-    """Stream the file's rows. A file with none, or one that can't be read, is a UserError."""
+    """Stream the file's rows. A file with none, or one that can't be read, is a UserError.
+
+    Where the file can be read on past a bad row, a UserError is yielded in that row's place.
+    """
     _check_file(path)
     count = 0
     try:
         for line, row in _FORMATS[path.suffix.lower()](path):
             count += 1
-            yield line, Unreadable(_cause(row, path)) if isinstance(row, Exception) else row
+            yield line, UserError(f"{_cause(row, path)}.") if isinstance(row, Exception) else row
     except (ValueError, OSError, RecursionError, csv.Error, pa.ArrowException) as error:
         raise UserError(f"{path}, row {count + 1}: {_cause(error, path)}. Reading stops there.") from error
     if count == 0:

@@ -4,39 +4,36 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from contextpilot.files import encoding_of
+from contextpilot.files import NOT_TEXT, encoding_of, without_mark
 from contextpilot.tasks import limits
 
 Located = tuple[int | None, Any]
 """The line on which a row starts, where that is known, and the row or the error that stands for it."""
 
-_START_BYTES = 64
-
 
 class BadText(ValueError):
-    """Its message is the whole cause."""
+    """A fault whose message is the whole cause."""
 
 
 def open_text(path: Path) -> TextIO:
-    """Any line end reads as a newline."""
+    """Open a task file as text, in which any line end reads as a newline."""
     with path.open("rb") as file:
-        start = file.read(_START_BYTES)
-    encoding = encoding_of(start)
-    if "\0" in start.decode(encoding, "ignore") or start.startswith((b"PK\x03\x04", b"PAR1", b"\x1f\x8b")):
-        raise BadText(
-            "it has bytes that text has not: it is binary, or UTF-16 with no byte-order mark. Save it as UTF-8"
-        )
+        encoding = encoding_of(file.read(4))
     # Bad bytes are let through here and refused with their row, which the read-ahead would otherwise hide.
     return path.open(encoding=encoding, errors="surrogateescape")
 
 
 def check_decoded(text: str) -> None:
-    if not text.isascii():
-        text.encode()
+    try:
+        if not text.isascii():
+            text.encode()
+    except UnicodeError:
+        raise BadText(f"{NOT_TEXT}. Save it as UTF-8") from None
 
 
-def lines_of(file: TextIO) -> Iterator[str]:
-    while line := file.readline(limits.ROW_CHARS + 1):
-        if len(line) > limits.ROW_CHARS:
-            raise BadText(limits.too_long())
-        yield line
+def read_lines(path: Path) -> Iterator[str]:
+    with open_text(path) as file:
+        while line := file.readline(limits.ROW_CHARS + 1):
+            if len(line) > limits.ROW_CHARS:
+                raise BadText(limits.too_long())
+            yield without_mark(line)

@@ -1,101 +1,116 @@
 """The multiple-choice benchmarks. The options follow the question, and the truth is a letter."""
 
 from string import ascii_uppercase
-from typing import Any
+from typing import Annotated, Any, ClassVar
+
+from pydantic import PlainValidator, create_model
 
 from contextpilot.errors import UserError
-from contextpilot.tasks.layouts.fields import Fields, as_list, as_text, benchmark_row, decoded, is_blank
-
-Options = dict[str, str]
-
-
-def longbench(fields: Fields) -> dict[str, Any]:
-    letters = [letter for letter in ascii_uppercase if letter <= "D" or f"choice_{letter.lower()}" in fields.names]
-    options = _offered({letter: fields.text(f"choice_{letter}", may_be_empty=True) for letter in letters})
-    answer = fields.text("answer")
-    return benchmark_row(
-        **_choice(fields.text("question"), options, _as_letter(answer, options) or _by_text(answer, options)),
-        task_id=fields.optional("_id", "id"),
-        source="longbench_v2",
-        document=fields.text("context"),
-        category=fields.optional("domain"),
-    )
+from contextpilot.tasks.layouts.base import Layout, TaskFields, first_of
+from contextpilot.tasks.layouts.values import Answer, Hint, Shown, Text, as_shown, as_text, spell, unpack
 
 
-def infinitebench(fields: Fields) -> dict[str, Any]:
-    options = _options(fields.value("options"))
-    given = decoded(fields.value("answer"))
-    if given == []:
-        raise UserError("`answer` is empty.")
-    answer = as_text(given[0] if isinstance(given, list) else given, "answer")
-    return benchmark_row(
-        **_choice(fields.text("input"), options, _by_text(answer, options)),
-        task_id=fields.optional("id"),
-        source="infinitebench",
-        document=fields.text("context"),
-    )
-
-
-def novelqa(fields: Fields) -> dict[str, Any]:
-    options = _options(fields.value("options"))
-    if not (answer := fields.optional("gold", "answer")):
-        raise UserError("the answer is missing: give `gold` or `answer`.")
-    context = fields.optional("context")
-    if not (context or (path := fields.optional("context_path"))):
-        raise UserError("the document is missing: give `context` or `context_path`.")
-    return benchmark_row(
-        **_choice(fields.text("question"), options, _as_letter(answer, options) or _by_text(answer, options)),
-        **({"document": context} if context else {"document_path": path}),
-        task_id=fields.optional("id", "question_id", "qid"),
-        source="novelqa",
-        category=fields.optional("aspect"),
-    )
-
-
-def _choice(question: str, options: Options, letter: str) -> dict[str, Any]:
-    lines = "\n".join(f"{label}. {text}" for label, text in options.items())
-    return {
-        "question": f"{question.strip()}\n\n{lines}\n\nAnswer with the letter of the right option.",
-        "answer": letter,
-        "rubric": f"A-{max(options)}",
-    }
-
-
-def _options(given: Any) -> Options:
-    """From a list of texts, or from letters with their texts."""
-    given = decoded(given)
-    if isinstance(given, list) and all(isinstance(item, tuple) for item in given):
-        given = dict(given)  # How a parquet map is read.
+def _lettered(given: Any) -> dict[str, str]:
+    """Read options from a list of texts, or from letters with their texts."""
+    given = unpack(given)
+    if isinstance(given, list):
+        if len(given) > len(ascii_uppercase):
+            raise ValueError(f"has {len(given)} options, and there are only {len(ascii_uppercase)} letters.")
+        given = dict(zip(ascii_uppercase, given, strict=False))
     if not isinstance(given, dict):
-        if len(texts := as_list(given, "options")) > len(ascii_uppercase):
-            raise UserError(f"there are {len(texts)} options, and only {len(ascii_uppercase)} letters.")
-        given = dict(zip(ascii_uppercase, texts, strict=False))
-    options = {str(key).strip().upper(): as_text(text, "options") for key, text in given.items() if text is not None}
+        raise ValueError(f"must be a list, not {type(given).__name__}.")
+    options = {key.strip().upper(): as_shown(text) for key, text in given.items() if text is not None}
     if not options.keys() <= set(ascii_uppercase):
-        raise UserError("the keys of `options` must be single letters.")
-    return _offered(options)
+        raise ValueError("must have single letters as its keys.")
+    return options
 
 
-def _offered(options: Options) -> Options:
-    offered = {letter: text.strip() for letter, text in sorted(options.items()) if not is_blank(text)}
-    if len(offered) < 2:
+def _first_item(answer: Any) -> str:
+    if isinstance(answer, str) and answer.lstrip().startswith('["'):
+        answer = unpack(answer)
+    return as_text(spell(next(iter(answer), "") if isinstance(answer, list) else answer))
+
+
+Options = Annotated[dict[str, str], PlainValidator(_lettered)]
+_LATER_CHOICES: dict[str, Any] = {f"choice_{letter}": (Shown, "") for letter in ascii_uppercase[4:]}
+
+
+class LongBench(create_model("_LaterChoices", __base__=Layout, **_LATER_CHOICES)):  # type: ignore[misc]
+    NAME = "LongBench-v2"
+    TELLING: ClassVar = [{"choice_A"}, {"choice_B"}]
+
+    id: Shown = first_of("_id", "id", default="")
+    question: Text
+    choice_A: Shown
+    choice_B: Shown
+    choice_C: Shown
+    choice_D: Shown
+    answer: Answer
+    context: Text
+    domain: Hint = ""
+
+    def fields(self) -> TaskFields:
+        options = {letter: getattr(self, f"choice_{letter}") for letter in ascii_uppercase}
+        choice = _choice(self.question, options, self.answer)
+        return TaskFields(
+            **choice, document=self.context, id=self.id.strip(), source="longbench_v2", category=self.domain
+        )
+
+
+class InfiniteBench(Layout):
+    NAME = "InfiniteBench"
+    TELLING: ClassVar = [{"input", "options"}]
+
+    id: Shown = ""
+    question: Text = first_of("input")
+    options: Options
+    answer: Annotated[str, PlainValidator(_first_item)]
+    context: Text
+
+    def fields(self) -> TaskFields:
+        choice = _choice(self.question, self.options, self.answer, text_first=True)
+        return TaskFields(**choice, document=self.context, id=self.id.strip(), source="infinitebench")
+
+
+class NovelQA(Layout):
+    NAME = "NovelQA"
+    TELLING: ClassVar = [{"question", "options"}]
+
+    id: Shown = first_of("id", "question_id", "qid", default="")
+    question: Text
+    options: Options
+    answer: Answer = first_of("gold", "answer")
+    document: Text = first_of("context", "context_path")
+    context: Shown = ""
+    aspect: Hint = ""
+
+    def fields(self) -> TaskFields:
+        document = {"document" if self.context.strip() else "document_path": self.document}
+        choice = _choice(self.question, self.options, self.answer)
+        return TaskFields(**choice, **document, id=self.id.strip(), source="novelqa", category=self.aspect)
+
+
+def _choice(question: str, given: dict[str, str], answer: str, *, text_first: bool = False) -> dict[str, str]:
+    """Build the question, answer and rubric of a task with options."""
+    options = {letter: text.strip() for letter, text in sorted(given.items()) if text.strip()}
+    if len(options) < 2:
         raise UserError("there are fewer than two options.")
-    return offered
-
-
-def _as_letter(answer: str, options: Options) -> str | None:
     letter = answer.strip().upper()
-    return letter if letter in options else None
+    if text_first or letter not in options:
+        letter = _option_with_text(answer, options) or letter
+    if letter not in options:
+        raise UserError(f"the answer {answer[:60]!r} is not among the options, which are {', '.join(options)}.")
+    lines = "\n".join(f"{label}. {text}" for label, text in options.items())
+    asked = f"{question.strip()}\n\n{lines}\n\nAnswer with the letter of the right option."
+    return {"question": asked, "answer": letter, "rubric": f"A-{max(options)}"}
 
 
-def _by_text(answer: str, options: Options) -> str:
-    """The closest reading that fits any option must fit one alone."""
+def _option_with_text(answer: str, options: dict[str, str]) -> str | None:
+    """Find the option by its exact text, or else without case and spacing. It must be the only one."""
     for form in (str.strip, lambda text: " ".join(text.split()).casefold()):
         letters = [letter for letter, text in options.items() if form(text) == form(answer)]
         if len(letters) > 1:
             raise UserError(f"the answer is the text of several options: {' and '.join(letters)}.")
         if letters:
             return letters[0]
-    if letter := _as_letter(answer, options):
-        return letter
-    raise UserError(f"the answer {answer[:60]!r} is not among the options, which are {', '.join(options)}.")
+    return None

@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
 from contextpilot.errors import UserError
+from contextpilot.tasks.layouts.base import Lenient
+from contextpilot.tasks.layouts.values import Shown
 from contextpilot.tasks.writer import task_row
 
 UNANSWERABLE = "unanswerable"
 
 
-class _Answer(BaseModel, coerce_numbers_to_str=True):
-    text: str
+class _Answer(Lenient):
+    text: Shown
 
 
-class _Question(BaseModel, coerce_numbers_to_str=True):
-    id: str = ""
-    question: str
+class _Question(Lenient):
+    id: Shown = ""
+    question: Shown
     answers: list[_Answer]
     is_impossible: bool = False
 
@@ -27,17 +27,17 @@ class _Question(BaseModel, coerce_numbers_to_str=True):
         return self.is_impossible or not self.answers
 
 
-class _Paragraph(BaseModel):
-    context: str
+class _Paragraph(Lenient):
+    context: Shown
     qas: list[_Question]
 
 
-class _Article(BaseModel):
-    title: str = ""
+class _Article(Lenient):
+    title: Shown = ""
     paragraphs: list[_Paragraph]
 
 
-class _Squad(BaseModel):
+class _Squad(Lenient):
     data: list[_Article]
 
 
@@ -47,7 +47,11 @@ def is_squad(row: Any) -> bool:
 
 
 def squad_rows(content: dict[str, Any], path: Path) -> Iterator[dict[str, Any]]:
-    articles = _validate(content, path).data
+    """Yield a row in verl's layout for each question."""
+    try:
+        articles = _Squad.parse(content).data
+    except UserError as error:
+        raise UserError(f"{path} breaks the SQuAD layout: {error}") from error
     paragraphs = [paragraph for article in articles for paragraph in article.paragraphs]
     questions = [question for paragraph in paragraphs for question in paragraph.qas]
     if not questions:
@@ -70,18 +74,8 @@ def squad_rows(content: dict[str, Any], path: Path) -> Iterator[dict[str, Any]]:
         yield row
 
 
-def _validate(content: dict[str, Any], path: Path) -> _Squad:
-    try:
-        return _Squad.model_validate(content)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"]).lstrip(".")
-        cause = "Input should be an object" if fault["type"] == "model_type" else fault["msg"]
-        raise UserError(f"{path} breaks the SQuAD layout at {place}: {cause}.") from error
-
-
 def _blocks(article: _Article) -> Iterator[str]:
-    if title := " ".join(article.title.split()):
-        yield f"# {title}"
+    if article.title.strip():
+        yield f"# {' '.join(article.title.split())}"
     for paragraph in article.paragraphs:
         yield paragraph.context

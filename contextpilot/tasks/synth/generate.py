@@ -30,7 +30,8 @@ class _Puzzle:
 
 
 def write_synthetic_tasks(folder: Path, settings: SynthSettings, cleanup_tokens: int) -> dict[Path, int]:
-    """A word is at least one token, so a document is at least `document_scale` times the cleanup threshold."""
+    """Write train.parquet and val.parquet, and return the number of tasks in each."""
+    # A word is at least one token, so a document is at least `document_scale` times the cleanup threshold.
     sentences = round(settings.document_scale * cleanup_tokens / _WORDS_PER_SENTENCE)
     if sentences < _FEWEST_SENTENCES:
         raise UserError(
@@ -99,9 +100,9 @@ class _Split:
             # Each fact of a task lies in its own part of the document.
             part = length // len(puzzle.facts)
             for number, fact in enumerate(puzzle.facts):
-                free = [place for place in range(number * part, (number + 1) * part) if place not in placed]
+                free = [position for position in range(number * part, (number + 1) * part) if position not in placed]
                 placed[self._random.choice(free)] = fact
-        sentences = [str(placed[place]) if place in placed else self._filler() for place in range(length)]
+        sentences = [str(placed[position]) if position in placed else self._filler() for position in range(length)]
         starts = range(0, length, _SENTENCES_PER_PARAGRAPH)
         return "\n\n".join(" ".join(sentences[start : start + _SENTENCES_PER_PARAGRAPH]) for start in starts)
 

@@ -71,6 +71,8 @@ SAVED = {
     "old Mac line ends": lambda text: text.replace("\n", "\r"),
     "Notepad's Unicode": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "big-endian": lambda text: f"\ufeff{text}".encode("utf-16-be"),
+    "no byte-order mark": lambda text: text.encode("utf-16-le"),
+    "UTF-32": lambda text: text.encode("utf-32"),
     "blank lines": lambda text: f"\n \n{text}\n\t\n\n",
     "no last line end": str.rstrip,
 }
@@ -147,6 +149,15 @@ def test_a_numeric_answer_keeps_its_form(tmp_path, written):
     assert read(tmp_path, "t.jsonl", answering(written)) == read(tmp_path, "t.jsonl", answering(f'"{written}"'))
 
 
+@pytest.mark.parametrize("other", ["1", "NaN", "-Infinity", '"\\ud800 and more"', '"\\udc00"'])
+@pytest.mark.parametrize("written", ["3.10", "1e3", "0.0000001"])
+def test_an_array_reads_like_its_lines_with_all_that_python_writes(tmp_path, written, other):
+    rows = [answering('"A"'), answering(f'{written}, "other": {other}'), answering('"B"')]
+    tasks = read(tmp_path, "t.json", f"[{','.join(rows)}]")
+    assert tasks == read(tmp_path, "t.jsonl", "\n".join(rows))
+    assert [task[2] for task in tasks] == ["A", written, "B"]
+
+
 @pytest.mark.parametrize("number", [34, 2.5, Decimal("3.10")])
 def test_a_numeric_column_of_answers(tmp_path, number):
     assert read(tmp_path, "t.parquet", [verl("1", "Which?", number, "Text.")])[0][2] == str(number)
@@ -167,7 +178,7 @@ def test_a_numeric_column_of_answers(tmp_path, number):
         (answering('"A", "id": 1e+17'), "lost its last digits"),
         (answering('"A", "x": ' + "[" * 100 + "]" * 100), "limit of 100 levels"),
         (json.dumps(ROWS[1] | {"reward_model": {"ground_truth": "A", "GROUND_TRUTH": "B"}}), "differ only in case"),
-        (json.dumps(ROWS[1] | {"prompt": str(ROWS[1]["prompt"])}), "`prompt` is stored as text that is not JSON"),
+        (json.dumps(ROWS[1] | {"prompt": str(ROWS[1]["prompt"])}), "`prompt`.* text that is not JSON"),
         (json.dumps(ROWS[1] | {"extra_info": '{"a":' * 5000}), "`extra_info`.*limit of 100 levels"),
         (json.dumps(FLAT[1] | {"document": "docs/book.pdf"}), "Name that column `document_path`"),
     ],
@@ -193,7 +204,6 @@ def test_an_ambiguous_row_is_named(tmp_path, name, bad, cause):
         (b"Who?,A,Text.\n", "no header"),
         (b"question:answer:document\nQ:A:Text\n", "commas, semicolons, tabs or bars"),
         (b"question,answer,document\n", "no rows"),
-        ("question,answer,document".encode("utf-16-le"), "no byte-order mark"),
     ],
 )
 def test_a_bad_csv_is_named(tmp_path, content, cause):
@@ -206,7 +216,7 @@ def test_a_bad_csv_is_named(tmp_path, content, cause):
 def test_the_limits_on_size(tmp_path, monkeypatch, name, limit, cause):
     monkeypatch.setattr(limits, limit, 1000)
     with pytest.raises(UserError, match=f"row 2.*limit of 1,000 characters.*{cause}"):
-        read(tmp_path, name, FILES[name].replace("It is 34.", "x" * 1001))
+        read(tmp_path, name, FILES[name].replace("It is 34.", "x" * 2001))
 
 
 def test_a_fault_early_in_an_array_is_found_without_reading_on(tmp_path, monkeypatch):

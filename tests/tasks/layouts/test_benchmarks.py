@@ -9,7 +9,7 @@ import pytest
 
 from contextpilot.errors import UserError
 from contextpilot.tasks.convert import convert
-from contextpilot.tasks.layouts.benchmarks import to_task_row
+from contextpilot.tasks.layouts.table import read_row
 from tests.support.tasks import read_tasks
 
 TEXT = "Ada kept the lighthouse."
@@ -95,7 +95,7 @@ def test_ids_categories_and_rubrics_arrive(tmp_path):
 @pytest.mark.parametrize("row", ROWS.values(), ids=ROWS)
 def test_every_way_to_save_a_row_gives_the_same_task(tmp_path, row):
     before = copy.deepcopy(row)
-    to_task_row(row)
+    read_row(row)
     assert row == before
     (plain,) = read(tmp_path, row)
     convert(tmp_path / "rows.jsonl", tmp_path / "converted.parquet")
@@ -147,8 +147,8 @@ def test_a_context_path_is_relative_to_the_file(tmp_path):
     ],
 )
 def test_unusual_answers(row, answer, rubric):
-    made = to_task_row(row)
-    assert (made["reward_model"]["ground_truth"], made["extra_info"]["rubric"]) == (answer, rubric)
+    made = read_row(row)
+    assert (made.answer, made.rubric) == (answer, rubric)
 
 
 @pytest.mark.parametrize(
@@ -158,7 +158,7 @@ def test_unusual_answers(row, answer, rubric):
         (LONGBENCH | {"answer": "E"}, "'E' is not among the options"),
         (LONGBENCH | {"context": " "}, "`context` is empty"),
         (INFINITEBENCH | {"answer": ["Zed"]}, "'Zed' is not among the options"),
-        (INFINITEBENCH | {"answer": []}, "`answer` is empty"),
+        (INFINITEBENCH | {"answer": []}, "(`answer`) is empty"),
         (INFINITEBENCH | {"options": ["Ada", "Bo", "Ada"]}, "several options: A and C"),
         (INFINITEBENCH | {"options": []}, "fewer than two options"),
         (INFINITEBENCH | {"options": list(range(27))}, "27 options"),
@@ -178,9 +178,9 @@ def test_a_bad_row_is_named_with_its_cause(tmp_path, row, cause):
         read(tmp_path, LONGBENCH | {"_id": "good"}, row)
 
 
-def test_other_rows_are_left_alone():
-    assert to_task_row({"question": "Who?", "answer": "Ada", "document": TEXT}) is None
-    assert to_task_row(LONGBENCH | to_task_row(LONGBENCH)) is None
+def test_a_row_in_verls_layout_may_keep_a_benchmarks_columns():
+    row = LONGBENCH | {"reward_model": {"ground_truth": "C"}}
+    assert (read_row(row).question, read_row(row).answer) == ("Who kept it?", "C")
 
 
 def test_no_damage_to_a_row_raises_anything_but_a_user_error():
@@ -190,7 +190,7 @@ def test_no_damage_to_a_row_raises_anything_but_a_user_error():
         row = dict(chance.choice(list(ROWS.values())))
         row[chance.choice(list(row))] = chance.choice(junk)
         try:
-            to_task_row(row)
+            read_row(row)
         except UserError:
             refused += 1
     assert 0 < refused < 2000
