@@ -39,6 +39,7 @@ dependencies:
       # The agent.
       - aiohttp==3.14.5
       - async-lru==2.5.0
+      - beautifulsoup4==4.15.0
       - cachetools==8.0.5
       - elasticsearch[async]==9.6.2
       - huggingface-hub==1.33.0

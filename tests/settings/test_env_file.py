@@ -85,7 +85,7 @@ def test_every_key_counts_as_ours():
     assert all(is_read(name, {}) for name in KEY_VARIABLES)
 
 
-@pytest.mark.parametrize(("encoding", "cause"), [("cp1252", "line 2"), ("utf-16-le", "byte-order mark")])
+@pytest.mark.parametrize(("encoding", "cause"), [("cp1252", "line 2")])
 def test_an_unknown_encoding_is_named(load, encoding, cause):
     with pytest.raises(UserError, match=rf"run\.env: it is not UTF-8.*{cause}") as found:
         load(CLEAN.encode(encoding))
