@@ -1,8 +1,6 @@
-"""Picks what grades a task: a rule for a letter, and for an open answer the judge or exact match; or the user's own."""
+"""The built-in graders, in the form that users write their own, and the choice among them for a task."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from collections.abc import Awaitable, Callable, Sequence
 
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
@@ -19,60 +17,55 @@ from contextpilot.tasks.task import Task
 _ABSTENTIONS = ("unanswerable", "unknown", "not mentioned", "I don't know", "I do not know")
 
 
-class Grader(Protocol):
-    async def is_correct(self, task: Task, answer: str) -> bool: ...
+GradeFunction = Callable[[Task, str], Awaitable[bool]]
 
 
-@dataclass(frozen=True)
-class RuleGrader:
-    settings: Settings
-
-    async def is_correct(self, task: Task, answer: str) -> bool:
-        check_gradable([task], self.settings)
-        if last := last_option(task):
-            return matches_letter(task.answer, answer, last)
-        truths = (task.answer, *(_ABSTENTIONS if task.rubric == ABSTENTION else ()))
-        return any(matches_exactly(truth, answer) for truth in truths)
+async def letter(task: Task, answer: str) -> bool:
+    """Whether the answer picks the right option, and no other."""
+    return matches_letter(task.answer, answer, last_option(task) or "D")
 
 
-@dataclass(frozen=True)
-class JudgeGrader:
-    """Also a `Service`."""
-
-    judge: Judge
-
-    async def is_correct(self, task: Task, answer: str) -> bool:
-        if last := last_option(task):
-            return matches_letter(task.answer, answer, last)
-        return await self.judge.accepts(task.question, task.answer, answer, task.rubric)
-
-    async def check(self) -> None:
-        await self.judge.check()
-
-    async def aclose(self) -> None:
-        await self.judge.aclose()
+async def exact(task: Task, answer: str) -> bool:
+    """Whether the answer equals the truth, once both are normalised."""
+    truths = (task.answer, *(_ABSTENTIONS if task.rubric == ABSTENTION else ()))
+    return any(matches_exactly(truth, answer) for truth in truths)
 
 
-class OwnGrader:
-    """A function of the user's. It grades every answer, letters too."""
+GRADERS: dict[str, GradeFunction] = {"letter": letter, "exact": exact}
 
-    def __init__(self, reference: str) -> None:
-        self._reference = reference
-        self._grade = import_function(reference, "grader", "task", "answer", is_async=True)
+
+class Grader:
+    """Grades a choice by rule, and an open answer as the settings say. A custom function grades both. A `Service`."""
+
+    def __init__(self, settings: Settings, keys: Keys, usage: Usage) -> None:
+        self._settings = settings
+        self._custom = _import_grader(settings.grader) if is_reference(settings.grader) else None
+        has_judge = settings.grader == "auto" and not _unset_variables(settings)
+        self._judge = Judge(settings.judge, keys, settings.retry, usage) if has_judge else None
 
     async def is_correct(self, task: Task, answer: str) -> bool:
-        verdict = await self._grade(task, answer)
+        verdict = await (self._custom or self._built_in(task))(task, answer)
         if not isinstance(verdict, bool):
-            raise UserError(f"The grader {self._reference} returned {verdict!r}, not True or False.")
+            raise UserError(f"The grader {self._settings.grader} returned {verdict!r}, not True or False.")
         return verdict
 
+    async def check(self) -> None:
+        if self._judge:
+            await self._judge.check()
 
-def make_grader(settings: Settings, keys: Keys, usage: Usage) -> Grader:
-    if is_reference(settings.grader):
-        return OwnGrader(settings.grader)
-    if settings.grader == "exact" or _unset_variables(settings):
-        return RuleGrader(settings)
-    return JudgeGrader(Judge(settings.judge, keys, settings.retry, usage))
+    async def aclose(self) -> None:
+        if self._judge:
+            await self._judge.aclose()
+
+    def _built_in(self, task: Task) -> GradeFunction:
+        check_gradable([task], self._settings)
+        if last_option(task):
+            return GRADERS["letter"]
+        return self._judge.grade if self._judge else GRADERS["exact"]
+
+
+def _import_grader(reference: str) -> GradeFunction:
+    return import_function(reference, "grader", "task", "answer", is_async=True)
 
 
 def needs_judge(tasks: Sequence[Task], settings: Settings) -> bool:
@@ -80,11 +73,15 @@ def needs_judge(tasks: Sequence[Task], settings: Settings) -> bool:
 
 
 def check_gradable(tasks: Sequence[Task], settings: Settings) -> None:
-    """Exact match marks a right paraphrase wrong, so it never stands in for a judge unless the user chose it."""
+    """Refuse a bad custom grader, a bad rubric, and open answers with no judge.
+
+    Exact match marks a right paraphrase wrong, so it never stands in for a judge unless the user chose it.
+    """
     if is_reference(settings.grader):
-        OwnGrader(settings.grader)
+        _import_grader(settings.grader)
     _check_rubrics(tasks)
-    if needs_judge(tasks, settings) and (unset := _unset_variables(settings)):
+    unset = _unset_variables(settings)
+    if unset and needs_judge(tasks, settings):
         open_tasks = [task for task in tasks if _is_open(task)]
         others = f" (and {len(open_tasks) - 1} more)" if len(open_tasks) > 1 else ""
         half_set = f" ({unset[0]} is not set)" if len(unset) == 1 else ""
@@ -102,9 +99,11 @@ def _is_open(task: Task) -> bool:
 def _check_rubrics(tasks: Sequence[Task]) -> None:
     faults = RowFaults()
     for task in tasks:
-        if problem := rubric_problem(task):
+        problem = rubric_problem(task)
+        if problem:
             faults.add(f"{task.origin}: {problem}", cause=task.rubric)
-    if problems := faults.problems("Rows with a bad rubric"):
+    problems = faults.problems("Rows with a bad rubric")
+    if problems:
         raise Problems(problems)
 
 

@@ -9,6 +9,7 @@ from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
 from contextpilot.grading.judge_prompt import JudgePrompt, read_verdict
 from contextpilot.settings.services import JudgeSettings, RetrySettings
+from contextpilot.tasks.task import Task
 
 SERVICE = "judge"
 
@@ -22,10 +23,10 @@ class Judge:
         # Equal prompts share a call, even one in flight, so equal answers get equal grades from a judge that samples.
         self._ask_once = alru_cache(settings.cached_verdicts, key=_digest)(self._ask)
 
-    async def accepts(self, question: str, truth: str, answer: str, rubric: str = "") -> bool:
+    async def grade(self, task: Task, answer: str) -> bool:
         if not answer.strip():
             return False
-        prompt = self._prompt.fill(question, [truth], answer, rubric)
+        prompt = self._prompt.fill(task.question, [task.answer], answer, task.rubric)
         if self._ask_once.cache_contains(prompt):
             self._usage[f"{SERVICE}/cache_hits"] += 1
         return await self._ask_once(prompt)

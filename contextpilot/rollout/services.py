@@ -10,7 +10,7 @@ from contextpilot.documents.embeddings import make_embedder
 from contextpilot.documents.search.elasticsearch import SearchServer
 from contextpilot.documents.search.tantivy import EmbeddedIndex
 from contextpilot.errors import ServiceError, UserError
-from contextpilot.grading.grader import make_grader
+from contextpilot.grading.grader import Grader
 from contextpilot.settings import Settings
 
 _PROBE_ATTEMPTS = 4
@@ -21,7 +21,7 @@ class Services:
 
     def __init__(self, settings: Settings, keys: Keys) -> None:
         self.usage = usage = Usage()
-        self.grader = make_grader(settings, keys, usage)
+        self.grader = Grader(settings, keys, usage)
         self.compressor = make_compressor(settings, keys, usage)
         self.embedder = make_embedder(settings, keys, usage)
         self.search = SearchServer(settings.search, keys, settings.retry, usage) if settings.search.on_server else None

@@ -3,10 +3,9 @@ from pathlib import Path
 import pytest
 
 from contextpilot.clients.keys import Keys
-from contextpilot.clients.service import Service
 from contextpilot.clients.usage import Usage
 from contextpilot.errors import UserError
-from contextpilot.grading.grader import check_gradable, make_grader, needs_judge
+from contextpilot.grading.grader import Grader, check_gradable, needs_judge
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import DocumentRef, Task
 from tests.support.openai_server import OpenAIServer, judged_case
@@ -17,7 +16,7 @@ def task(answer, row=1):
 
 
 def grader_of(**settings):
-    return make_grader(Settings(**settings), Keys(), Usage())
+    return Grader(Settings(**settings), Keys(), Usage())
 
 
 @pytest.fixture
@@ -39,7 +38,9 @@ async def test_a_letter_is_always_matched_by_rule(server, judge, kind, has_judge
     assert not await grader.is_correct(task("A"), "B")
     assert not await grader.is_correct(task("A"), "")
     assert not server.requests
-    assert isinstance(grader, Service) == (has_judge and kind == "auto")
+    await grader.check()
+    assert len(server.requests) == (has_judge and kind == "auto")
+    await grader.aclose()
 
 
 async def test_exact_match_grades_an_answer_on_its_words_though_a_judge_is_set(server, judge):

@@ -14,11 +14,10 @@ from contextpilot.batch.resume import continued, summary_settings
 from contextpilot.batch.score import merging
 from contextpilot.batch.trial import Trial
 from contextpilot.clients.keys import Keys
-from contextpilot.clients.service import Service
 from contextpilot.clients.usage import Usage
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder, read_text
-from contextpilot.grading.grader import Grader, check_gradable, make_grader
+from contextpilot.grading.grader import Grader, check_gradable
 from contextpilot.identity import GRADER, grading_identity
 from contextpilot.locking import locked
 from contextpilot.rollout.reward import scored
@@ -70,7 +69,7 @@ def score(
 async def _bring_in(
     results: Results, others: Sequence[Results], tasks: Sequence[Task], settings: Settings, regrade: bool
 ) -> None:
-    grader = make_grader(settings, Keys.from_environment(), Usage()) if regrade else None
+    grader = Grader(settings, Keys.from_environment(), Usage()) if regrade else None
     guard, counts = UnscoredGuard(settings.unscored), Counter[str]()
 
     async def bring_in(place: tuple[Task, int]) -> None:
@@ -91,7 +90,7 @@ async def _bring_in(
     try:
         await work_through(merging.places([results, *others], tasks), bring_in, settings.batch.concurrency)
     finally:
-        if isinstance(grader, Service):
+        if grader:
             await grader.aclose()
     if counts["twice"]:
         logger.info("%d trials are completed in several folders. Each counts once, as in the first.", counts["twice"])

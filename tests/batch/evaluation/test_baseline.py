@@ -4,8 +4,10 @@ from types import SimpleNamespace
 import pytest
 
 from contextpilot.batch.evaluation.baseline import GAP, Baseline, without_middle
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.usage import Usage
 from contextpilot.errors import UserError
-from contextpilot.grading.grader import RuleGrader
+from contextpilot.grading.grader import Grader
 from tests.support.episodes import QUESTION, TEXT, make_settings, make_task
 from tests.support.scripted import ScriptedPolicy
 from tests.support.tokenizers import renderer_for
@@ -27,7 +29,7 @@ def test_the_cut_keeps_both_ends_in_whole_characters(seed):
 async def play(task, reply, size=300):
     settings = make_settings(limits={"turn_tokens": 16}, evaluation={"baseline_tokens": size})
     policy = ScriptedPolicy(renderer_for(), lambda _: reply)
-    services = SimpleNamespace(grader=RuleGrader(settings))
+    services = SimpleNamespace(grader=Grader(settings, Keys(), Usage()))
     session = SimpleNamespace(settings=settings, renderer=renderer_for(), policy=policy, services=services)
     return await Baseline.of(settings).play(session, task, 0), policy.requests
 
