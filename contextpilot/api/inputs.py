@@ -70,6 +70,7 @@ def _checked(text: object, named: str) -> str:
         text.encode()
     except UnicodeEncodeError as error:
         raise UserError(f"{named} is not valid Unicode (character {error.start}).") from None
-    if not (text := text.removeprefix("\ufeff")).strip():
+    text = text.removeprefix("\ufeff")
+    if not text.strip():
         raise UserError(f"{named} is empty.")
     return unix_line_ends(text)

@@ -11,7 +11,7 @@ from contextpilot.grading.grader import needs_judge
 from contextpilot.locking import LOCK, locked
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.services import service_problems
-from contextpilot.serving import policy_problems
+from contextpilot.serving.checks import policy_problems
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from types import FrameType
 from typing import Any, TypeVar
 
+from contextpilot.rollout.query import run_together
 from contextpilot.stopping import owning_processes
 
 T = TypeVar("T")
@@ -19,23 +20,17 @@ async def work_through(items: Iterable[T], work: Callable[[T], Awaitable[None]],
         for item in waiting:
             await work(item)
 
-    workers = [asyncio.create_task(worker()) for _ in range(at_once)]
-    try:
-        await asyncio.gather(*workers)
-    finally:
-        for task in workers:
-            task.cancel()
-        await asyncio.gather(*workers, return_exceptions=True)
+    await run_together(worker() for _ in range(at_once))
 
 
 def run_until_stopped(work: Coroutine[Any, Any, None]) -> None:
-    """A stop signal cancels `work`, ends the processes that it started, and exits with 128 plus its number."""
+    """Run `work`. A stop signal cancels it, ends the processes that it started, and exits with 128 plus its number."""
     with owning_processes():
         asyncio.run(_cancelled_by_signals(work))
 
 
 async def _cancelled_by_signals(work: Coroutine[Any, Any, None]) -> None:
-    """An interrupt raised in the midst of the loop's own code would skip clean-up and print a traceback."""
+    """Turn signals into cancellation: an interrupt raised inside the event loop would skip clean-up."""
     task, loop = asyncio.ensure_future(work), asyncio.get_running_loop()
     current = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)}
     handlers = {number: handler for number, handler in current.items() if callable(handler)}

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 _ORDINARY = re.compile(r"\w[\w .,+=@-]*(?<![ .])")
 # What the commands write beside the tasks' folders. Their hidden files start with a dot, as no ordinary id does.
-_OURS = re.compile(r"(run|run\.tasks|run\.tokenizer|summary|selected|evaluation)\.(json|jsonl|csv|parquet)")
+_RESERVED = re.compile(r"(run|run\.tasks|run\.tokenizer|summary|selected|evaluation)\.(json|jsonl|csv|parquet)")
 _LONGEST_BYTES = 200
 _HINT_CHARS = 32
 
@@ -19,7 +19,7 @@ def name_folders(ids: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
     # Sorted, so that which of two like ids keeps its name depends on no file's or shard's order.
     for task_id in sorted(ids):
         plain = _ORDINARY.fullmatch(task_id) and len(task_id.encode()) <= _LONGEST_BYTES
-        is_free = _folded(task_id) not in used and not _OURS.fullmatch(_folded(task_id))
+        is_free = _folded(task_id) not in used and not _RESERVED.fullmatch(_folded(task_id))
         names[task_id] = task_id if plain and is_free else _escaped(task_id)
         used.add(_folded(names[task_id]))
     return names
@@ -30,7 +30,7 @@ def is_name_of(name: str, task_id: str) -> bool:
 
 
 def _escaped(task_id: str) -> str:
-    """No ordinary id has a tilde."""
+    """A safe name for any id. No ordinary id has a tilde, so none can clash with it."""
     hint = re.sub(r"[^A-Za-z0-9]", "_", task_id[:_HINT_CHARS])
     return f"{hint}~{hashlib.sha256(task_id.encode(errors='surrogatepass')).hexdigest()[:16]}"
 

@@ -30,7 +30,8 @@ class TrialProgress:
     def add(self, trial: Trial) -> None:
         self._done += 1
         self._solved += bool(trial.solved)
-        if error := trial.error:
+        error = trial.error
+        if error:
             self._errors[error.service] += 1
             if self._errors[error.service] == 1:
                 self._say(f"The {error.service} failed in a trial of {trial.instance_id!r}: {error.problem}")

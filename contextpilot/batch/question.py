@@ -14,7 +14,8 @@ from contextpilot.rollout.episode import OnTurn
 from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.rollout.services import service_problems
 from contextpilot.rollout.tree import Tree
-from contextpilot.serving import policy_problems, policy_renderer
+from contextpilot.serving.checks import policy_problems
+from contextpilot.serving.tokenizer import policy_renderer
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import DocumentRef, Task
 
@@ -48,7 +49,7 @@ class Question:
 
 
 def prepare_question(question: str, name: str, text: str, settings: Settings, agent: Agent) -> Question:
-    """Loads a tokenizer, which takes seconds."""
+    """Load the tokenizer, which takes seconds, and check that the question fits."""
     if settings.serve.nodes > 1 and not settings.policy.base_url:
         raise UserError("One question is served on one node: unset VLLM_NNODES, or name a server in POLICY_BASE_URL.")
     settings = settings.model_copy(update={"grader": "exact"})  # So that no judge is set up.

@@ -10,15 +10,15 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from contextpilot.batch.names import is_name_of, name_folders
+from contextpilot.batch.outputs import BASELINE, RUN, SUMMARY, TASKS, TOKENIZER, write_output
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
-from contextpilot.files import read_text, replacing, write_text
+from contextpilot.files import read_text
 from contextpilot.rollout.tree import Record
 from contextpilot.tasks.task import Task
 
 FORMAT = "contextpilot.results/1"
-RUN, TASKS, SUMMARY = "run.json", "run.tasks.jsonl", "summary.csv"
-TOKENIZER, BASELINE = "run.tokenizer.json", "baseline"
+OWN_FILES = (RUN, TASKS, TOKENIZER, SUMMARY)
 _SUBFOLDERS = {"evaluation": [BASELINE]}
 TRIAL_FILE = re.compile(r"trial_(0|[1-9][0-9]*)\.json")
 
@@ -40,7 +40,7 @@ class TaskEntry(Record):
 
 @dataclass
 class Results:
-    """Reads trials as they are asked for, and keeps none."""
+    """An open results folder. It reads trials as they are asked for, and keeps none."""
 
     folder: Path
     run: Run
@@ -69,33 +69,23 @@ class Results:
 
     @classmethod
     def open_or_start(cls, folder: Path, run: Run) -> Self:
-        """Writes nothing."""
+        """Open the folder, or stand for a new one of `run`. Nothing is written."""
         if (folder / RUN).exists():
             return cls.open(folder)
-        if trial := next(folder.glob("*/trial_*.json"), None):
+        trial = next(folder.glob("*/trial_*.json"), None)
+        if trial:
             raise UserError(f"{folder} has trials, such as {trial}, but no {RUN} to say which run made them.")
         return cls(folder, run)
 
     def record(self, run: Run, tasks: Iterable[Task]) -> None:
-        """Comes before any trial of these tasks is saved. A task keeps the folder that it has."""
+        """Store the run and its tasks, before any of their trials. A task keeps the folder that it has."""
         self.run = run
         self.tasks |= {task.id: task for task in tasks}
         taken = [*self._names.values(), *_SUBFOLDERS.get(run.kind, ())]
         self._names |= name_folders(self.tasks.keys() - self._names.keys(), taken)
-        try:
-            with replacing(self.folder / TASKS) as scratch, scratch.open("w", encoding="utf-8") as file:
-                for task in self.tasks.values():
-                    print(TaskEntry(folder=self._names[task.id], task=task).model_dump_json(), file=file)
-            write_text(self.folder / RUN, json.dumps(run.model_dump(), indent=2) + "\n")
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.folder}: {error.strerror}.") from error
-
-    def keep_tokenizer(self, spec: str) -> None:
-        """Trials hold token ids, which `view` decodes with it."""
-        try:
-            write_text(self.folder / TOKENIZER, spec)
-        except OSError as error:
-            raise UserError(f"Cannot write to {self.folder}: {error.strerror}.") from error
+        entries = [TaskEntry(folder=self._names[task.id], task=task) for task in self.tasks.values()]
+        write_output(self.folder / TASKS, "".join(f"{entry.model_dump_json()}\n" for entry in entries))
+        write_output(self.folder / RUN, json.dumps(run.model_dump(), indent=2) + "\n")
 
     def path(self, task_id: str, trial_idx: int) -> Path:
         return self.folder / self._names[task_id] / f"trial_{trial_idx}.json"
@@ -107,13 +97,15 @@ class Results:
     def trials(self, task_id: str, count: int | None = None) -> Iterator[Trial]:
         """The task's whole trials in order, errors included; with a `count`, those among its first that many."""
         for trial_idx in self.numbers(task_id) if count is None else range(count):
-            if trial := self.trial(task_id, trial_idx):
+            trial = self.trial(task_id, trial_idx)
+            if trial:
                 yield trial
 
     def numbers(self, task_id: str) -> list[int]:
-        """Of the task's trial files, whole or not."""
+        """The numbers of the task's trial files, whole or not."""
         paths = (self.folder / self._names[task_id]).glob("trial_*.json") if task_id in self._names else ()
-        return sorted(int(found[1]) for path in paths if (found := TRIAL_FILE.fullmatch(path.name)))
+        matches = [TRIAL_FILE.fullmatch(path.name) for path in paths]
+        return sorted(int(match[1]) for match in matches if match)
 
 
 def read_trials(folder: Path) -> Iterator[Trial]:

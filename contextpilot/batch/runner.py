@@ -4,16 +4,20 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from contextpilot.agent.agent import Agent
 from contextpilot.batch.checks import GRADER, POLICY, check_results_folder, check_servers
 from contextpilot.batch.loop import run_until_stopped, work_through
+from contextpilot.batch.outputs import SUMMARY, TOKENIZER, write_output
 from contextpilot.batch.progress import showing_progress
-from contextpilot.batch.results import SUMMARY, Results, Run
+from contextpilot.batch.results import Results, Run
 from contextpilot.batch.resume import continued, describe_run
 from contextpilot.batch.session import Session, open_session
+from contextpilot.batch.task_file import TaskFile
 from contextpilot.batch.trial import Trial
 from contextpilot.checklist import FAILED, Checklist
 from contextpilot.clients.keys import Keys
@@ -24,8 +28,7 @@ from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.rollout.tree import Tree
 from contextpilot.rollout.unscored import UnscoredGuard
-from contextpilot.serving import policy_renderer
-from contextpilot.serving.tokenizer import uses_chat
+from contextpilot.serving.tokenizer import policy_renderer, uses_chat
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
 
@@ -35,100 +38,45 @@ Play = Callable[[Session, Task, int], Awaitable[Tree]]
 Job = tuple[Task, int]
 
 
-def run_trials(
-    tasks: Sequence[Task],
-    settings: Settings,
-    folder: Path,
-    *,
-    only_check: bool = False,
-    play: Play | None = None,
-    kind: str = "filter",
-    facts: Mapping[str, Any] | None = None,
-    checks: Checklist | None = None,
-    prepare: Callable[[Sequence[Task]], None] | None = None,
-    reduce: Callable[[Results], None] | None = None,
-) -> Results | None:
-    """Gives each task `settings.batch.trials` trials. Returns None if it only checks.
-
-    `kind` names the caller's section of the settings, and `facts` are whatever else a rerun must not change. `checks`
-    holds what the caller has found; if that is why there are no tasks, the other checks still run. While the folder
-    is held, `prepare` gets the tasks that have trials to run, and at the end `reduce` gets the results.
-    """
-    checks, tasks, trials = (
-        checks or Checklist(),
-        list({task.id: task for task in tasks}.values()),
-        settings.batch.trials,
-    )
-    writable = checks.run("the results folder", check_results_folder, folder)
-    keys, agent, renderer = _check_parts(checks, tasks, settings)
-    inputs = (kind, tasks, settings, agent, facts or {})
-    run = checks.run("the run's description", describe_run, *inputs, needs=["contextpilot"], after=[renderer])
-    earlier = checks.run("the folder's earlier trials", _resume, folder, run, tasks, after=[writable])
-    # A node's GPUs serve the other nodes too, even when it has no trial left.
-    always_serves = settings.serve.nodes > 1
-    if only_check or always_serves or earlier is FAILED or not tasks or any(_pending(earlier, tasks, trials)):
-        check_servers(checks, tasks, settings, keys, renderer)
-    if only_check:
-        checks.report()
-        return None
-    checks.stop_on_problems()
-
-    make_folder(folder, "the results folder")
-    with locked(folder, "RESULTS_DIR"):
-        results = _resume(folder, run, tasks)  # Another run may have come and gone since the checks.
-        results.record(results.run, tasks)
-        if not uses_chat(settings):
-            results.keep_tokenizer(renderer.tokenizer.backend_tokenizer.to_str())
-        for leftover in (folder / SUMMARY, *folder.glob("*/.*.part")):
-            leftover.unlink(missing_ok=True)
-        jobs = list(_pending(results, tasks, trials))
-        total = len(tasks) * trials
-        logger.info("%d tasks, %d trials: %d are done, %d to run", len(tasks), total, total - len(jobs), len(jobs))
-        if prepare:
-            prepare(list({task.id: task for task, _ in jobs}.values()))
-
-        async def play_all() -> None:
-            async with open_session(settings, keys, agent, renderer) as session:
-                await _play_jobs(session, results, jobs, play or _play_episode)
-
-        if jobs or always_serves:
-            run_until_stopped(play_all())
-        if reduce:
-            reduce(results)
-    return results
+async def play_episode(session: Session, task: Task, trial_idx: int) -> Tree:
+    return await session.runner.evaluate(task, session.policy, first=trial_idx)
 
 
-def _check_parts(checks: Checklist, tasks: Sequence[Task], settings: Settings) -> tuple[Keys, Agent, Renderer]:
-    keys = checks.run("the keys", Keys.from_environment)
-    agent = checks.run("the agent's tools and prompt", Agent, settings.agent, needs=["contextpilot.agent"])
-    schemas = FAILED if agent is FAILED else agent.tool_schemas
-    renderer = checks.run("the tokenizer", policy_renderer, settings, schemas, needs=POLICY)
-    checks.run("a grader for every answer", check_gradable, tasks or FAILED, settings, needs=GRADER)
-    subject, needs = "the questions against the token limits", ["contextpilot.limits"]
-    checks.run(subject, check_questions_fit, tasks or FAILED, agent, renderer, settings.limits, needs=needs)
-    return keys, agent, renderer
+@dataclass(frozen=True)
+class Batch:
+    """`settings.batch.trials` trials of each task, whose checks have passed."""
 
+    source: TaskFile
+    tasks: Sequence[Task]
+    settings: Settings
+    folder: Path
+    run: Run
+    keys: Keys
+    agent: Agent
+    renderer: Renderer
 
-def _resume(folder: Path, run: Run, tasks: Sequence[Task]) -> Results:
-    results = Results.open_or_start(folder, run)
-    results.run = continued(results, run, tasks, "RESULTS_DIR")
-    return results
+    @contextmanager
+    def played(self, play: Play = play_episode) -> Iterator[Results]:
+        """Play the trials that the folder lacks, and yield its results while it is still locked."""
+        make_folder(self.folder, "the results folder")
+        with locked(self.folder, "RESULTS_DIR"):
+            results = _resume(self.folder, self.run, self.tasks)  # Another run may have come since the checks.
+            results.record(results.run, self.tasks)
+            if not uses_chat(self.settings):  # `view` decodes the trials' token ids with it.
+                write_output(self.folder / TOKENIZER, self.renderer.tokenizer.backend_tokenizer.to_str())
+            for leftover in (self.folder / SUMMARY, *self.folder.glob("*/.*.part")):
+                leftover.unlink(missing_ok=True)
+            jobs = list(_pending(results, self.tasks, self.settings.batch.trials))
+            tasks, total = len(self.tasks), len(self.tasks) * self.settings.batch.trials
+            logger.info("%d tasks, %d trials: %d are done, %d to run", tasks, total, total - len(jobs), len(jobs))
+            self.source.store_documents([task for task, _ in jobs])
+            if jobs or _serves_other_nodes(self.settings):
+                run_until_stopped(self._play_jobs(results, jobs, play))
+            self.source.remove_documents()
+            yield results
 
-
-def _pending(results: Results, tasks: Sequence[Task], trials: int) -> Iterator[Job]:
-    """Document by document, so that each is indexed once and can then be dropped."""
-    by_document: dict[str, list[Task]] = defaultdict(list)
-    for task in tasks:
-        by_document[task.document.digest].append(task)
-    for group in by_document.values():
-        for task in group:
-            done = {trial.trial_idx for trial in results.trials(task.id, trials) if trial.completed}
-            yield from ((task, trial_idx) for trial_idx in range(trials) if trial_idx not in done)
-
-
-async def _play_jobs(session: Session, results: Results, jobs: Sequence[Job], play: Play) -> None:
-    guard = UnscoredGuard(session.settings.unscored)
-    with showing_progress(len(jobs)) as progress:
+    async def _play_jobs(self, results: Results, jobs: Sequence[Job], play: Play) -> None:
+        guard, loop = UnscoredGuard(self.settings.unscored), asyncio.get_running_loop()
 
         async def play_one(job: Job) -> None:
             task, trial_idx = job
@@ -138,9 +86,60 @@ async def _play_jobs(session: Session, results: Results, jobs: Sequence[Job], pl
             progress.add(trial)
             guard.record([trial.error])
 
-        loop = asyncio.get_running_loop()
-        await work_through(jobs, play_one, min(len(jobs), session.settings.batch.concurrency))
+        async with open_session(self.settings, self.keys, self.agent, self.renderer) as session:
+            with showing_progress(len(jobs)) as progress:
+                await work_through(jobs, play_one, min(len(jobs), self.settings.batch.concurrency))
 
 
-async def _play_episode(session: Session, task: Task, trial_idx: int) -> Tree:
-    return await session.runner.evaluate(task, session.policy, first=trial_idx)
+def check_batch(
+    checks: Checklist,
+    kind: str,
+    source: TaskFile,
+    tasks: Sequence[Task],
+    settings: Settings,
+    folder: Path,
+    *,
+    only_check: bool,
+    extra_identity: Mapping[str, Any] | None = None,
+) -> Batch:
+    """Add the runner's checks to the caller's, and raise all their problems. `kind` is `filter` or `evaluation`."""
+    writable = checks.run("the results folder", check_results_folder, folder)
+    keys = checks.run("the keys", Keys.from_environment)
+    agent = checks.run("the agent's tools and prompt", Agent, settings.agent, needs=["contextpilot.agent"])
+    schemas = FAILED if agent is FAILED else agent.tool_schemas
+    renderer = checks.run("the tokenizer", policy_renderer, settings, schemas, needs=POLICY)
+    checks.run("a grader for every answer", check_gradable, tasks or FAILED, settings, needs=GRADER)
+    sizes = (tasks or FAILED, agent, renderer, settings.limits)
+    checks.run("the questions against the token limits", check_questions_fit, *sizes, needs=["contextpilot.limits"])
+    parts = (kind, tasks, settings, agent, extra_identity or {})
+    run = checks.run("the run's description", describe_run, *parts, needs=["contextpilot"], after=[renderer])
+    earlier = checks.run("the folder's earlier trials", _resume, folder, run, tasks, after=[writable])
+    is_complete = tasks and earlier is not FAILED and not any(_pending(earlier, tasks, settings.batch.trials))
+    if only_check or not is_complete or _serves_other_nodes(settings):
+        check_servers(checks, tasks, settings, keys, renderer)
+    if only_check:
+        checks.report()
+    checks.stop_on_problems()
+    return Batch(source, tasks, settings, folder, run, keys, agent, renderer)
+
+
+def _serves_other_nodes(settings: Settings) -> bool:
+    """A node's GPUs serve the other nodes even when it has no trial left."""
+    return settings.serve.nodes > 1
+
+
+def _resume(folder: Path, run: Run, tasks: Sequence[Task]) -> Results:
+    results = Results.open_or_start(folder, run)
+    results.run = continued(results, run, tasks, "RESULTS_DIR")
+    return results
+
+
+def _pending(results: Results, tasks: Sequence[Task], trials: int) -> Iterator[Job]:
+    """The trials still to run, document by document, so that each is indexed once and can then be dropped."""
+    by_document: dict[str, list[Task]] = defaultdict(list)
+    for task in tasks:
+        by_document[task.document.digest].append(task)
+    for group in by_document.values():
+        for task in group:
+            done = {trial.trial_idx for trial in results.trials(task.id, trials) if trial.completed}
+            yield from ((task, trial_idx) for trial_idx in range(trials) if trial_idx not in done)

@@ -10,7 +10,7 @@ from contextpilot.policy.policy import Policy
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.services import Services
-from contextpilot.serving import open_policy
+from contextpilot.serving.opening import open_policy
 from contextpilot.settings import Settings
 
 
@@ -25,7 +25,7 @@ class Session:
 
 @asynccontextmanager
 async def open_session(settings: Settings, keys: Keys, agent: Agent, renderer: Renderer) -> AsyncIterator[Session]:
-    """Serves the model for as long as it is open, if the settings name no server."""
+    """Open the services and the policy. If the settings name no server, the model is served meanwhile."""
     async with (
         aclosing(Services(settings, keys)) as services,
         open_policy(settings, keys, renderer, services.usage) as policy,

@@ -1,16 +1,19 @@
 """Pass counts: the band that selects by them, summary.csv and the closing histogram."""
 
-import csv
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
+from contextpilot.batch.outputs import SUMMARY, write_csv
 from contextpilot.batch.results import Results
 from contextpilot.errors import UserError
-from contextpilot.files import replacing
 from contextpilot.settings import Settings
+from contextpilot.tasks.task import Task
+
+UNDECIDED = 3
+"""The exit code of a run that wrote its files but left trials without a verdict."""
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "'")
 _BAR_CHARS = 40
@@ -38,7 +41,8 @@ def pass_counts(trials: int, least: int, most: int | None) -> range:
 def band_of(settings: Settings) -> range:
     """The pass counts that select a task."""
     trials, least, most = settings.batch.trials, settings.filter.min_solved, settings.filter.max_solved
-    if band := pass_counts(trials, least, most):
+    band = pass_counts(trials, least, most)
+    if band:
         return band
     top = f"{trials - 1} (N_TRIALS - 1)" if most is None else most
     raise UserError(
@@ -47,30 +51,34 @@ def band_of(settings: Settings) -> range:
     )
 
 
-def write_summary(tallies: Sequence[Tally], path: Path) -> None:
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(("instance_id", "n_completed", "n_pass", "n_fail", "pass_rate"))
-        for tally in tallies:
-            completed = tally.passed + tally.failed
-            rate = "" if tally.unfinished else round(tally.passed / completed, 6)
-            writer.writerow((as_text(tally.task_id), completed, tally.passed, tally.failed, rate))
+def write_summary(results: Results, tasks: Sequence[Task], trials: int) -> list[Tally]:
+    """Count each task's verdicts, write summary.csv, and return the counts."""
+    tallies = [Tally.of(results, task.id, trials) for task in tasks]
+    rows: list[Sequence[object]] = [("instance_id", "n_completed", "n_pass", "n_fail", "pass_rate")]
+    for tally in tallies:
+        completed = tally.passed + tally.failed
+        rate = "" if tally.unfinished else round(tally.passed / completed, 6)
+        rows.append((as_text(tally.task_id), completed, tally.passed, tally.failed, rate))
+    write_csv(results.folder / SUMMARY, rows)
+    return tallies
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would run `=1+1`. An apostrophe of the cell's own gets one too, so one can always be taken off."""
+    """Keep a spreadsheet from running `=1+1`. A leading apostrophe gets one too, so one can always be taken off."""
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 
 
 def histogram(tallies: Sequence[Tally], trials: int, band: range) -> list[str]:
     counts = Counter(tally.passed for tally in tallies if not tally.unfinished)
     rows = [(f"{passed}/{trials}", counts[passed], "selected" * (passed in band)) for passed in range(trials + 1)]
-    if undecided := len(tallies) - counts.total():
+    undecided = len(tallies) - counts.total()
+    if undecided:
         rows.append(("undecided", undecided, ""))
     most = max(count for _, count, _ in rows)
     lines = [f"{'solved':>9} {'tasks':>7}"]
     for label, count, mark in rows:
-        lines.append(f"{label:>9} {count:>7}  {mark:8}  {'#' * -(-count * _BAR_CHARS // most)}".rstrip())
+        bar = "#" * math.ceil(count * _BAR_CHARS / most)
+        lines.append(f"{label:>9} {count:>7}  {mark:8}  {bar}".rstrip())
     return lines
 
 

@@ -6,8 +6,8 @@ from typing import Literal, Self
 
 from pydantic import ValidationError, model_validator
 
+from contextpilot.batch.outputs import write_output
 from contextpilot.errors import UserError
-from contextpilot.files import write_text
 from contextpilot.rollout.tree import Failure, Node, Record, StopReason, Tree
 
 FORMAT = "contextpilot.trial/1"
@@ -26,7 +26,7 @@ class Trial(Record):
     stop_reason: StopReason | None
     error: Failure | None
     tree: Tree
-    """Of one episode."""
+    """The trial's one episode."""
 
     @classmethod
     def of(cls, tree: Tree, trial_idx: int) -> Self:
@@ -63,14 +63,11 @@ class Trial(Record):
     def save(self, path: Path) -> None:
         tree = {"format": self.tree.format, "segments": []} | self.tree.model_dump(mode="json", exclude_defaults=True)
         stored = self.model_dump(mode="json", exclude={"tree"}) | {"tree": tree}
-        try:
-            write_text(path, json.dumps(stored, ensure_ascii=False, separators=(",", ":")))
-        except OSError as error:
-            raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+        write_output(path, json.dumps(stored, ensure_ascii=False, separators=(",", ":")))
 
     @classmethod
     def load(cls, path: Path) -> Self | None:
-        """None where the file is absent, cut off or damaged: the trial is then still to run."""
+        """Read a trial. None where the file is absent, cut off or damaged: the trial is then still to run."""
         try:
             return cls.model_validate_json(path.read_bytes())
         except (FileNotFoundError, ValidationError):

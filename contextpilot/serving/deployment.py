@@ -41,7 +41,8 @@ class Deployment:
 def make_plan(settings: Settings) -> Deployment:
     serve = settings.serve
     preset = _find_preset(serve.preset) if serve.preset else None
-    if not (model := serve.model or (preset and preset.model)):
+    model = serve.model or (preset and preset.model)
+    if not model:
         raise UserError(
             "No policy is named. Set POLICY_BASE_URL and POLICY_MODEL for a server that is running, or MODEL_PATH "
             f"or MODEL_PRESET ({', '.join(PRESETS)}) for a model that the run is to serve."
@@ -68,7 +69,7 @@ def uses_vllm(serve: ServeSettings) -> bool:
 
 
 def count_gpus() -> int:
-    """As torch sees them, which is how vLLM will. Counting starts no CUDA context."""
+    """Count the GPUs that torch sees, as vLLM will. It starts no CUDA context."""
     if importlib.util.find_spec("torch") is None:
         return 0
     import torch

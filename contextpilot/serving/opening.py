@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 @asynccontextmanager
 async def open_policy(settings: Settings, keys: Keys, renderer: Renderer, usage: Usage) -> AsyncIterator[Policy]:
-    """A model that it serves is ready on the way in, and stopped on the way out, once every node has finished."""
+    """Yield the policy once it is ready. A model that the run serves is stopped when every node has finished."""
     if settings.policy.base_url:
         async with connect(settings, keys, renderer, usage) as policy:
             yield policy

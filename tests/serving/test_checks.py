@@ -10,8 +10,9 @@ from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.files import CONFIG_DIR
 from contextpilot.identity import POLICY_MODEL, policy_identity
-from contextpilot.serving import checks, policy_problems
+from contextpilot.serving import checks
 from contextpilot.serving import deployment as plan
+from contextpilot.serving.checks import policy_problems
 from contextpilot.serving.deployment import Deployment, make_plan
 from contextpilot.settings import Settings
 from contextpilot.settings.loading import environment

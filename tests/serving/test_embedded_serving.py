@@ -4,7 +4,8 @@ import pytest
 
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
-from contextpilot.serving import policy_problems, policy_renderer
+from contextpilot.serving.checks import policy_problems
+from contextpilot.serving.tokenizer import policy_renderer
 from contextpilot.settings import Settings
 from tests.support.models import plain_logprobs, random_model
 from tests.support.serving import opened, paper_model, request_for

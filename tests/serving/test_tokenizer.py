@@ -7,7 +7,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from contextpilot.errors import UserError
 from contextpilot.messages import Message, ToolCall
 from contextpilot.rendering import loading
-from contextpilot.serving import policy_renderer
+from contextpilot.serving.tokenizer import policy_renderer
 from contextpilot.settings import Settings
 from tests.support.serving import OPENING
 from tests.support.tokenizers import agent_with, renderer_for

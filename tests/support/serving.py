@@ -7,7 +7,7 @@ from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
 from contextpilot.messages import Message
 from contextpilot.policy.policy import Request
-from contextpilot.serving import open_policy
+from contextpilot.serving.opening import open_policy
 from contextpilot.settings import Settings
 
 OPENING = (Message("system", "Use the tools."), Message("user", "Who lit the lantern?"))

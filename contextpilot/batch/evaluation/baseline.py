@@ -35,7 +35,8 @@ class Baseline:
     @classmethod
     def of(cls, settings: Settings) -> Self:
         most = settings.limits.context_tokens - settings.limits.turn_tokens
-        if (size := settings.evaluation.baseline_tokens or most) > most:
+        size = settings.evaluation.baseline_tokens or most
+        if size > most:
             raise UserError(
                 f"contextpilot.evaluation.baseline_tokens is {size}, but beside a turn the window holds {most}. "
                 "Raise contextpilot.limits.context_tokens with it."
@@ -45,7 +46,8 @@ class Baseline:
     def check_room(self, tasks: Sequence[Task], renderer: Renderer) -> None:
         faults = RowFaults()
         for task in tasks:
-            if (size := len(renderer.render(self._messages(task, GAP), ()))) >= self.prompt_tokens:
+            size = len(renderer.render(self._messages(task, GAP), ()))
+            if size >= self.prompt_tokens:
                 problem = f"the baseline's prompt takes {size} of its {self.prompt_tokens} tokens with no document"
                 faults.add(f"{task.origin}: {problem}. Raise contextpilot.evaluation.baseline_tokens.", cause="size")
         refuse_any(faults.problems("Questions that are too long for the baseline"))

@@ -1,4 +1,4 @@
-"""An evaluation's figures, as a pure function of its trials."""
+"""An evaluation's metrics, as a pure function of its trials."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -43,8 +43,8 @@ Outcomes = Mapping[str, Sequence[TrialOutcome]]
 """By task id."""
 
 
-class Figures(Record):
-    """Unscored trials are in no mean, so with none scored there are no means."""
+class SystemMetrics(Record):
+    """The metrics of the agent or the baseline. Unscored trials are in no mean."""
 
     scored_tasks: int
     scored: int
@@ -59,8 +59,8 @@ class Figures(Record):
 
 class Group(Record):
     tasks: int
-    agent: Figures
-    baseline: Figures | None = None
+    agent: SystemMetrics
+    baseline: SystemMetrics | None = None
     paired_tasks: int = 0
     difference: Estimate | None = None
     """The agent's accuracy less the baseline's, on the tasks that both have a scored trial of."""
@@ -72,7 +72,7 @@ class Report(Record):
     overall: Group
     categories: dict[str, Group]
     run: dict[str, Any]
-    """The policy and the settings that the figures stand for."""
+    """The policy and the settings that the metrics stand for."""
 
 
 def build_report(tasks: Sequence[Task], trials: int, agent: Results, baseline: Results | None = None) -> Report:
@@ -100,25 +100,27 @@ def _outcomes(results: Results, ids: Iterable[str], trials: int) -> Outcomes:
 def _group(ids: Sequence[str], trials: int, agent: Outcomes, baseline: Outcomes | None) -> Group:
     ours = [agent[task_id] for task_id in ids]
     if baseline is None:
-        return Group(tasks=len(ids), agent=_figures(ours, trials))
+        return Group(tasks=len(ids), agent=_metrics(ours, trials))
     theirs = [baseline[task_id] for task_id in ids]
     differences = [_rate(one) - _rate(other) for one, other in zip(ours, theirs, strict=True) if one and other]
     return Group(
         tasks=len(ids),
-        agent=_figures(ours, trials),
-        baseline=_figures(theirs, trials),
+        agent=_metrics(ours, trials),
+        baseline=_metrics(theirs, trials),
         paired_tasks=len(differences),
         difference=paired_difference(differences) if differences else None,
     )
 
 
-def _figures(tasks: Sequence[Sequence[TrialOutcome]], trials: int) -> Figures:
+def _metrics(tasks: Sequence[Sequence[TrialOutcome]], trials: int) -> SystemMetrics:
     scored = [task for task in tasks if task]
     outcomes = [outcome for task in scored for outcome in task]
-    figures = Figures(scored_tasks=len(scored), scored=len(outcomes), unscored=len(tasks) * trials - len(outcomes))
+    metrics = SystemMetrics(
+        scored_tasks=len(scored), scored=len(outcomes), unscored=len(tasks) * trials - len(outcomes)
+    )
     if not outcomes:
-        return figures
-    return figures.model_copy(
+        return metrics
+    return metrics.model_copy(
         update={
             "accuracy": accuracy([[outcome.solved for outcome in task] for task in scored]),
             **{name: fmean(getattr(outcome, name) for outcome in outcomes) for name in MEANS},

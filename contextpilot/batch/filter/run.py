@@ -1,112 +1,112 @@
 """The difficulty filter: keeps the tasks that the policy solves sometimes, but not always."""
 
 import logging
-import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from contextpilot.batch.filter import files
-from contextpilot.batch.results import SUMMARY, Results
+from contextpilot.batch.results import Results
 from contextpilot.batch.resume import settings_for_folder, task_differences
-from contextpilot.batch.runner import run_trials
-from contextpilot.batch.tally import Tally, band_of, histogram, some_ids, write_summary
+from contextpilot.batch.runner import check_batch
+from contextpilot.batch.tally import UNDECIDED, band_of, histogram, some_ids, write_summary
+from contextpilot.batch.task_file import TaskFile, check_tasks, refuse_reserved_name
 from contextpilot.checklist import FAILED, Checklist
 from contextpilot.errors import UserError
+from contextpilot.files import check_writable, expand_home
 from contextpilot.settings import Settings
-from contextpilot.tasks.selection import write_selection
+from contextpilot.tasks.selection import check_selection, write_selection
 from contextpilot.tasks.task import Task
 
 logger = logging.getLogger(__name__)
 
-UNDECIDED = 3
-"""The exit code of a run that wrote its files but left tasks undecided."""
-
 
 @dataclass(frozen=True)
 class _Selection:
-    """Usable only if the checks found no problem."""
+    """Which rows of `source` go to `output`. Usable only if the checks found no problem."""
 
-    source: Path
+    source: TaskFile
     source_version: tuple[int, int] | None
     output: Path
     trials: int
     band: range
 
     def write(self, results: Results, tasks: Sequence[Task]) -> int:
-        """Writes summary.csv and OUTPUT_INDEX, tells what they hold, and returns the exit code."""
-        if _version(self.source) != self.source_version:
-            raise UserError(f"{self.source} has changed during the run. The trials are kept: run the command again.")
-        tallies = [Tally.of(results, task.id, self.trials) for task in tasks]
+        """Write summary.csv and OUTPUT_INDEX, say what they hold, and return the exit code."""
+        source = self.source.path
+        if _version(source) != self.source_version:
+            raise UserError(f"{source} has changed during the run. The trials are kept: run the command again.")
+        tallies = write_summary(results, tasks, self.trials)
         selected = {tally.task_id for tally in tallies if not tally.unfinished and tally.passed in self.band}
-        try:
-            self.output.unlink(missing_ok=True)
-            write_summary(tallies, results.folder / SUMMARY)
-        except OSError as error:
-            raise UserError(f"Cannot write {error.filename or SUMMARY}: {error.strerror}.") from error
-        write_selection(self.source, selected, self.output)
+        write_selection(source, selected, self.output)
 
         lines = histogram(tallies, self.trials, self.band)
         band = f"solved {self.band[0]} to {self.band[-1]} times in {self.trials}"
         lines.append(f"Selected {len(selected)} of {len(tasks)} tasks: those {band}.")
         if not selected:
             lines.append(f"The selection is empty: {self.output} has no rows, so training cannot use it.")
-        if undecided := [tally.task_id for tally in tallies if tally.unfinished]:
+        undecided = [tally.task_id for tally in tallies if tally.unfinished]
+        if undecided:
             lines.append(
                 f"{len(undecided)} of the tasks are undecided and not selected, since trials of theirs met an error or "
                 f"have not run: {some_ids(undecided)}. Run the filter again to complete them."
             )
-        print("\n".join([*lines, f"=== inference done: results={results.folder} selected={self.output} ==="]))
+        lines.append(f"=== inference done: results={results.folder} selected={self.output} ===")
+        logger.info("%s", "\n".join(lines))
         return UNDECIDED if undecided else 0
 
 
 def run_filter(settings: Settings, checks: Checklist, *, only_check: bool = False) -> int:
-    """Returns the exit code."""
-    folder, codes = settings.batch.folder("filter"), []
+    """Run the filter, and return its exit code."""
+    folder = settings.batch.folder("filter")
     settings = settings_for_folder(folder, settings)
-    selection, rows, read = _check(checks, settings, folder)
-    tasks = checks.run("INSTANCES_FILE", files.choose_tasks, rows, settings.batch.instances_file, after=[read])
-    tasks = rows if tasks is FAILED else tasks
-
-    def prepare(pending: Sequence[Task]) -> None:
-        # If this run is cut short, no earlier selection may pass for its result.
-        selection.output.unlink(missing_ok=True)
-        files.store_documents(selection.source, folder, pending)
-
-    def reduce(results: Results) -> None:
-        shutil.rmtree(folder / files.DOCUMENTS, ignore_errors=True)
-        codes.append(selection.write(results, tasks))
-
-    run_trials(tasks, settings, folder, only_check=only_check, checks=checks, prepare=prepare, reduce=reduce)
-    return max(codes, default=0)
+    selection = _check_selection(checks, settings, folder)
+    tasks = check_tasks(checks, selection.source, settings.batch.instances_file)
+    batch = check_batch(checks, "filter", selection.source, tasks, settings, folder, only_check=only_check)
+    if only_check:
+        return 0
+    selection.output.unlink(missing_ok=True)
+    with batch.played() as results:
+        return selection.write(results, tasks)
 
 
 def plan_selection(recorded: Sequence[Task], settings: Settings, folder: Path) -> Callable[[Results], int]:
-    """For `score`: checks the input against the tasks that were tried, and returns what writes the selection."""
+    """For `score`: check the input against the tasks that were tried, and return what writes the selection."""
     checks, tried = Checklist(), {task.id: task for task in recorded}
-    selection, rows, _ = _check(checks, settings, folder)
+    selection = _check_selection(checks, settings, folder)
+    rows = check_tasks(checks, selection.source)
     checks.stop_on_problems()
-    if not (tasks := [task for task in rows if task.id in tried]):
-        raise UserError(f"None of the tasks that were tried is in {selection.source}. Set TRAIN_INDEX to their file.")
-    if changed := [task.id for task in tasks if task_differences(tried[task.id], task)]:
-        raise UserError(f"Tasks of {selection.source} have changed since their trials ran: {some_ids(changed)}.")
-    if gone := sorted(tried.keys() - {task.id for task in tasks}):
-        logger.info("Left out, since they are not in %s: %s.", selection.source, some_ids(gone))
-    if untried := [task.id for task in rows if task.id not in tried]:
-        logger.info("Left out, since no folder has them: %s.", some_ids(untried))
+    source, tasks = selection.source.path, [task for task in rows if task.id in tried]
+    if not tasks:
+        raise UserError(f"None of the tasks that were tried is in {source}. Set TRAIN_INDEX to their file.")
+    changed = [task.id for task in tasks if task_differences(tried[task.id], task)]
+    if changed:
+        raise UserError(f"Tasks of {source} have changed since their trials ran: {some_ids(changed)}.")
+    gone = sorted(tried.keys() - {task.id for task in tasks})
+    untried = [task.id for task in rows if task.id not in tried]
+    for ids, reason in ((gone, f"they are not in {source}"), (untried, "no folder has them")):
+        if ids:
+            logger.info("Left out, since %s: %s.", reason, some_ids(ids))
     return lambda results: selection.write(results, tasks)
 
 
-def _check(checks: Checklist, settings: Settings, folder: Path) -> tuple[_Selection, list[Task], object]:
-    """Also returns the input's good rows, and FAILED if it has others."""
-    tasks: dict[str, Task] = {}
-    output, ours = files.output_of(settings, folder), ["contextpilot.filter"]
-    band = checks.run("the band", band_of, settings, needs=[*ours, "contextpilot.batch"])
-    source = checks.run("TRAIN_INDEX", files.input_of, settings, needs=ours)
-    version = None if source is FAILED else _version(source)
-    read = checks.run("every row of TRAIN_INDEX", files.read_input, source, folder, tasks)
-    checks.run("OUTPUT_INDEX", files.check_output, source, output, folder)
-    return _Selection(source, version, output, settings.batch.trials, band), list(tasks.values()), read
+def _check_selection(checks: Checklist, settings: Settings, folder: Path) -> _Selection:
+    band = checks.run("the band", band_of, settings, needs=["contextpilot.filter", "contextpilot.batch"])
+    naming = (settings.filter.train_index, folder, "Set TRAIN_INDEX to the task file to filter.")
+    source = checks.run("TRAIN_INDEX", TaskFile.named, *naming, needs=["contextpilot.filter"])
+    output = expand_home(settings.filter.output_index or folder / "selected.parquet")
+    checks.run("OUTPUT_INDEX", _check_output, source, output, folder)
+    version = None if source is FAILED else _version(source.path)
+    return _Selection(source, version, output, settings.batch.trials, band)
+
+
+def _check_output(source: TaskFile, output: Path, folder: Path) -> None:
+    if output.exists() and source.path.exists() and output.samefile(source.path):
+        raise UserError(f"OUTPUT_INDEX {output} is the input, TRAIN_INDEX, which it would overwrite.")
+    refuse_reserved_name(output, folder, "OUTPUT_INDEX")
+    if output.is_dir() or folder.resolve().is_relative_to(output.resolve()):
+        raise UserError(f"OUTPUT_INDEX {output} is a folder; it must name a file.")
+    check_selection(source.path, output)
+    check_writable(output.parent, "the folder of OUTPUT_INDEX")
 
 
 def _version(path: Path) -> tuple[int, int] | None:

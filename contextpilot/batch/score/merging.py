@@ -22,12 +22,13 @@ _DECIDING = {
 
 
 def common_identity(sources: Sequence[Results], *, regrade: bool) -> dict[str, Any]:
-    """Answers that are graded anew may come from folders with different graders."""
+    """The identity that the folders share. With `regrade`, their graders may differ."""
     runs = [source.run for source in sources]
     if regrade:
         runs = [run.model_copy(update={"identity": _without_grading(run.identity)}) for run in runs]
     for first, second in combinations(range(len(runs)), 2):
-        if changed := run_differences(runs[first], runs[second]):
+        changed = run_differences(runs[first], runs[second])
+        if changed:
             raise UserError(
                 f"{sources[first].folder} and {sources[second].folder} hold different runs, so their trials cannot be "
                 f"counted together. What differs: {'; '.join(changed)}."
@@ -62,15 +63,17 @@ def recorded_settings(sources: Sequence[Results], out: Path, given: Collection[s
     return values
 
 
-def places(sources: Sequence[Results], tasks: Sequence[Task]) -> Iterator[tuple[Task, int]]:
+def stored_trials(sources: Sequence[Results], tasks: Sequence[Task]) -> Iterator[tuple[Task, int]]:
+    """Each task and trial number that some folder has a file for."""
     for task in tasks:
-        yield from ((task, number) for number in sorted({n for source in sources for n in source.numbers(task.id)}))
+        numbers = {number for source in sources for number in source.numbers(task.id)}
+        yield from ((task, number) for number in sorted(numbers))
 
 
 def copies(sources: Sequence[Results], task_id: str, trial_idx: int) -> list[Trial]:
-    return [trial for source in sources if (trial := source.trial(task_id, trial_idx))]
+    return list(filter(None, (source.trial(task_id, trial_idx) for source in sources)))
 
 
 def best(trials: Sequence[Trial]) -> Trial:
-    """A verdict beats an answer, which beats neither. Being solved plays no part, or merging would raise counts."""
+    """Prefer a verdict, then an answer. Being solved plays no part, or merging would raise the counts."""
     return min(trials, key=lambda trial: (not trial.completed, trial.answer is None))

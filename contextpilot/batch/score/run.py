@@ -9,7 +9,8 @@ from pathlib import Path
 from contextpilot.batch.evaluation.run import plan_report
 from contextpilot.batch.filter.run import plan_selection
 from contextpilot.batch.loop import run_until_stopped, work_through
-from contextpilot.batch.results import RUN, SUMMARY, TOKENIZER, Results, Run
+from contextpilot.batch.outputs import RUN, SUMMARY, TOKENIZER, write_output
+from contextpilot.batch.results import Results, Run
 from contextpilot.batch.resume import continued, summary_settings
 from contextpilot.batch.score import merging
 from contextpilot.batch.trial import Trial
@@ -35,7 +36,7 @@ REDUCERS: Mapping[str, Reducer] = {"filter": plan_selection, "evaluation": plan_
 def score(
     sources: Sequence[Results], settings: Settings, out: Path, *, regrade: bool = False, only_check: bool = False
 ) -> int:
-    """`out` may be a source, or hold an earlier try of the same command. Its completed trials stay as they are."""
+    """Sum the sources up in `out`, which may be one of them or an earlier try. Its completed trials stay."""
     earlier = [Results.open(out)] if (out / RUN).is_file() else []
     kind, tasks = sources[0].run.kind, merging.common_tasks([*sources, *earlier])
     identity = merging.common_identity(sources, regrade=regrade)
@@ -59,8 +60,9 @@ def score(
         results.record(continued(results, run, tasks, "--out"), tasks)
         (out / SUMMARY).unlink(missing_ok=True)
         others = [source for source in sources if source.folder.resolve() != out.resolve()]
-        if tokenizers := [path for source in others if (path := source.folder / TOKENIZER).is_file()]:
-            results.keep_tokenizer(read_text(tokenizers[0], "the run's tokenizer"))
+        tokenizers = [source.folder / TOKENIZER for source in others if (source.folder / TOKENIZER).is_file()]
+        if tokenizers:
+            write_output(out / TOKENIZER, read_text(tokenizers[0], "the run's tokenizer"))
         if others or regrade:
             run_until_stopped(_bring_in(results, others, tasks, settings, regrade))
         return reduce(results)
@@ -72,8 +74,8 @@ async def _bring_in(
     grader = Grader(settings, Keys.from_environment(), Usage()) if regrade else None
     guard, counts = UnscoredGuard(settings.unscored), Counter[str]()
 
-    async def bring_in(place: tuple[Task, int]) -> None:
-        task, trial_idx = place
+    async def bring_in(job: tuple[Task, int]) -> None:
+        task, trial_idx = job
         kept = await asyncio.to_thread(merging.copies, [results], task.id, trial_idx)
         found = await asyncio.to_thread(merging.copies, others, task.id, trial_idx)
         counts["twice"] += sum(trial.completed for trial in found) > 1
@@ -88,7 +90,7 @@ async def _bring_in(
         await asyncio.to_thread(trial.save, results.path(task.id, trial_idx))
 
     try:
-        await work_through(merging.places([results, *others], tasks), bring_in, settings.batch.concurrency)
+        await work_through(merging.stored_trials([results, *others], tasks), bring_in, settings.batch.concurrency)
     finally:
         if grader:
             await grader.aclose()

@@ -15,19 +15,20 @@ _OUR_VARIABLES = ("VLLM_NNODES", "VLLM_HEAD_HOST", "VLLM_NODE_RANK", "VLLM_MAX_M
 
 
 @dataclass(frozen=True)
-class Place:
+class NodeLayout:
+    """Where the head listens, and this node's rank and address."""
+
     head: str
     port: int
     rank: int
     address: str
-    """This node's own."""
 
     @property
     def url(self) -> str:
         return f"http://{f'[{self.head}]' if ':' in self.head else self.head}:{self.port}/v1"
 
 
-def vllm_command(settings: Settings, plan: Deployment, place: Place, window: int) -> list[str]:
+def vllm_command(settings: Settings, plan: Deployment, layout: NodeLayout, window: int) -> list[str]:
     serve = settings.serve
     options: dict[str, object] = {
         "served-model-name": SERVED_NAME,
@@ -45,26 +46,26 @@ def vllm_command(settings: Settings, plan: Deployment, place: Place, window: int
     if plan.nodes > 1:
         options |= {
             "data-parallel-size-local": plan.replicas_a_node,
-            "data-parallel-address": place.head,
+            "data-parallel-address": layout.head,
             "data-parallel-rpc-port": serve.rpc_port,
         }
-    if place.rank == 0:
-        options |= {"host": place.head, "port": place.port}
+    if layout.rank == 0:
+        options |= {"host": layout.head, "port": layout.port}
         flags.append("--disable-uvicorn-access-log")
     else:
-        options["data-parallel-start-rank"] = place.rank * plan.replicas_a_node
+        options["data-parallel-start-rank"] = layout.rank * plan.replicas_a_node
         flags.append("--headless")
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
     python = os.path.expanduser(serve.python or sys.executable)
     return [python, "-m", "vllm.entrypoints.cli.main", "serve", plan.model, *words, *flags, *serve.arguments]
 
 
-def vllm_environment(plan: Deployment, place: Place, key: str | None) -> dict[str, str]:
+def vllm_environment(plan: Deployment, layout: NodeLayout, key: str | None) -> dict[str, str]:
     withheld = {*KEY_VARIABLES, *_OUR_VARIABLES, "VLLM_API_KEY"}
     variables = {name: value for name, value in os.environ.items() if name not in withheld}
     variables |= {"VLLM_NO_USAGE_STATS": "1", "PYTHONUNBUFFERED": "1"}
     # Without it, vLLM learns its address from a socket to a public one.
     if plan.nodes == 1 or not variables.get("VLLM_HOST_IP"):
-        variables["VLLM_HOST_IP"] = place.address
+        variables["VLLM_HOST_IP"] = layout.address
     # On the command line, every user of the machine could read it.
     return variables | ({"VLLM_API_KEY": key} if key else {})

@@ -1,4 +1,4 @@
-"""This node's place among several."""
+"""Finds the head's address, and whether this node is the head."""
 
 import ipaddress
 import socket
@@ -6,15 +6,7 @@ import socket
 import psutil
 
 from contextpilot.errors import UserError
-from contextpilot.serving.deployment import uses_vllm
-from contextpilot.settings import Settings
 from contextpilot.settings.policy import ServeSettings
-
-
-def is_worker_node(settings: Settings) -> bool:
-    """Whether this node adds its GPUs to an engine whose rank 0 is elsewhere."""
-    serve = settings.serve
-    return not settings.policy.base_url and serve.nodes > 1 and uses_vllm(serve) and not is_head(serve)
 
 
 def is_head(serve: ServeSettings) -> bool:

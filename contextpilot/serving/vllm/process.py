@@ -1,7 +1,6 @@
 """A server as a child process, with its output in a file."""
 
 import asyncio
-import os
 import subprocess
 import sys
 import tempfile
@@ -9,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home
@@ -26,12 +25,12 @@ class ServerProcess:
     """Where this run's output begins."""
 
     async def exit_code(self) -> int:
-        while (code := self.keeper.poll()) is None:
+        while self.keeper.poll() is None:
             await asyncio.sleep(_POLL_SECONDS)
-        return code
+        return self.keeper.returncode
 
     def log_tail(self) -> str:
-        """The first errors too: vLLM ends on the traceback of its front end, far below its engine's."""
+        """The log's end and its first errors: vLLM ends on its front end's traceback, far below its engine's."""
         try:
             with self.log.open("rb") as file:
                 file.seek(max(self.log_start, self.log.stat().st_size - _TAIL_BYTES))
@@ -45,7 +44,7 @@ class ServerProcess:
 
 @contextmanager
 def running(command: Sequence[str], variables: Mapping[str, str], log_file: str | None) -> Iterator[ServerProcess]:
-    """On the way out it blocks until the whole process tree has ended, so that no cancellation can cut that short."""
+    """Run `command`. On exit, block until all its processes have ended, so that no cancellation cuts that short."""
     with _open_log(log_file) as log:
         start = log.tell()
         # In a session of its own, so that it outlives a signal to our whole group and cleans up.
@@ -63,10 +62,9 @@ def running(command: Sequence[str], variables: Mapping[str, str], log_file: str 
         keeper.communicate()
 
 
-def _open_log(name: str | None) -> BinaryIO:
+def _open_log(name: str | None) -> IO[bytes]:
     if name is None:
-        descriptor, name = tempfile.mkstemp(prefix="contextpilot-vllm-", suffix=".log")
-        os.close(descriptor)
+        return tempfile.NamedTemporaryFile(prefix="contextpilot-vllm-", suffix=".log", delete=False)
     path = expand_home(name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

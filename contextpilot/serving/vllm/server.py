@@ -15,10 +15,10 @@ from contextpilot.rendering.renderer import Renderer
 from contextpilot.serving.clients import connect, listed_models
 from contextpilot.serving.deployment import Deployment
 from contextpilot.serving.model import read_shape, served_window, weights_digest
-from contextpilot.serving.vllm.command import LOOPBACK, SERVED_NAME, Place, vllm_command, vllm_environment
+from contextpilot.serving.vllm.command import LOOPBACK, SERVED_NAME, NodeLayout, vllm_command, vllm_environment
 from contextpilot.serving.vllm.nodes import head_address, is_head
 from contextpilot.serving.vllm.process import ServerProcess, running
-from contextpilot.serving.vllm.rendezvous import Head, Worker
+from contextpilot.serving.vllm.rendezvous import HeadNode, WorkerNode
 from contextpilot.serving.vllm.watch import Watch, WatchedPolicy
 from contextpilot.settings import Settings
 
@@ -34,24 +34,26 @@ async def open_vllm(
     serve, watch = settings.serve, Watch()
     window = served_window(settings, plan, await asyncio.to_thread(read_shape, plan.model))
     async with AsyncExitStack() as stack:
-        member = _member(settings, plan, window, watch) if plan.nodes > 1 else None
+        member = _rendezvous(settings, plan, window, watch) if plan.nodes > 1 else None
         if member:
             stack.callback(member.close)
             await member.join()
-            place = Place(head_address(serve), serve.port, member.rank, member.address)
+            layout = NodeLayout(head_address(serve), serve.port, member.rank, member.address)
         else:
-            place = Place(LOOPBACK, _free_port(LOOPBACK), 0, LOOPBACK)
-        command = vllm_command(settings, plan, place, window)
+            layout = NodeLayout(LOOPBACK, _free_port(LOOPBACK), 0, LOOPBACK)
+        command = vllm_command(settings, plan, layout, window)
         process = stack.enter_context(
-            running(command, vllm_environment(plan, place, keys.policy_api_key), serve.log_file)
+            running(command, vllm_environment(plan, layout, keys.policy_api_key), serve.log_file)
         )
         logger.info("Starting vLLM, with its log in %s: %s", process.log, keys.hide_in(shlex.join(command)))
         stack.callback(asyncio.create_task(_report_exit(process, keys, watch)).cancel)
-        await watch.over(_until_ready(place.url, process, keys, serve.ready_timeout))
-        logger.info("vLLM is ready at %s.", place.url)
+        await watch.over(_until_ready(layout.url, process, keys, serve.ready_timeout))
+        logger.info("vLLM is ready at %s.", layout.url)
 
-        own = settings.policy.model_copy(update={"base_url": place.url, "model": SERVED_NAME, "api": "tokens"})
-        client = connect(settings.model_copy(update={"policy": own}), keys, renderer, usage, own_replicas=plan.replicas)
+        served = settings.policy.model_copy(update={"base_url": layout.url, "model": SERVED_NAME, "api": "tokens"})
+        client = connect(
+            settings.model_copy(update={"policy": served}), keys, renderer, usage, own_replicas=plan.replicas
+        )
         policy = await stack.enter_async_context(client)
         try:
             yield WatchedPolicy(policy, watch)
@@ -59,13 +61,13 @@ async def open_vllm(
             # The others need this node's GPUs whatever became of its own trials. Only a signal leaves at once.
             if member and not watch.failed:
                 logger.error("This node has stopped: %s", keys.hide_in(str(error)))
-                await _outlast(member, watch)
+                await _serve_until_all_finish(member, watch)
             raise
         if member:
-            await _outlast(member, watch)
+            await _serve_until_all_finish(member, watch)
 
 
-def _member(settings: Settings, plan: Deployment, window: int, watch: Watch) -> Head | Worker:
+def _rendezvous(settings: Settings, plan: Deployment, window: int, watch: Watch) -> HeadNode | WorkerNode:
     terms = {
         "model": weights_digest(plan.model) or plan.model,
         "GEN_TP": plan.tensor_parallel,
@@ -77,12 +79,12 @@ def _member(settings: Settings, plan: Deployment, window: int, watch: Watch) -> 
     }
     address = head_address(settings.serve)
     if not is_head(settings.serve):
-        return Worker(settings.serve, address, terms, watch.fail)
+        return WorkerNode(settings.serve, address, terms, watch.fail)
     _free_port(address, settings.serve.port)
-    return Head(settings.serve, address, terms, watch.fail)
+    return HeadNode(settings.serve, address, terms, watch.fail)
 
 
-async def _outlast(member: Head | Worker, watch: Watch) -> None:
+async def _serve_until_all_finish(member: HeadNode | WorkerNode, watch: Watch) -> None:
     logger.info("This node keeps its part of the engine up until every node has finished.")
     try:
         await watch.over(member.finish())
@@ -107,7 +109,7 @@ async def _until_ready(url: str, process: ServerProcess, keys: Keys, timeout: fl
 
 
 def _free_port(address: str, port: int = 0) -> int:
-    """vLLM shares a port that another vLLM has, and requests would then go to either."""
+    """Return `port`, or any for 0, if it is free: vLLM would share one in use, and requests would go to either."""
     try:
         with socket.create_server(
             (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET

@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from contextpilot.errors import UserError
-from contextpilot.serving import is_worker_node
-from contextpilot.serving.vllm.rendezvous import Head, Worker
+from contextpilot.serving.vllm.nodes import is_head
+from contextpilot.serving.vllm.rendezvous import HeadNode, WorkerNode
 from tests.support.serving import opened, request_for
 
 HEAD = "127.0.0.1"
@@ -68,25 +68,27 @@ async def member(stand_in):
 
 
 async def test_the_others_get_distinct_ranks_and_may_come_before_the_head(member):
-    workers = [member(Worker) for _ in range(3)]
-    await asyncio.gather(*(worker.join() for worker in workers), member(Head).join())
+    workers = [member(WorkerNode) for _ in range(3)]
+    await asyncio.gather(*(worker.join() for worker in workers), member(HeadNode).join())
     assert sorted(worker.rank for worker in workers) == [1, 2, 3]
     assert {worker.address for worker in workers} == {HEAD}
     with pytest.raises(UserError, match="all 4 nodes"):
-        await member(Worker).join()
+        await member(WorkerNode).join()
 
 
 async def test_a_node_with_other_settings_or_a_taken_rank_is_turned_away_and_the_rest_go_on(member):
-    head = asyncio.create_task(member(Head).join())
+    head = asyncio.create_task(member(HeadNode).join())
     with pytest.raises(UserError, match="its GEN_TP is 2, and the head's 4"):
-        await member(Worker, terms={"GEN_TP": 2}).join()
-    twins = [asyncio.create_task(member(Worker, 3).join()) for _ in range(2)]
+        await member(WorkerNode, terms={"GEN_TP": 2}).join()
+    twins = [asyncio.create_task(member(WorkerNode, 3).join()) for _ in range(2)]
     (refused,), (accepted,) = await asyncio.wait(twins, return_when=asyncio.FIRST_COMPLETED)
     assert "rank 3 (VLLM_NODE_RANK) is taken" in str(refused.exception())
-    await asyncio.gather(head, accepted, member(Worker).join(), member(Worker).join())
+    await asyncio.gather(head, accepted, member(WorkerNode).join(), member(WorkerNode).join())
 
 
-@pytest.mark.parametrize(("kind", "problem"), [(Head, "Only 1 of 4 nodes"), (Worker, "did not meet .* VLLM_HEAD_HOST")])
+@pytest.mark.parametrize(
+    ("kind", "problem"), [(HeadNode, "Only 1 of 4 nodes"), (WorkerNode, "did not meet .* VLLM_HEAD_HOST")]
+)
 async def test_a_node_does_not_wait_for_ever(member, kind, problem):
     with pytest.raises(UserError, match=problem):
         await member(kind, ready_timeout=0.05).join()
@@ -105,7 +107,6 @@ async def test_a_port_in_use_is_named(stand_in, renderer, setting):
 
 def test_rank_0_is_the_node_whose_interface_has_the_address(stand_in, monkeypatch):
     monkeypatch.setattr(psutil, "net_if_addrs", lambda: {"eth0": [SimpleNamespace(address="192.0.2.1")]})
-    assert not is_worker_node(stand_in.settings(nodes=2, head_host="192.0.2.1"))
-    assert is_worker_node(stand_in.settings(nodes=2, head_host="192.0.2.10"))
-    assert is_worker_node(stand_in.settings(nodes=2, head_host="192.0.2.1", node_rank=1))
-    assert not is_worker_node(stand_in.settings(head_host="192.0.2.10"))
+    assert is_head(stand_in.settings(nodes=2, head_host="192.0.2.1").serve)
+    assert not is_head(stand_in.settings(nodes=2, head_host="192.0.2.10").serve)
+    assert not is_head(stand_in.settings(nodes=2, head_host="192.0.2.1", node_rank=1).serve)

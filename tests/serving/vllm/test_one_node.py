@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from contextpilot.errors import UserError
+from contextpilot.serving.vllm import server
 from contextpilot.serving.vllm.process import running
 from tests.support.commands import ROOT, start
 from tests.support.serving import KEY, opened, request_for
@@ -43,11 +44,17 @@ async def test_a_death_before_it_is_ready_shows_the_cause_and_the_end_of_this_ru
 
 
 async def test_it_is_stopped_if_it_is_not_ready_in_time(stand_in, renderer, monkeypatch):
+    async def time_it_once_it_runs(*arguments):
+        assert len(await stand_in.alive()) == 3
+        await until_ready(*arguments)
+
+    until_ready = server._until_ready
+    monkeypatch.setattr(server, "_until_ready", time_it_once_it_runs)
     monkeypatch.setenv("STAND_IN", "stalls")
     with pytest.raises(UserError, match=r"not ready .* within 0\.1 s \(contextpilot\.serve\.ready_timeout\)"):
         async with opened(stand_in.settings(ready_timeout=0.1), renderer):
             pytest.fail("It cannot be ready.")
-    assert not (stand_in.folder / "0.json").exists() or await stand_in.alive() == []
+    assert await stand_in.alive() == []
 
 
 async def test_a_death_in_the_midst_of_a_run_stops_it_without_retries(stand_in, renderer):
