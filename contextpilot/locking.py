@@ -15,8 +15,12 @@ LOCK = ".lock"
 
 @contextmanager
 def locked(folder: Path, variable: str) -> Iterator[None]:
-    """The lock ends with the process, however that ends. `variable` is how the user names another folder."""
-    with (folder / LOCK).open("w") as lock:
+    """Hold the folder's lock, which ends with the process. `variable` is how the user names another folder."""
+    try:
+        lock = (folder / LOCK).open("a")  # Not "w": a file of that name may be the user's.
+    except OSError as error:
+        raise UserError(f"Cannot open {folder / LOCK}: {error.strerror}. Set another {variable}.") from error
+    with lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError as error:

@@ -35,10 +35,11 @@ async def ask_async(
             if on_step:
                 on_step(steps[-1])
 
-    last = (await prepared.play(on_turn)).nodes[-1]
+    tree = await prepared.play(on_turn)
+    last = tree.nodes[-1]
     if last.failure:
         raise ServiceError(last.failure.service, last.failure.problem)
-    return Result(last.answer, str(last.stop_reason), tuple(steps))
+    return Result(last.answer, str(last.stop_reason), tuple(steps), prepared.likely_cause(tree))
 
 
 def ask(

@@ -34,6 +34,8 @@ class Result:
     stop_reason: str
     """`finished`, `no_call`, `turn_limit` or `token_limit`."""
     steps: tuple[Step, ...]
+    likely_cause: str | None = None
+    """What in the set-up may be wrong, if the episode ended with no valid call, or at a limit before any read."""
 
 
 def step_of(turn: Turn, number: int) -> Step:

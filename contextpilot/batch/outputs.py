@@ -1,19 +1,44 @@
-"""The files of a results folder, and how they are written."""
+"""The files of a results folder, and how they are written without costing the user a file."""
 
 import csv
 import io
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from contextpilot.errors import UserError
 from contextpilot.files import write_text
+from contextpilot.outputs import make_room
 
 RUN, TASKS, TOKENIZER, SUMMARY = "run.json", "run.tasks.jsonl", "run.tokenizer.json", "summary.csv"
 REPORT_JSON, REPORT_CSV, BASELINE = "evaluation.json", "evaluation.csv", "baseline"
+SELECTED, WRITTEN_SELECTIONS = "selected.parquet", ".selections"
+# How each file begins, which tells it from a user's file of that name.
+_SIGNATURES = {
+    TASKS: b'{"folder":',
+    TOKENIZER: b'{"version":',
+    SUMMARY: b"instance_id,n_completed,n_pass,n_fail,pass_rate\r\n",
+    REPORT_JSON: b'{\n  "format": "contextpilot.evaluation/',
+    REPORT_CSV: b"format,system,category,tasks,",
+    WRITTEN_SELECTIONS: b"sha256\n",
+}
+
+
+def refuse_foreign_files(folder: Path, kind: str) -> None:
+    """Refuse to start a run in a folder where a user's file has the name of one of its outputs."""
+    names = [TASKS, TOKENIZER, SUMMARY, *([REPORT_JSON, REPORT_CSV] if kind == "evaluation" else [])]
+    foreign = [name for name in names if os.path.lexists(folder / name) and not _is_ours(folder / name)]
+    if foreign:
+        raise UserError(
+            f"{folder} is no results folder, and the run would replace your {' and '.join(foreign)} in it. "
+            "Name a new folder for the results."
+        )
 
 
 def write_output(path: Path, text: str) -> None:
-    """Write the whole file or none of it."""
+    """Write the whole file or none of it. A user's file of that name is set aside."""
+    if path.name in _SIGNATURES:
+        make_room(path, _is_ours)
     try:
         write_text(path, text)
     except OSError as error:
@@ -24,3 +49,12 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
     table = io.StringIO()
     csv.writer(table).writerows(rows)
     write_output(path, table.getvalue())
+
+
+def _is_ours(path: Path) -> bool:
+    signature = _SIGNATURES[path.name]
+    try:
+        with path.open("rb") as file:
+            return file.read(len(signature)) == signature
+    except OSError:
+        return False

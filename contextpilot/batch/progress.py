@@ -11,6 +11,7 @@ from datetime import timedelta
 from rich import progress as bars
 from rich.console import Console
 
+from contextpilot.batch.notices import printable
 from contextpilot.batch.trial import Trial
 
 logger = logging.getLogger(__name__)
@@ -32,9 +33,10 @@ class TrialProgress:
         self._solved += bool(trial.solved)
         error = trial.error
         if error:
-            self._errors[error.service] += 1
-            if self._errors[error.service] == 1:
-                self._say(f"The {error.service} failed in a trial of {trial.instance_id!r}: {error.problem}")
+            event = f"The {error.service} {'refused a request' if error.refused else 'failed'}"
+            self._errors[event] += 1
+            if self._errors[event] == 1:
+                self._say(f"{event} in a trial of {trial.instance_id!r}: {printable(error.problem)}")
         counts, now = f"{self._solved} solved, {self._errors.total()} errors", time.monotonic()
         if self._bar and self._row is not None:
             self._bar.update(self._row, completed=self._done, description=counts)
@@ -43,14 +45,18 @@ class TrialProgress:
             left = timedelta(seconds=round((now - self._started) * (self._total / self._done - 1)))
             self._say(f"{self._done}/{self._total} trials: {counts}; about {left} left")
 
+    def warn(self, text: str | None) -> None:
+        if text:
+            self._say(text, logging.WARNING)
+
     def _passed_a_mark(self) -> bool:
         return self._done * _LINES // self._total > (self._done - 1) * _LINES // self._total
 
-    def _say(self, text: str) -> None:
+    def _say(self, text: str, level: int = logging.INFO) -> None:
         if self._bar:
             self._bar.console.out(text, highlight=False)  # Above the bar, which a log line would break.
         else:
-            logger.info("%s", text)
+            logger.log(level, "%s", text)
 
 
 @contextmanager

@@ -10,12 +10,13 @@ from contextpilot.checklist import refuse_any
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.rendering.renderer import Renderer
+from contextpilot.rollout.diagnosis import likely_cause, symptoms_of
 from contextpilot.rollout.episode import OnTurn
 from contextpilot.rollout.fitting import check_questions_fit
 from contextpilot.rollout.services import service_problems
 from contextpilot.rollout.tree import Tree
 from contextpilot.serving.checks import policy_problems
-from contextpilot.serving.tokenizer import policy_renderer
+from contextpilot.serving.tokenizer import policy_renderer, uses_chat
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import DocumentRef, Task
 
@@ -46,6 +47,12 @@ class Question:
             await self.check_servers()
         async with open_session(self.settings, self.keys, self.agent, self.renderer) as session:
             return await session.runner.evaluate(self.task, session.policy, on_turn=on_turn)
+
+    def likely_cause(self, tree: Tree) -> str | None:
+        """What in the set-up may have kept this episode from an answer."""
+        (symptom,) = symptoms_of(tree)
+        turn_tokens, chat = self.settings.limits.turn_tokens, uses_chat(self.settings)
+        return likely_cause(symptom, turn_tokens=turn_tokens, chat=chat) if symptom else None
 
 
 def prepare_question(question: str, name: str, text: str, settings: Settings, agent: Agent) -> Question:

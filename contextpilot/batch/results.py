@@ -10,7 +10,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from contextpilot.batch.names import is_name_of, name_folders
-from contextpilot.batch.outputs import BASELINE, RUN, SUMMARY, TASKS, TOKENIZER, write_output
+from contextpilot.batch.outputs import BASELINE, RUN, SUMMARY, TASKS, TOKENIZER, refuse_foreign_files, write_output
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
 from contextpilot.files import read_text
@@ -21,6 +21,7 @@ FORMAT = "contextpilot.results/1"
 OWN_FILES = (RUN, TASKS, TOKENIZER, SUMMARY)
 _SUBFOLDERS = {"evaluation": [BASELINE]}
 TRIAL_FILE = re.compile(r"trial_(0|[1-9][0-9]*)\.json")
+_PARTIAL_FILE = re.compile(r"\.[0-9a-f]+\.part")
 
 
 class Run(Record):
@@ -75,6 +76,7 @@ class Results:
         trial = next(folder.glob("*/trial_*.json"), None)
         if trial:
             raise UserError(f"{folder} has trials, such as {trial}, but no {RUN} to say which run made them.")
+        refuse_foreign_files(folder, run.kind)
         return cls(folder, run)
 
     def record(self, run: Run, tasks: Iterable[Task]) -> None:
@@ -86,6 +88,13 @@ class Results:
         entries = [TaskEntry(folder=self._names[task.id], task=task) for task in self.tasks.values()]
         write_output(self.folder / TASKS, "".join(f"{entry.model_dump_json()}\n" for entry in entries))
         write_output(self.folder / RUN, json.dumps(run.model_dump(), indent=2) + "\n")
+
+    def remove_partial_files(self) -> None:
+        """Delete the scratch files that a killed run left among the trials."""
+        for name in self._names.values():
+            for path in (self.folder / name).glob(".*.part"):
+                if _PARTIAL_FILE.fullmatch(path.name):
+                    path.unlink(missing_ok=True)
 
     def path(self, task_id: str, trial_idx: int) -> Path:
         return self.folder / self._names[task_id] / f"trial_{trial_idx}.json"

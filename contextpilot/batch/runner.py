@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from contextpilot.agent.agent import Agent
 from contextpilot.batch.checks import GRADER, POLICY, check_results_folder, check_servers
 from contextpilot.batch.loop import run_until_stopped, work_through
-from contextpilot.batch.outputs import SUMMARY, TOKENIZER, write_output
+from contextpilot.batch.notices import EarlyDiagnosis
+from contextpilot.batch.outputs import TOKENIZER, write_output
 from contextpilot.batch.progress import showing_progress
 from contextpilot.batch.results import Results, Run
 from contextpilot.batch.resume import continued, describe_run
@@ -64,9 +66,8 @@ class Batch:
             results.record(results.run, self.tasks)
             if not uses_chat(self.settings):  # `view` decodes the trials' token ids with it.
                 write_output(self.folder / TOKENIZER, self.renderer.tokenizer.backend_tokenizer.to_str())
-            for leftover in (self.folder / SUMMARY, *self.folder.glob("*/.*.part")):
-                leftover.unlink(missing_ok=True)
-            jobs = list(_pending(results, self.tasks, self.settings.batch.trials))
+            results.remove_partial_files()
+            jobs = _pending(results, self.tasks, self.settings.batch.trials)
             tasks, total = len(self.tasks), len(self.tasks) * self.settings.batch.trials
             logger.info("%d tasks, %d trials: %d are done, %d to run", tasks, total, total - len(jobs), len(jobs))
             self.source.store_documents([task for task, _ in jobs])
@@ -77,6 +78,7 @@ class Batch:
 
     async def _play_jobs(self, results: Results, jobs: Sequence[Job], play: Play) -> None:
         guard, loop = UnscoredGuard(self.settings.unscored), asyncio.get_running_loop()
+        early = EarlyDiagnosis(jobs, results.run)
 
         async def play_one(job: Job) -> None:
             task, trial_idx = job
@@ -84,7 +86,9 @@ class Batch:
             # A trial that has ended is saved even if the run stops meanwhile.
             await asyncio.shield(loop.run_in_executor(None, trial.save, results.path(task.id, trial_idx)))
             progress.add(trial)
-            guard.record([trial.error])
+            progress.warn(early.add(trial))
+            if not trial.refused:  # Refused tasks are listed at the end, however many they are.
+                guard.record([trial.error])
 
         async with open_session(self.settings, self.keys, self.agent, self.renderer) as session:
             with showing_progress(len(jobs)) as progress:
@@ -114,7 +118,7 @@ def check_batch(
     parts = (kind, tasks, settings, agent, extra_identity or {})
     run = checks.run("the run's description", describe_run, *parts, needs=["contextpilot"], after=[renderer])
     earlier = checks.run("the folder's earlier trials", _resume, folder, run, tasks, after=[writable])
-    is_complete = tasks and earlier is not FAILED and not any(_pending(earlier, tasks, settings.batch.trials))
+    is_complete = tasks and earlier is not FAILED and not _pending(earlier, tasks, settings.batch.trials)
     if only_check or not is_complete or _serves_other_nodes(settings):
         check_servers(checks, tasks, settings, keys, renderer)
     if only_check:
@@ -134,12 +138,20 @@ def _resume(folder: Path, run: Run, tasks: Sequence[Task]) -> Results:
     return results
 
 
-def _pending(results: Results, tasks: Sequence[Task], trials: int) -> Iterator[Job]:
-    """The trials still to run, document by document, so that each is indexed once and can then be dropped."""
+def _pending(results: Results, tasks: Sequence[Task], trials: int) -> list[Job]:
+    """The trials still to run: untried ones first, so that no trial that fails every time can hold them up."""
+    # Document by document, so that each is indexed once and can then be dropped.
     by_document: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:
         by_document[task.document.digest].append(task)
-    for group in by_document.values():
-        for task in group:
-            done = {trial.trial_idx for trial in results.trials(task.id, trials) if trial.completed}
-            yield from ((task, trial_idx) for trial_idx in range(trials) if trial_idx not in done)
+    untried, failed, refused = [], [], []
+    for task in chain.from_iterable(by_document.values()):
+        for trial_idx in range(trials):
+            trial = results.trial(task.id, trial_idx)
+            if trial is None:
+                untried.append((task, trial_idx))
+            elif trial.refused:
+                refused.append((task, trial_idx))
+            elif not trial.completed:
+                failed.append((task, trial_idx))
+    return [*untried, *failed, *refused]

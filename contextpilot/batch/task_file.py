@@ -1,6 +1,7 @@
 """The task file of a filter or an evaluation."""
 
-import shutil
+import contextlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,9 @@ from contextpilot.files import expand_home
 from contextpilot.tasks.ids import read_ids
 from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.task import Task
+
+# A stored document, or a scratch file for one. Anything else in their folder is the user's.
+_STORED_FILE = re.compile(r"[0-9a-f]{64}\.txt|\.[0-9a-f]{32}\.part")
 
 
 @dataclass(frozen=True)
@@ -37,18 +41,24 @@ class TaskFile:
 
     def store_documents(self, tasks: Sequence[Task]) -> None:
         """Copy these tasks' inline documents out of the file, for episodes to read."""
-        wanted = {task.document.path for task in tasks if task.document.path.parent == self.documents}
+        wanted = {task.document.path for task in tasks if self._is_stored(task.document.path)}
         missing = set(wanted)
         for task in stream_tasks(self.path, self.documents) if missing else ():
             path = task.document.path
             missing.discard(path)
-            if path.parent == self.documents and path not in wanted:
+            if self._is_stored(path) and path not in wanted:
                 path.unlink(missing_ok=True)
             if not missing:
                 break
 
     def remove_documents(self) -> None:
-        shutil.rmtree(self.documents, ignore_errors=True)
+        for path in filter(self._is_stored, self.documents.glob("*")):
+            path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # It is absent, or holds a user's files.
+            self.documents.rmdir()
+
+    def _is_stored(self, path: Path) -> bool:
+        return path.parent == self.documents and bool(_STORED_FILE.fullmatch(path.name))
 
 
 def check_tasks(checks: Checklist, source: TaskFile, instances_file: str | None = None) -> list[Task]:

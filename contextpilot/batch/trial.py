@@ -50,6 +50,11 @@ class Trial(Record):
         return self.status == "completed"
 
     @property
+    def refused(self) -> bool:
+        """Whether its error is a server's refusal of one request, and no outage."""
+        return bool(self.error and self.error.refused)
+
+    @property
     def last_turn(self) -> Node:
         return self.tree.nodes[-1]
 

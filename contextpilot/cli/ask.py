@@ -22,7 +22,7 @@ _EXIT_CODES = f"Exit codes: 0 an answer, 2 bad input or settings, {NO_ANSWER} no
 _WHY_NO_ANSWER = {
     "no_call": "the model wrote a turn with no valid tool call",
     "turn_limit": "the agent used all its turns (contextpilot.limits.turns)",
-    "token_limit": "the context stayed past its limit (contextpilot.limits.stop_tokens)",
+    "token_limit": "a limit on tokens was reached (contextpilot.limits.stop_tokens or episode_tokens)",
 }
 _SHOWN_CHARS = 160
 # What a terminal obeys: control characters other than a tab or a line feed, and overrides of the writing direction.
@@ -76,6 +76,8 @@ def _play(arguments: argparse.Namespace) -> dict[str, Any]:
         except ServiceError as error:
             return {"answer": None, "stop_reason": "service_failure", "error": str(error), "steps": steps}
     why = None if result.answer is not None else f"No answer: {_WHY_NO_ANSWER[result.stop_reason]}."
+    if result.likely_cause:
+        why = f"{why} Likely cause: {result.likely_cause}"
     return {"answer": result.answer, "stop_reason": result.stop_reason, "error": why, "steps": steps}
 
 
@@ -91,7 +93,9 @@ def _only_check(arguments: argparse.Namespace) -> None:
 def _describe(step: "Step") -> str:
     head = f"{step.number:>3}. [{step.context_tokens:,} tokens]"
     if step.tool is None:
-        return f"{head} no tool call\n" + "\n".join(f"     {line}" for line in step.text.split("\n"))
+        return f"{head} no tool call\n" + "\n".join(
+            f"     {line}" for line in (step.text or step.reasoning).split("\n")
+        )
     arguments = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in step.arguments.items())
     lines = [f"{head} {'forced ' * step.forced}{_one_line(f'{step.tool}({arguments})')}"]
     if said := step.text or step.reasoning:

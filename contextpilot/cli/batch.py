@@ -70,10 +70,11 @@ def _score(arguments: argparse.Namespace) -> int:
     from contextpilot.batch.configuration import given_keys
     from contextpilot.checklist import Checklist, check_settings
     from contextpilot.settings.loading.compose import as_literal, compose, read_settings
-    from contextpilot.settings.loading.environment import FILTER, FLAG, read_variable
+    from contextpilot.settings.loading.environment import EVAL, FILTER, FLAG, read_variable
 
-    config, checks = compose("filter", arguments.overrides, FILTER), Checklist()
-    settings = check_settings(checks, config, FILTER)
+    variables = {**FILTER, "EVAL_FILE": EVAL["EVAL_FILE"]}
+    config, checks = compose("filter", arguments.overrides, variables), Checklist()
+    settings = check_settings(checks, config, variables)
     checks.stop_on_problems()
     if arguments.cfg or arguments.resolve:
         print_settings(config, arguments)
@@ -87,7 +88,7 @@ def _score(arguments: argparse.Namespace) -> int:
         raise UserError("To merge folders, say where with --out FOLDER.")
     sources = [Results.open(folder) for folder in folders.values()]
     out = expand_home(arguments.out) if arguments.out else sources[0].folder
-    for key, value in recorded_settings(sources, out, given_keys(arguments.overrides, FILTER)).items():
+    for key, value in recorded_settings(sources, out, given_keys(arguments.overrides, variables)).items():
         OmegaConf.update(config, key, as_literal(value), merge=False, force_add=True)
     only_check = bool(read_variable("PREFLIGHT_ONLY", FLAG))
     return score(sources, read_settings(config), out, regrade=arguments.regrade, only_check=only_check)

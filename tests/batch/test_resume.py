@@ -95,13 +95,14 @@ def test_a_first_attempt_that_got_no_answer_binds_nothing(rig):
 
 
 @pytest.mark.parametrize(("reply", "words"), [(SERVER_ERROR, "are unscored"), (error(401, "Revoked."), "401")])
-def test_an_outage_stops_the_run_and_leaves_no_stale_selection(rig, reply, words):
+def test_an_outage_stops_the_run_and_keeps_the_earlier_selection(rig, reply, words):
     rig.filter(N_TRIALS=2)
+    before = snapshot(pattern="s*.*")
     write_tasks(with_passes(PASSES | {f"more{number}": 1 for number in range(40)}))
     rig.script.intercept = lambda *_: reply
     outcome = rig.filter(code=2, N_TRIALS=2, N_CONCURRENT=2)
     assert words in outcome.err and len(outcome.played) <= 24 and "inference done" not in outcome.out
-    assert not Path("results/selected.parquet").exists() and not Path("results/summary.csv").exists()
+    assert snapshot(pattern="s*.*") == before and before.keys() == {"selected.parquet", "summary.csv"}
 
 
 def test_trials_of_an_unknown_run_are_not_adopted(rig):

@@ -86,6 +86,7 @@ def test_a_filter_goes_on_without_the_word_fallback_on_every_resume(rig):
         assert "word_fallback=false" in rig.run("filter", N_TRIALS=trials).out
         assert hits("filter", trials - 1) == 0
     assert "word_fallback" not in rig.run("filter", RESULTS_DIR="new").out
+    assert hits("new", 0) == 1
     assert (
         "word_fallback (was true, is false)"
         in rig.run("filter", f"{WORD_FALLBACK}=false", RESULTS_DIR="new", code=2).err
@@ -97,3 +98,38 @@ def test_an_evaluation_reruns_no_trial(rig):
     evaluate(rig)
     assert not rig.server.requests and summary("evaluation") == summary(RELEASED / "evaluation")
     assert [name for name in snapshot("evaluation").keys() - names if not Path(name).name.startswith(".")] == []
+
+
+def test_regrading_corrects_a_spelling_of_a_letter(rig):
+    before = snapshot("filter")
+    out = rig.run("score", "filter", "--regrade", "--out", "regraded").out
+    assert "Graded 6 answers; 1 verdicts changed." in out and snapshot("filter") == before
+    assert selected("regraded/selected.parquet") == ["spelling", "plain"]
+
+
+def test_regrading_takes_the_other_gold_answers_from_the_task_file(rig):
+    def passes(folder, task_file):
+        outcome = rig.score(
+            "evaluation", "--regrade", "--out", folder, CONTEXTPILOT_GRADER="exact", EVAL_FILE=task_file
+        )
+        return summary(folder)[1][2], "Grading by the stored answers" in outcome.out + outcome.err
+
+    assert passes("with", "squad.json") == ("1", False)
+    assert passes("without", "absent.json") == ("0", True)
+    rig.score("with", "--regrade", "--out", "again", CONTEXTPILOT_GRADER="exact", EVAL_FILE="absent.json")
+    assert summary("again") == summary("with")
+
+
+def test_the_released_selection_is_replaced_as_the_filters_own(rig):
+    rig.run("score", "filter", MIN_SOLVED=0)
+    assert selected("filter/selected.parquet") == ["spelling", "plain"] and not list(Path().rglob("*.backup-*"))
+
+
+def test_a_users_file_in_place_of_the_released_selection_is_kept(rig):
+    record = json.loads(Path("filter/run.json").read_text())
+    record["settings"]["contextpilot.filter.output_index"] = str(Path("val.jsonl").absolute())
+    Path("filter/run.json").write_text(json.dumps(record))
+    mine = json.dumps({"id": "plain", "question": "Mine?", "answer": "A", "document": "Mine."})
+    Path("val.jsonl").write_text(mine)
+    rig.run("filter", OUTPUT_INDEX="val.jsonl")
+    assert Path("val.jsonl.backup-1").read_text() == mine and selected("val.jsonl") == ["plain"]

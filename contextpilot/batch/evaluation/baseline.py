@@ -62,7 +62,7 @@ class Baseline:
         return Tree(task_id=task.id, question=task.question, truth=task.answer).with_episode([turn])
 
     async def _ask(self, session: Session, task: Task, trial_idx: int) -> Turn:
-        renderer, max_tokens = session.renderer, session.settings.limits.turn_tokens
+        renderer, max_tokens = session.renderer, session.settings.limits.tokens_to_generate(0)
         messages, prompt = await asyncio.to_thread(self._fitted, task, renderer)
         seed = derive_seed(session.settings.rollout.seed, "baseline", task.id, trial_idx)
         request = Request(prompt, messages, max_tokens, renderer.stop_ids, seed, task.document.digest, tools=())

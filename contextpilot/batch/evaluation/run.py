@@ -8,8 +8,9 @@ from pathlib import Path
 from contextpilot.batch.checks import POLICY
 from contextpilot.batch.evaluation.baseline import Baseline
 from contextpilot.batch.evaluation.output import describe, save_report
-from contextpilot.batch.evaluation.report import Report, build_report
-from contextpilot.batch.outputs import BASELINE, REPORT_CSV, REPORT_JSON, RUN
+from contextpilot.batch.evaluation.report import build_report
+from contextpilot.batch.notices import closing_notices
+from contextpilot.batch.outputs import BASELINE, REPORT_JSON, RUN
 from contextpilot.batch.results import Results
 from contextpilot.batch.resume import settings_for_folder
 from contextpilot.batch.runner import Batch, check_batch
@@ -48,16 +49,16 @@ def run_evaluation(settings: Settings, checks: Checklist, *, only_check: bool = 
             _baseline_batch(baseline, batch, only_check=True)
         return 0
 
-    for name in (REPORT_JSON, REPORT_CSV):
-        (folder / name).unlink(missing_ok=True)
     logger.info("Evaluating on %s", source.path)
     with batch.played() as agent:
-        report = _report(agent, None, tasks, settings)  # It is kept, whatever becomes of the baseline.
-        if baseline:
-            with _baseline_batch(baseline, batch, only_check=False).played(baseline.play) as results:
-                write_summary(results, tasks, settings.batch.trials)
-                report = _report(agent, results, tasks, settings)
-        return _announce(report, folder)
+        if not baseline:
+            return _report(agent, None, tasks, settings)
+        # The agent's results are kept, whatever becomes of the baseline.
+        write_summary(agent, tasks, settings.batch.trials)
+        save_report(build_report(tasks, settings.batch.trials, agent), folder)
+        with _baseline_batch(baseline, batch, only_check=False).played(baseline.play) as results:
+            write_summary(results, tasks, settings.batch.trials)
+            return _report(agent, results, tasks, settings)
 
 
 def plan_report(tasks: Sequence[Task], settings: Settings, folder: Path) -> Callable[[Results], int]:
@@ -73,7 +74,7 @@ def plan_report(tasks: Sequence[Task], settings: Settings, folder: Path) -> Call
             _check_comparable(results, baseline)
         elif settings.evaluation.baseline:
             logger.info("The report has no baseline, since %s does not hold its trials.", folder / BASELINE)
-        return _announce(_report(results, baseline, tasks, settings), folder)
+        return _report(results, baseline, tasks, settings)
 
     return reduce
 
@@ -117,21 +118,23 @@ def _check_comparable(agent: Results, baseline: Results) -> None:
         raise UserError(f"The baseline in {baseline.folder} is of another run. What differs: {'; '.join(changed)}.")
 
 
-def _report(agent: Results, baseline: Results | None, tasks: Sequence[Task], settings: Settings) -> Report:
-    write_summary(agent, tasks, settings.batch.trials)
-    report = build_report(tasks, settings.batch.trials, agent, baseline)
-    save_report(report, agent.folder)
-    return report
-
-
-def _announce(report: Report, folder: Path) -> int:
+def _report(agent: Results, baseline: Results | None, tasks: Sequence[Task], settings: Settings) -> int:
+    """Save and show the report, and return the exit code."""
+    folder, trials = agent.folder, settings.batch.trials
+    write_summary(agent, tasks, trials)
+    report = build_report(tasks, trials, agent, baseline)
+    save_report(report, folder)
     lines, overall = describe(report), report.overall
     unscored = overall.agent.unscored + (overall.baseline.unscored if overall.baseline else 0)
     if unscored:
-        lines += ["", f"Unscored trials, which are in no figure: {unscored}. Evaluate again to complete them."]
+        lines += ["", f"Unscored trials, which are in no mean: {unscored}. Evaluating again retries them."]
     if 2 * overall.agent.stop_reasons.get("turn_limit", 0) > overall.agent.scored:
         hint = "Under gating, a call out of order is refused: contextpilot.agent.gating=false offers every tool."
         lines += ["", f"Most trials ran out of turns. {hint}"]
+    lines += closing_notices(agent, tasks, trials)
+    baseline_notices = closing_notices(baseline, tasks, trials) if baseline else []
+    if baseline_notices:
+        lines += ["", "In the baseline:", *baseline_notices]
     lines += ["", f"=== inference done: results={folder} report={folder / REPORT_JSON} ==="]
     logger.info("\n%s", "\n".join(lines))
     return UNDECIDED if unscored else 0

@@ -5,6 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from contextpilot.batch.filter.output import adopt_unrecorded_selection, replace_selection
+from contextpilot.batch.notices import closing_notices
+from contextpilot.batch.outputs import RUN, SELECTED
 from contextpilot.batch.results import Results
 from contextpilot.batch.resume import settings_for_folder, task_differences
 from contextpilot.batch.runner import check_batch
@@ -14,7 +17,7 @@ from contextpilot.checklist import FAILED, Checklist
 from contextpilot.errors import UserError
 from contextpilot.files import check_writable, expand_home
 from contextpilot.settings import Settings
-from contextpilot.tasks.selection import check_selection, write_selection
+from contextpilot.tasks.selection import check_selection
 from contextpilot.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -37,7 +40,7 @@ class _Selection:
             raise UserError(f"{source} has changed during the run. The trials are kept: run the command again.")
         tallies = write_summary(results, tasks, self.trials)
         selected = {tally.task_id for tally in tallies if not tally.unfinished and tally.passed in self.band}
-        write_selection(source, selected, self.output)
+        replace_selection(source, selected, self.output, results.folder)
 
         lines = histogram(tallies, self.trials, self.band)
         band = f"solved {self.band[0]} to {self.band[-1]} times in {self.trials}"
@@ -48,8 +51,9 @@ class _Selection:
         if undecided:
             lines.append(
                 f"{len(undecided)} of the tasks are undecided and not selected, since trials of theirs met an error or "
-                f"have not run: {some_ids(undecided)}. Run the filter again to complete them."
+                f"have not run: {some_ids(undecided)}. Running the filter again retries them."
             )
+        lines += closing_notices(results, tasks, self.trials)
         lines.append(f"=== inference done: results={results.folder} selected={self.output} ===")
         logger.info("%s", "\n".join(lines))
         return UNDECIDED if undecided else 0
@@ -64,7 +68,7 @@ def run_filter(settings: Settings, checks: Checklist, *, only_check: bool = Fals
     batch = check_batch(checks, "filter", selection.source, tasks, settings, folder, only_check=only_check)
     if only_check:
         return 0
-    selection.output.unlink(missing_ok=True)
+    adopt_unrecorded_selection(folder)
     with batch.played() as results:
         return selection.write(results, tasks)
 
@@ -93,7 +97,7 @@ def _check_selection(checks: Checklist, settings: Settings, folder: Path) -> _Se
     band = checks.run("the band", band_of, settings, needs=["contextpilot.filter", "contextpilot.batch"])
     naming = (settings.filter.train_index, folder, "Set TRAIN_INDEX to the task file to filter.")
     source = checks.run("TRAIN_INDEX", TaskFile.named, *naming, needs=["contextpilot.filter"])
-    output = expand_home(settings.filter.output_index or folder / "selected.parquet")
+    output = expand_home(settings.filter.output_index or folder / SELECTED)
     checks.run("OUTPUT_INDEX", _check_output, source, output, folder)
     version = None if source is FAILED else _version(source.path)
     return _Selection(source, version, output, settings.batch.trials, band)
@@ -105,6 +109,8 @@ def _check_output(source: TaskFile, output: Path, folder: Path) -> None:
     refuse_reserved_name(output, folder, "OUTPUT_INDEX")
     if output.is_dir() or folder.resolve().is_relative_to(output.resolve()):
         raise UserError(f"OUTPUT_INDEX {output} is a folder; it must name a file.")
+    if output == folder / SELECTED and output.exists() and not (folder / RUN).exists():
+        raise UserError(f"{folder} is no results folder, and has a {SELECTED} of yours. Name a new folder.")
     check_selection(source.path, output)
     check_writable(output.parent, "the folder of OUTPUT_INDEX")
 

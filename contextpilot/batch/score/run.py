@@ -4,12 +4,14 @@ import asyncio
 import logging
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from contextpilot.batch.evaluation.run import plan_report
+from contextpilot.batch.filter.output import adopt_unrecorded_selection
 from contextpilot.batch.filter.run import plan_selection
 from contextpilot.batch.loop import run_until_stopped, work_through
-from contextpilot.batch.outputs import RUN, SUMMARY, TOKENIZER, write_output
+from contextpilot.batch.outputs import RUN, TOKENIZER, write_output
 from contextpilot.batch.results import Results, Run
 from contextpilot.batch.resume import continued, summary_settings
 from contextpilot.batch.score import merging
@@ -24,6 +26,7 @@ from contextpilot.locking import locked
 from contextpilot.rollout.reward import scored
 from contextpilot.rollout.unscored import UnscoredGuard
 from contextpilot.settings import Settings
+from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -41,6 +44,8 @@ def score(
     kind, tasks = sources[0].run.kind, merging.common_tasks([*sources, *earlier])
     identity = merging.common_identity(sources, regrade=regrade)
     if regrade:
+        task_file = settings.filter.train_index if kind == "filter" else settings.evaluation.file
+        tasks = _with_current_answers(tasks, task_file, out)
         check_gradable(tasks, settings)
         identity |= grading_identity(tasks, settings)
     elif settings.grader not in ("auto", identity.get(GRADER, settings.grader)):
@@ -56,9 +61,10 @@ def score(
 
     make_folder(out, "the results folder")
     with locked(out, "--out"):
+        if kind == "filter":
+            adopt_unrecorded_selection(out)
         results = Results.open_or_start(out, run)
         results.record(continued(results, run, tasks, "--out"), tasks)
-        (out / SUMMARY).unlink(missing_ok=True)
         others = [source for source in sources if source.folder.resolve() != out.resolve()]
         tokenizers = [source.folder / TOKENIZER for source in others if (source.folder / TOKENIZER).is_file()]
         if tokenizers:
@@ -66,6 +72,17 @@ def score(
         if others or regrade:
             run_until_stopped(_bring_in(results, others, tasks, settings, regrade))
         return reduce(results)
+
+
+def _with_current_answers(tasks: Sequence[Task], task_file: str | None, folder: Path) -> list[Task]:
+    """Take each task's other acceptable answers from its file, since older folders stored only the first."""
+    current = {}
+    try:
+        for task in stream_tasks(task_file, folder, store=False) if task_file else ():
+            current[task.id, task.answer] = task.other_answers
+    except UserError as error:
+        logger.warning("%s Grading by the stored answers; TRAIN_INDEX or EVAL_FILE names the task file.", error)
+    return [replace(task, other_answers=current.get((task.id, task.answer), task.other_answers)) for task in tasks]
 
 
 async def _bring_in(
@@ -86,7 +103,8 @@ async def _bring_in(
             before, trial = trial, await _graded(trial, task, grader)
             counts["graded"] += trial.completed
             counts["changed"] += before.completed and trial.completed and before.solved != trial.solved
-            guard.record([trial.error])
+            if not trial.refused:
+                guard.record([trial.error])
         await asyncio.to_thread(trial.save, results.path(task.id, trial_idx))
 
     try:
