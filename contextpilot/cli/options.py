@@ -2,16 +2,30 @@
 
 import argparse
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from omegaconf import DictConfig
+
+
+class _SetConfigDir(argparse.Action):
+    """Sets the flag's variable, which every composition reads and the jobs of a sweep inherit."""
+
+    def __call__(self, parser: Any, namespace: Any, folder: Any, option_string: Any = None) -> None:
+        os.environ["CONTEXTPILOT_CONFIG_DIR"] = folder
 
 
 def add_settings_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("overrides", nargs="*", default=[], metavar="key=value", help="Hydra overrides")
     parser.add_argument("--cfg", "-c", choices=["job"], help="print the settings and stop")
     parser.add_argument("--resolve", action="store_true", help="with --cfg: show values in place of interpolations")
+    parser.add_argument(
+        "--config-dir",
+        "-cd",
+        action=_SetConfigDir,
+        metavar="DIR",
+        help="also find configs here, as DIR/recipe/NAME.yaml",
+    )
 
 
 def print_settings(config: "DictConfig", arguments: argparse.Namespace) -> None:

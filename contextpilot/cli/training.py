@@ -16,6 +16,7 @@ def add_commands(commands: Any) -> None:
     ):
         parser = commands.add_parser(name, help=summary, description=summary)
         add_settings_options(parser)
+        parser.add_argument("--multirun", "-m", action="store_true", help="run a job for each value of key=a,b")
         parser.set_defaults(run=_train, command=name)
 
     summary = "turn a checkpoint into a model folder for from_pretrained and vLLM"
@@ -27,16 +28,24 @@ def add_commands(commands: Any) -> None:
     parser.set_defaults(run=_export)
 
 
-def _train(arguments: argparse.Namespace) -> None:
+def _train(arguments: argparse.Namespace) -> int:
     """Run `train` or `sft`."""
     require_training_extra("Training", "verl")
     from contextpilot.training.cluster.process import before_torch
     from contextpilot.training.config import compose_sft, compose_train
 
-    config = (compose_sft if arguments.command == "sft" else compose_train)(arguments.overrides)
+    compose = compose_sft if arguments.command == "sft" else compose_train
+    if arguments.multirun:
+        from contextpilot.cli.sweep import run_sweep
+
+        return run_sweep(arguments, compose)
+    config = compose(arguments.overrides)
     if arguments.cfg or arguments.resolve:
         print_settings(config, arguments)
-        return
+        return 0
+    for override in arguments.overrides:
+        if override.lstrip("+").startswith("hydra."):
+            print(f"Warning: {override.partition('=')[0]} has no effect: use SAVE_DIR and MONITOR_DIR for folders.")
     require_training_extra("Training", "torch", "ray")
     before_torch()
     if arguments.command == "sft":
@@ -47,6 +56,7 @@ def _train(arguments: argparse.Namespace) -> None:
         from contextpilot.training.rl import train
 
         train(config)
+    return 0
 
 
 def _export(arguments: argparse.Namespace) -> None:

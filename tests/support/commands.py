@@ -25,6 +25,7 @@ USERS_VARIABLES = (
     *environment.EVAL,
     *KEY_VARIABLES,
     "PREFLIGHT_ONLY",
+    "CONTEXTPILOT_CONFIG_DIR",
     "RAY_ADDRESS",
 )
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import hydra
+import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
@@ -14,9 +15,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from contextpilot.errors import Problems, UserError
-from contextpilot.files import CONFIG_DIR
+from contextpilot.files import CONFIG_DIR, expand_home
 from contextpilot.settings import Settings
-from contextpilot.settings.loading.environment import Variables, read_variable
+from contextpilot.settings.loading.environment import TEXT, Variables, read_variable
 from contextpilot.settings.loading.mistakes import GROUPS, invalid_settings, known_keys, unknown_key
 from contextpilot.settings.loading.resolvers import register_resolvers
 
@@ -31,11 +32,11 @@ def compose(command: str, overrides: Sequence[str], variables: Variables, search
     parsed = parse_overrides(overrides)
     problems: list[str] = []
     values = _read_variables(variables, {override.key_or_group for override in parsed}, problems)
-    folders = ",".join(f"'file://{folder}'" for folder in (CONFIG_DIR, *search))
+    folders = ",".join(f"'file://{folder}'" for folder in (CONFIG_DIR, *search, *_custom_folders(command, parsed)))
     with hydra.initialize_config_dir(str(CONFIG_DIR / command), version_base="1.3"):
         try:
-            config = _compose_known(f"hydra.searchpath=[{folders}]", parsed, problems)
-        except HydraException as error:
+            config = _compose_known(command, f"hydra.searchpath=[{folders}]", parsed, problems)
+        except (HydraException, OmegaConfBaseException, yaml.YAMLError, OSError, ValueError) as error:
             raise Problems([*problems, _describe(error)], [THE_REST]) from error
     for key, value in values.items():
         OmegaConf.update(config, key, as_literal(value), merge=False)
@@ -105,11 +106,41 @@ def _read_variables(variables: Variables, overridden: set[str], problems: list[s
     return values
 
 
-def _compose_known(search_path: str, overrides: Sequence[Override], problems: list[str]) -> DictConfig:
-    """Overrides of keys that do not exist are left out, and added to `problems`."""
+def _custom_folders(command: str, overrides: Sequence[Override]) -> list[Path]:
+    """Return the folder that `--config-dir` names, and its subfolder for this command if it has one."""
+    given = read_variable("CONTEXTPILOT_CONFIG_DIR", TEXT)
+    if not given:
+        return []
+    root = expand_home(given).absolute()
+    if not root.is_dir():
+        raise UserError(f"The config folder {root} (--config-dir) does not exist.")
+    folders = [folder for folder in (root / command, root) if folder.is_dir()]
+    for override in overrides:
+        name = f"{override.key_or_group}/{override.value()}.yaml"
+        if override.key_or_group not in GROUPS or root.resolve().is_relative_to(CONFIG_DIR):
+            continue
+        is_shipped = (CONFIG_DIR / name).exists() or (CONFIG_DIR / command / name).exists()
+        if is_shipped and any((folder / name).exists() for folder in folders):
+            raise UserError(f"{name} in {root} has the name of a shipped config, which would hide it. Rename it.")
+    return folders
+
+
+def _for_hydra(command: str, override: Override) -> str:
+    line = str(override.input_line)
+    # `+key=` also sets a key that exists, since a key that once had to be added may now be in a config.
+    if override.is_add() and "." in override.key_or_group:
+        return f"+{line}"
+    # A command with no shipped recipe can still take the user's.
+    if line.startswith("recipe=") and not (CONFIG_DIR / command / "recipe").is_dir():
+        return f"+{line}"
+    return line
+
+
+def _compose_known(command: str, search_path: str, overrides: Sequence[Override], problems: list[str]) -> DictConfig:
+    """Compose without the overrides of keys that do not exist, and add those to `problems`."""
 
     def composed(chosen: Sequence[Override]) -> DictConfig:
-        return hydra.compose("main", [search_path, *(str(override.input_line) for override in chosen)])
+        return hydra.compose("main", [search_path, *(_for_hydra(command, override) for override in chosen)])
 
     try:
         return composed(overrides)
@@ -120,8 +151,14 @@ def _compose_known(search_path: str, overrides: Sequence[Override], problems: li
     return composed([override for override in overrides if override not in unknown])
 
 
-def _describe(error: HydraException) -> str:
+def _describe(error: Exception) -> str:
     if isinstance(error, MissingConfigException):
         options = f" The choices: {', '.join(error.options)}." if error.options else ""
         return f"There is no config {error.missing_cfg_file}.{options}"
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"Line {error.problem_mark.line + 1} of {error.problem_mark.name} is not valid YAML: {error.problem}."
+    if not isinstance(error, HydraException):
+        return f"Cannot read a config file: {str(error).splitlines()[0]}"
+    if str(error).startswith("Ambiguous value"):
+        return f"{str(error).splitlines()[0]}. Write a list as [a,b], quote a text, or sweep `train` with --multirun."
     return " ".join(str(error).splitlines()[:2])
