@@ -10,7 +10,7 @@ from contextpilot.settings import Settings
 from contextpilot.settings.loading import environment
 
 PAGE = Path(__file__).with_name("settings.md")
-_HEAD = "| key | default | variable | meaning |\n| --- | --- | --- | --- |\n"
+_HEAD = "| key, variable | default | meaning |\n| --- | --- | --- |\n"
 
 
 def updated_page() -> str:
@@ -27,7 +27,8 @@ def _rows(section: BaseModel, prefix: str) -> Iterator[str]:
         variables = {
             f"`{variable}`": None for table in tables for variable, (known, _) in table.items() if known == key
         }
-        cells = (f"`{key.partition('.')[2]}`", f"`{json.dumps(value)}`", ", ".join(variables), field.description)
+        names = ", ".join([f"`{key.partition('.')[2]}`", *variables])
+        cells = (names, f"`{json.dumps(value)}`", field.description)
         yield f"| {' | '.join(map(str, cells))} |\n"
 
 

@@ -2,6 +2,7 @@
 
 import importlib.util
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
@@ -39,7 +40,25 @@ def compose_train(overrides: Sequence[str]) -> DictConfig:
 
 
 def compose_sft(overrides: Sequence[str]) -> DictConfig:
-    return _compose("sft", overrides, environment.SFT)
+    config = _compose("sft", overrides, environment.SFT)
+    dataset = config.data.custom_cls
+    if dataset.path == "pkg://contextpilot.training.sft_dataset":  # Where version 0.1 had it.
+        dataset.path = "pkg://contextpilot.training.sft.dataset"
+    return config
+
+
+def default_config(config: DictConfig) -> DictConfig:
+    """Compose what the same command has on the same device, with no override, variable or custom recipe."""
+    device = "cpu" if config.trainer.device == "cpu" else "cuda"
+    if "actor_rollout_ref" not in config:
+        return _default_config("sft", device)
+    on_cpu_vllm = device == "cpu" and config.actor_rollout_ref.rollout.name == "vllm"
+    return _default_config("train", "cpu_vllm" if on_cpu_vllm else device)
+
+
+@cache
+def _default_config(command: str, device: str) -> DictConfig:
+    return _compose(command, [f"device={device}"], {})
 
 
 def validation_sampling(config: DictConfig) -> Sampling:

@@ -6,7 +6,7 @@ import pytest
 import yaml
 from omegaconf import OmegaConf
 
-from contextpilot.checklist import Checklist, check_settings
+from contextpilot.checklist import Checklist
 from contextpilot.cli.main import main
 from contextpilot.clients.keys import KEY_VARIABLES
 from contextpilot.files import CONFIG_DIR
@@ -14,6 +14,7 @@ from contextpilot.settings.loading import environment
 from contextpilot.settings.loading.compose import freeze
 from contextpilot.training.config import TWIN_KEYS, compose_sft, compose_train
 from contextpilot.training.preflight import rules
+from contextpilot.training.preflight.settings import settle_settings
 from docs.update_settings import PAGE, updated_page
 from tests.support.commands import ROOT, recipe, run
 
@@ -52,7 +53,7 @@ METHOD_DEFAULTS = {
 
 def apply_rules(check, config):
     checks = Checklist()
-    check(config, check_settings(checks, config, {}), checks)
+    check(config, settle_settings(checks, config), checks)
     checks.stop_on_problems()
 
 
@@ -144,12 +145,13 @@ def test_verls_own_keys_for_the_device_and_the_template_work(shown):
     ("command", "compose", "check"),
     [("train", compose_train, rules.check_train_rules), ("sft", compose_sft, rules.check_sft_rules)],
 )
-def test_every_shipped_recipe_passes_the_rules(command, compose, check):
+def test_every_shipped_recipe_passes_the_rules(caplog, command, compose, check):
     names = [path.stem for path in (CONFIG_DIR / command / "recipe").iterdir()]
     assert len(names) == 4
     for name in names:
         config = compose([f"recipe={name}"])
         apply_rules(check, config)
+    assert not caplog.messages
 
 
 @pytest.mark.parametrize(
@@ -177,5 +179,5 @@ def test_the_entry_script_prints_settings_without_loading_torch(tmp_path):
 
 def test_the_manual_lists_every_setting_with_its_default():
     assert PAGE.read_text() == updated_page(), "Run: python docs/update_settings.py"
-    assert "| `limits.turns` | `100` | `MAX_ASSISTANT_TURNS` | Sampled turns in an episode. |" in PAGE.read_text()
+    assert "| `limits.turns`, `MAX_ASSISTANT_TURNS` | `100` | Sampled turns in an episode. |" in PAGE.read_text()
     assert "| None |" not in PAGE.read_text()

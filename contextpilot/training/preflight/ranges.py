@@ -55,6 +55,7 @@ _Range = tuple[str, Callable[[Any], bool]]
 _WHOLE_NUMBER: _Range = ("a whole number", lambda value: type(value) is int)
 _COUNT: _Range = ("a whole number from 1 up", lambda value: type(value) is int and value >= 1)
 _COUNT_OR_NULL: _Range = (f"{_COUNT[0]}, or null", lambda value: value is None or _COUNT[1](value))
+_RANK: _Range = ("a whole number from 0 up", lambda value: type(value) is int and value >= 0)
 _RATE: _Range = ("a number from 0 up", lambda value: type(value) in (int, float) and value >= 0)
 _SHARE: _Range = ("above 0 and at most 1", lambda value: type(value) in (int, float) and 0 < value <= 1)
 
@@ -73,8 +74,9 @@ _TRAIN_RANGES = _RANGES | {
     "trainer.max_actor_ckpt_to_keep": _COUNT_OR_NULL,
     "data.val_max_samples": _WHOLE_NUMBER,
     "data.max_prompt_length": _COUNT,
+    "actor_rollout_ref.model.lora_rank": _RANK,
 }
-_SFT_RANGES = _RANGES | {"optim.lr": _RATE, "trainer.max_ckpt_to_keep": _COUNT_OR_NULL}
+_SFT_RANGES = _RANGES | {"model.lora_rank": _RANK, "optim.lr": _RATE, "trainer.max_ckpt_to_keep": _COUNT_OR_NULL}
 
 
 def check_values(checks: Checklist, config: DictConfig) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 
 from omegaconf import DictConfig, ListConfig, OmegaConf
@@ -10,17 +11,23 @@ from contextpilot.checklist import FAILED, Checklist, refuse_any
 from contextpilot.errors import UserError
 from contextpilot.settings import Settings
 from contextpilot.training.config import validation_sampling
-from contextpilot.training.preflight.ranges import check_values, named
+from contextpilot.training.preflight.ranges import named
 from contextpilot.training.preflight.topology import GPUS, check_topology
 
 logger = logging.getLogger(__name__)
 
-_BATCH = "data.train_batch_size"
+_BATCH, _MODEL = "data.train_batch_size", "actor_rollout_ref.model"
+_LOWEST_TEMPERATURE = 1e-5  # Below it vLLM is greedy, and dividing logits by it can overflow.
+# What each correction does when the sampler's log-probs are not the trainer's.
+_DISTORTIONS = {
+    "bypass_mode": "the update clips tokens that have not moved",
+    "rollout_is": "its weights are distorted",
+    "rollout_rs": "it rejects tokens that are on policy",
+}
 _CHECKPOINT_PARTS = {"model", "optimizer", "extra", "hf_model"}
 
 
 def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist) -> None:
-    check_values(checks, config)
     _check_wandb_mode(checks)
     _check_checkpoint(checks, config, "actor_rollout_ref.actor.checkpoint")
     check_topology(checks, config, settings)
@@ -34,15 +41,18 @@ def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist)
     needs = [_BATCH, "contextpilot.rollout", "contextpilot.training"]
     checks.run("the optimizer steps against the batch", _check_optimizer_steps, config, settings, needs=needs)
     _check_rollout_correction(checks, config, settings)
+    _warn_of_reference_precision(config)
+    _check_lora_targets(checks, config, _MODEL)
+    _check_lora_rollouts(checks, config)
     if config.trainer.val_only and not config.trainer.val_before_train:
         problem = "trainer.val_only=true contradicts trainer.val_before_train (VAL_BEFORE_TRAIN) being false."
         checks.refuse("trainer.val_only", problem)
 
 
 def check_sft_rules(config: DictConfig, settings: Settings, checks: Checklist) -> None:
-    check_values(checks, config)
     _check_wandb_mode(checks)
     _check_checkpoint(checks, config, "checkpoint")
+    _check_lora_targets(checks, config, "model")
     _check_row_fits(checks, config, ["data.max_token_len_per_gpu"], settings)
     checks.run("the batch against the ranks", _check_batch_divides, config, needs=[_BATCH, GPUS])
     if checks.valid("contextpilot.warm_start") and settings.warm_start.from_scratch == bool(config.model.path):
@@ -86,7 +96,8 @@ def _check_row_fits(checks: Checklist, config: DictConfig, keys: Sequence[str], 
 
 def _check_rollout_correction(checks: Checklist, config: DictConfig, settings: Settings) -> None:
     correction = config.algorithm.rollout_correction or {}
-    if settings.rollout.train_on_cleanup and any(map(correction.get, ("rollout_is", "rollout_rs", "bypass_mode"))):
+    in_use = [name for name in _DISTORTIONS if correction.get(name)]
+    if settings.rollout.train_on_cleanup and in_use:
         checks.refuse(
             "algorithm.rollout_correction",
             "contextpilot.rollout.train_on_cleanup contradicts algorithm.rollout_correction: "
@@ -94,20 +105,56 @@ def _check_rollout_correction(checks: Checklist, config: DictConfig, settings: S
         )
     sampling = settings.sampling
     if config.actor_rollout_ref.rollout.logprobs_mode == "raw_logprobs":
-        differ, remedy = sampling.temperature != 1, "ROLLOUT_TEMPERATURE=1"
+        differ, cause, remedy = sampling.temperature != 1, "the temperature", "ROLLOUT_TEMPERATURE=1"
     else:
-        differ, remedy = sampling.top_p < 1 or sampling.top_k > 0, "ROLLOUT_TOP_P=1 ROLLOUT_TOP_K=-1"
-    if differ and correction.get("bypass_mode"):
+        differ = sampling.top_p < 1 or sampling.top_k > 0
+        cause, remedy = "top-p and top-k truncation", "ROLLOUT_TOP_P=1 ROLLOUT_TOP_K=-1"
+    for name in in_use if differ else []:
         logger.warning(
-            "algorithm.rollout_correction.bypass_mode takes the sampler's log-probs for the trainer's. They differ "
-            "here, so the update clips tokens that have not moved. Set %s, or turn it off.",
-            remedy,
+            "Warning: algorithm.rollout_correction.%s relies on the sampler's log-probs. They differ from the "
+            "trainer's by %s, so %s. Set %s, or turn it off.",
+            *(name, cause, _DISTORTIONS[name], remedy),
+        )
+
+
+def _warn_of_reference_precision(config: DictConfig) -> None:
+    """verl loads a reference model with no `model_dtype` in bf16."""
+    roles = config.actor_rollout_ref
+    has_reference = roles.actor.use_kl_loss and not roles.model.lora_rank
+    if has_reference and str(roles.ref.fsdp_config.model_dtype) not in ("fp32", "float32", "32"):
+        logger.warning(
+            "Warning: actor_rollout_ref.ref.fsdp_config.model_dtype=%s also rounds the reference model's rotary "
+            "frequencies, which distorts the KL loss on long rows. Leave it at fp32.",
+            roles.ref.fsdp_config.model_dtype,
+        )
+
+
+def _check_lora_targets(checks: Checklist, config: DictConfig, key: str) -> None:
+    model = OmegaConf.select(config, key)
+    if model.lora_rank and re.search(r"lm_head|embed_tokens", str(model.target_modules)):
+        problem = "cannot hold lm_head or embed_tokens: log-probs are computed from the bare output weights."
+        checks.refuse(f"{key}.target_modules", f"{key}.target_modules {problem}")
+
+
+def _check_lora_rollouts(checks: Checklist, config: DictConfig) -> None:
+    model = config.actor_rollout_ref.model
+    # With either of these alone, verl would drop the reference model and still train every weight.
+    if model.lora_adapter_path and not model.lora_rank:
+        checks.refuse(f"{_MODEL}.lora_adapter_path", f"{_MODEL}.lora_adapter_path needs the adapter's lora_rank too.")
+    if model.lora.rank and model.lora.rank != model.lora_rank:
+        checks.refuse(f"{_MODEL}.lora.rank", f"{_MODEL}.lora.rank is Megatron's key. Use {_MODEL}.lora_rank.")
+    if model.lora_rank and not model.lora.merge and config.actor_rollout_ref.rollout.name == "embedded":
+        checks.refuse(
+            f"{_MODEL}.lora.merge", f"{_MODEL}.lora.merge must be true: the embedded engine holds no adapter."
         )
 
 
 def _check_temperature(settings: Settings) -> None:
-    if settings.sampling.temperature == 0:
-        raise UserError("The temperature (ROLLOUT_TEMPERATURE) must be above 0: GRPO needs rollouts that differ.")
+    if settings.sampling.temperature < _LOWEST_TEMPERATURE:
+        raise UserError(
+            f"The temperature (ROLLOUT_TEMPERATURE) must be at least {_LOWEST_TEMPERATURE}: "
+            "GRPO needs rollouts that differ."
+        )
 
 
 def _check_optimizer_steps(config: DictConfig, settings: Settings) -> None:

@@ -10,6 +10,7 @@ from contextpilot.checklist import FAILED, Checklist, refuse_any
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.grading.grader import check_gradable, needs_judge
+from contextpilot.planning.plan import check_gpu_memory
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.branching import import_strategy
 from contextpilot.rollout.credit import import_credit_rule
@@ -73,7 +74,9 @@ def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Che
 
     if config.trainer.device == "cuda":
         if local:
-            checks.run("the number of GPUs", check_gpus, config.trainer.n_gpus_per_node, needs=[GPUS])
+            gpus = checks.run("the number of GPUs", check_gpus, config.trainer.n_gpus_per_node, needs=[GPUS])
+            needs = ["contextpilot", "actor_rollout_ref", NODES, _BATCH]
+            checks.run("the GPUs' memory", check_gpu_memory, config, needs=needs, after=[gpus, model.shape])
         heads = (model.shape, rollout.tensor_model_parallel_size, "TENSOR_MODEL_PARALLEL_SIZE")
         checks.run("tensor parallelism against the heads", check_heads, *heads, needs=[TENSOR_PARALLEL])
     if rollout.name == "vllm":

@@ -94,7 +94,7 @@ def test_preflight_only_lists_the_problems_of_every_kind(model, dead_port):
         *("absent.parquet", "MONITOR_DIR", "WANDB_MODE", "needs 1024 GPUs", "loss_agg_mode"),
         *(f":{dead_port}", "OPENAI_API_KEY"),
     )
-    assert skipped.strip() == "the weights against config.json; the tasks against the batch size."
+    assert skipped.strip() == "the weights against config.json; the tasks against the batch size; the GPUs' memory."
     assert "planted-key" not in result.stdout
     assert not Path("runs").exists()
 
