@@ -19,7 +19,7 @@ from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
 from contextpilot.documents.chunks import split_into_chunks
 from contextpilot.documents.search.elasticsearch import SearchServer
-from contextpilot.documents.search.query import Index
+from contextpilot.documents.search.index import Index
 from contextpilot.documents.search.tantivy import EmbeddedIndex
 from contextpilot.documents.words import terms
 from contextpilot.errors import ServiceError, UserError

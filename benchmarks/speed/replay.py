@@ -9,7 +9,7 @@ from typing import Any
 
 from contextpilot.clients.keys import Keys
 from contextpilot.documents.document import Document
-from contextpilot.documents.search.query import Hit
+from contextpilot.documents.search.index import Hit
 from contextpilot.policy.policy import Completion, Policy, Request
 from contextpilot.rollout.episode import EpisodeRunner
 from contextpilot.rollout.services import Services

@@ -22,7 +22,7 @@ from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
 from contextpilot.documents.cache import DocumentCache
 from contextpilot.documents.search.elasticsearch import SearchServer
-from contextpilot.documents.search.query import Hit
+from contextpilot.documents.search.index import Hit
 from contextpilot.documents.words import fold, located_terms
 from contextpilot.rendering.codec import Codec
 from contextpilot.settings import Settings

@@ -1,4 +1,4 @@
-"""The places where text can be cut."""
+"""The positions at which text can be cut."""
 
 import re
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from tokenizers import Tokenizer
 
 from contextpilot.documents.chunks import Chunk, split_into_chunks
-from contextpilot.documents.search.query import Hit, Index, MakeIndex
+from contextpilot.documents.search.index import Hit, Index, MakeIndex
 from contextpilot.documents.search.tantivy import EmbeddedIndex
 from contextpilot.settings import DocumentSettings
 
@@ -29,7 +29,7 @@ class Document:
 def build_document(
     name: str, text: str, tokenizer: Tokenizer, settings: DocumentSettings, make_index: MakeIndex = EmbeddedIndex
 ) -> Document:
-    """Takes seconds on a long text: from an event loop, go through `Library`."""
+    """Chunk and index a text. That can take seconds: from an event loop, go through `DocumentCache`."""
     chunks = split_into_chunks(text, tokenizer, settings.chunk_tokens)
     return Document(
         name=name,

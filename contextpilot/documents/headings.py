@@ -23,7 +23,7 @@ _HEADING = re.compile(
 
 
 def find_headings(text: str) -> Iterator[tuple[int, str]]:
-    """Each heading's position and title, in order."""
+    """Yield each heading's position and title, in order."""
     for match in _HEADING.finditer(text):
         group = "markdown" if match["markdown"] else "plain"
         yield match.start(group), match[group][:_MAX_CHARS].strip()

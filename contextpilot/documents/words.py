@@ -30,7 +30,7 @@ _IGNORED = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\ufe00-\ufe0f ]")
 
 @lru_cache(maxsize=1 << 16)
 def fold(word: str) -> str:
-    """The form in which words are compared: no case, accents or width variants."""
+    """Return the form in which words are compared: no case, accents or width variants."""
     return _IGNORED.sub("", unicodedata.normalize("NFKD", word).casefold()) or word
 
 
@@ -40,6 +40,6 @@ def terms(text: str) -> list[str]:
 
 @lru_cache(maxsize=256)
 def located_terms(text: str) -> tuple[Sequence[str], Sequence[int]]:
-    """A chunk's terms, and where each starts and ends in turn. Kept, since a query's searches find the same chunks."""
+    """Return a chunk's terms, and each one's start and end in turn. Cached, since searches find the same chunks."""
     pieces = _split_at_words(text)
     return tuple(map(fold, pieces[1::2])), array("I", accumulate(map(len, pieces)))

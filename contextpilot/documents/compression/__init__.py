@@ -18,7 +18,7 @@ _SERVICE = "compressor"
 
 class Compressor(Protocol):
     async def compress(self, text: str, percent: float) -> str:
-        """Up to `percent` (above 0, at most 100) of the text's words, to the nearest word and never none."""
+        """Keep up to `percent` (above 0, at most 100) of the text's words, to the nearest word and never none."""
         ...
 
 

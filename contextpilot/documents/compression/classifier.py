@@ -28,18 +28,18 @@ class Classifier:
         # Transformers would fill a missing head with random weights.
         if loading["missing_keys"] or self._model.config.num_labels != 2 or None in (self._first, self._last):
             raise UserError(f"compression.model {name} is not an LLMLingua-2 model: a trained two-label classifier.")
-        self._room = min(_TRAINED_WINDOW, self._model.config.max_position_embeddings) - 2
+        self._window = min(_TRAINED_WINDOW, self._model.config.max_position_embeddings) - 2
         self._tokenizer = tokenizer.backend_tokenizer
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         self._tokenizer.encode_special_tokens = True  # "[SEP]" in a text is text.
 
-    def keep_chances(self, text: str) -> Iterator[tuple[Offsets, float]]:
-        """Each token's characters, and the probability that it should be kept."""
+    def keep_probabilities(self, text: str) -> Iterator[tuple[Offsets, float]]:
+        """Yield each token's characters, and the probability that it should be kept."""
         # `encode` would hold the GIL, and so stall the event loop from another thread.
         (encoding,) = self._tokenizer.encode_batch([text], add_special_tokens=False)
         ids, spans = encoding.ids, encoding.offsets
-        for window in _windows(text, spans, self._room):
+        for window in _windows(text, spans, self._window):
             yield from zip(spans[window], self._classify(ids[window]), strict=True)
 
     def _classify(self, ids: list[int]) -> list[float]:
@@ -53,13 +53,13 @@ class Classifier:
         return logits.softmax(-1)[:, _KEEP_LABEL].tolist()
 
 
-def _windows(text: str, spans: list[Offsets], room: int) -> Iterator[slice]:
-    """Runs of at most `room` tokens, each ending with a sentence if one ends in it."""
+def _windows(text: str, spans: list[Offsets], size: int) -> Iterator[slice]:
+    """Yield runs of at most `size` tokens, each ending with a sentence if one ends in it."""
     ends = [end for _, end in spans]
     cuts = [0, *(bisect_right(ends, found.start("gap")) for found in SENTENCE_END.finditer(text)), len(spans)]
     start = 0
     while start < len(spans):
-        cut = cuts[bisect_right(cuts, start + room) - 1]
-        end = cut if cut > start else start + room
+        cut = cuts[bisect_right(cuts, start + size) - 1]
+        end = cut if cut > start else start + size
         yield slice(start, end)
         start = end

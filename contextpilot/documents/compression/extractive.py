@@ -5,7 +5,7 @@ import math
 import re
 from bisect import bisect_left
 from collections import Counter
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from statistics import fmean
 
 from contextpilot.documents.boundaries import LINE_END, SENTENCE_END
@@ -27,12 +27,12 @@ def _extract(text: str, percent: float) -> str:
     budget = pieces.budget(percent)
     if budget >= len(pieces):
         return text
-    worth = _worth([piece[0] for piece in pieces.found])
-    ranked = sorted(_sentences(text, pieces.found), key=lambda sentence: -fmean(worth[place] for place in sentence))
-    return pieces.join([place for sentence in ranked for place in sentence][:budget])
+    scores = _word_scores([piece[0] for piece in pieces.matches])
+    ranked = sorted(_sentences(text, pieces.matches), key=lambda sentence: -fmean(scores[index] for index in sentence))
+    return pieces.join(islice(chain.from_iterable(ranked), budget))
 
 
-def _worth(words: list[str]) -> list[float]:
+def _word_scores(words: list[str]) -> list[float]:
     keys = [tuple(terms(word)) for word in words]
     counts = Counter(keys)
     return [
@@ -46,7 +46,8 @@ def _looks_like_fact(word: str) -> bool:
 
 
 def _sentences(text: str, pieces: list[re.Match[str]]) -> list[range]:
-    """Each sentence or line, as the places of its pieces."""
+    """Return each sentence or line, as the indexes of its pieces."""
     starts = [piece.start() for piece in pieces]
-    ends = {bisect_left(starts, found.end()) for end in (SENTENCE_END, LINE_END) for found in end.finditer(text)}
+    boundaries = chain(SENTENCE_END.finditer(text), LINE_END.finditer(text))
+    ends = {bisect_left(starts, boundary.end()) for boundary in boundaries}
     return [range(first, last) for first, last in pairwise(sorted({0, len(pieces)} | ends))]

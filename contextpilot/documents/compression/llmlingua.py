@@ -34,10 +34,10 @@ class LLMLinguaCompressor:
         self._model = model
         self._retrier = retrier
         self._classifier: Classifier | None = None
-        # One thread of its own: the model loads once, and calls that queue for it hold up no search or chunking.
+        # A single thread: the model loads once, and calls that queue for it hold up no search or chunking.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llmlingua")
         # Rollouts of one query compress the same chunks.
-        self._cached_worth = lru_cache(_CACHED_TEXTS)(self._worth)
+        self._cached_scores = lru_cache(_CACHED_TEXTS)(self._word_scores)
 
     async def compress(self, text: str, percent: float) -> str:
         loop = asyncio.get_running_loop()
@@ -54,21 +54,21 @@ class LLMLinguaCompressor:
         budget = pieces.budget(percent)
         if budget >= len(pieces):
             return text
-        worth = self._cached_worth(text)
-        return pieces.join(sorted(range(len(pieces)), key=lambda place: -worth[place])[:budget])
+        scores = self._cached_scores(text)
+        return pieces.join(sorted(range(len(pieces)), key=lambda index: -scores[index])[:budget])
 
-    def _worth(self, text: str) -> Sequence[float]:
-        """Each piece's mean over its tokens; 0 for one that the tokenizer drops, such as a control character."""
+    def _word_scores(self, text: str) -> Sequence[float]:
+        """Score each piece by its tokens' mean probability of being kept, or 0 if the tokenizer drops it."""
         if self._classifier is None:
             from contextpilot.documents.compression.classifier import Classifier
 
             self._classifier = Classifier(self._model)
-        pieces = Pieces(text).found
+        pieces = Pieces(text).matches
         ends = [piece.end() for piece in pieces]
-        chances: list[list[float]] = [[] for _ in pieces]
-        for (start, end), chance in self._classifier.keep_chances(text):
-            place = bisect_right(ends, start)
-            while place < len(pieces) and pieces[place].start() < end:
-                chances[place].append(chance)
-                place += 1
-        return array("d", (fmean(own) if own else 0.0 for own in chances))
+        probabilities: list[list[float]] = [[] for _ in pieces]
+        for (start, end), probability in self._classifier.keep_probabilities(text):
+            index = bisect_right(ends, start)
+            while index < len(pieces) and pieces[index].start() < end:
+                probabilities[index].append(probability)
+                index += 1
+        return array("d", (fmean(values) if values else 0.0 for values in probabilities))

@@ -13,24 +13,24 @@ _PIECE = re.compile(rf"(?:[{UNSPACED}]|[^\s{UNSPACED}]{{1,32}})[{MARKS}，。、
 class Pieces:
     def __init__(self, text: str) -> None:
         self.text = text
-        self.found = list(_PIECE.finditer(text))
+        self.matches = list(_PIECE.finditer(text))
 
     def __len__(self) -> int:
-        return len(self.found)
+        return len(self.matches)
 
     def budget(self, percent: float) -> int:
-        """How many to keep: never none."""
+        """Return how many pieces to keep: at least one."""
         if not 0 < percent <= 100:
             raise ValueError(f"percent must be above 0 and at most 100, not {percent}")
         return max(1, round(len(self) * percent / 100))
 
-    def join(self, places: Iterable[int]) -> str:
-        """The pieces at these places, in the text's order and spelling."""
-        kept = sorted(places)
-        parts = [self.found[kept[0]][0]]
-        for previous, place in pairwise(kept):
-            gap = self.text[self.found[previous].end() : self.found[place].start()]
-            if place > previous + 1:
+    def join(self, indexes: Iterable[int]) -> str:
+        """Join the pieces at these indexes, in the text's order and spelling."""
+        kept = sorted(indexes)
+        parts = [self.matches[kept[0]][0]]
+        for previous, index in pairwise(kept):
+            gap = self.text[self.matches[previous].end() : self.matches[index].start()]
+            if index > previous + 1:
                 gap = " " if re.search(r"\s", gap) else ""
-            parts.append(gap + self.found[place][0])
+            parts.append(gap + self.matches[index][0])
         return "".join(parts)

@@ -1,6 +1,6 @@
 """The passages of a chunk that show why it matched.
 
-tantivy's own snippets come one to a hit, and mark a phrase's words wherever they stand.
+tantivy's snippets come one to a hit, and mark a phrase's words wherever they stand.
 """
 
 from bisect import bisect_left, bisect_right
@@ -25,7 +25,7 @@ class _Match(NamedTuple):
 
 
 def highlight(text: str, phrases: Sequence[Phrase], count: int, chars: int) -> tuple[str, ...]:
-    """Up to `count` passages of about `chars` characters, the best first, with matches in `<em>`."""
+    """Return up to `count` passages of about `chars` characters, the best first, with matches in `<em>`."""
     if count == 0:
         return ()
     matches = sorted(set(_find_matches(text, phrases)))
@@ -36,7 +36,7 @@ def highlight(text: str, phrases: Sequence[Phrase], count: int, chars: int) -> t
     while matches and len(passages) < count:
         first, last = _best_stretch(matches, weights, chars, taken)
         floor = max((end for _, end in taken if end <= first), default=0)
-        ceiling = _next_taken(taken, first, len(text))
+        ceiling = min((start for start, _ in taken if start > first), default=len(text))
         start, end = _widen(text, first, last, chars, floor, ceiling)
         passages.append(_mark(text, start, end, matches))
         taken.append((start, end))
@@ -47,35 +47,36 @@ def highlight(text: str, phrases: Sequence[Phrase], count: int, chars: int) -> t
 def _find_matches(text: str, phrases: Sequence[Phrase]) -> Iterator[_Match]:
     terms, edges = located_terms(text)
     wanted = {term for phrase in phrases for term in phrase.terms}
-    places: dict[str, list[int]] = defaultdict(list)
-    for place in compress(range(len(terms)), map(wanted.__contains__, terms)):
-        places[terms[place]].append(place)
+    positions: dict[str, list[int]] = defaultdict(list)
+    for position in compress(range(len(terms)), map(wanted.__contains__, terms)):
+        positions[terms[position]].append(position)
     for number, phrase in enumerate(phrases):
-        found = places[phrase.terms[0]]
-        if len(phrase.terms) > 1:
-            found = [place for first in _starts(phrase, places) for place in _complete(phrase, first, places)]
-        yield from [_Match(edges[2 * place], edges[2 * place + 1], number) for place in found]
+        for first in _starts(phrase, positions):
+            for position in _complete(phrase, first, positions):
+                yield _Match(edges[2 * position], edges[2 * position + 1], number)
 
 
-def _starts(phrase: Phrase, places: dict[str, list[int]]) -> set[int]:
-    """The places of the phrase's first word that are near enough to its rarest."""
-    offset, rarest = min(enumerate(phrase.terms), key=lambda term: len(places[term[1]]))
+def _starts(phrase: Phrase, positions: dict[str, list[int]]) -> set[int]:
+    """Return the positions of the phrase's first word that are near enough to its rarest."""
+    offset, rarest = min(enumerate(phrase.terms), key=lambda term: len(positions[term[1]]))
     shifts = range(-phrase.slop - offset, phrase.slop - offset + 1)
-    return {place + shift for place in places[rarest] for shift in shifts}.intersection(places[phrase.terms[0]])
+    return {position + shift for position in positions[rarest] for shift in shifts}.intersection(
+        positions[phrase.terms[0]]
+    )
 
 
-def _complete(phrase: Phrase, first: int, places: dict[str, list[int]]) -> list[int]:
-    """The places of the phrase's words if it occurs with its first word at `first`, else none."""
+def _complete(phrase: Phrase, first: int, positions: dict[str, list[int]]) -> list[int]:
+    """Return the positions of the phrase's words if it occurs with its first word at `first`, else none."""
     # Lucene's rule, which allows all that tantivy's does: the words' shifts lie within `slop` of each other.
     paths = []
     for lowest in range(first - phrase.slop, first + 1):
         path = [first]
         for start, term in enumerate(phrase.terms[1:], lowest + 1):
-            options = places[term]
+            options = positions[term]
             near = options[bisect_left(options, start) : bisect_right(options, start + phrase.slop)]
             if not near:
                 break
-            path.append(min(near, key=lambda place: (place in path, abs(place - path[-1] - 1))))
+            path.append(min(near, key=lambda position: (position in path, abs(position - path[-1] - 1))))
         else:
             if path == list(range(first, first + len(path))):
                 return path
@@ -83,27 +84,24 @@ def _complete(phrase: Phrase, first: int, places: dict[str, list[int]]) -> list[
     return min(paths, key=lambda path: (-len(set(path)), max(path) - min(path)), default=[])
 
 
-def _next_taken(taken: list[tuple[int, int]], position: int, default: int) -> int:
-    return min((start for start, _ in taken if start > position), default=default)
-
-
 def _best_stretch(
     matches: list[_Match], weights: dict[int, float], chars: int, taken: list[tuple[int, int]]
 ) -> tuple[int, int]:
-    """The run of matches that shows the most and the rarest phrases, and leaves room for the text around it."""
+    """Find the run of matches that shows the most and the rarest phrases, and leaves room for the text around it."""
     starts = [match.start for match in matches]
     phrases = [match.phrase for match in matches]
     reach = max(1, chars // 2)
     ceilings = [*sorted(start for start, _ in taken), starts[-1] + reach]
 
     @cache
-    def worth(shown: frozenset[int]) -> float:
+    def weight_of(shown: frozenset[int]) -> float:
         return sum(weights[phrase] for phrase in sorted(shown))
 
-    best, most, possible = (0, 0), 0.0, worth(frozenset(phrases))
+    best, most, possible = (0, 0), 0.0, weight_of(frozenset(phrases))
     for first, start in enumerate(starts):
         stop = bisect_left(starts, min(start + reach, ceilings[bisect_right(ceilings, start)]))
-        if (value := worth(frozenset(phrases[first:stop]))) > most:
+        value = weight_of(frozenset(phrases[first:stop]))
+        if value > most:
             best, most = (start, matches[stop - 1].end), value
             if most == possible:  # Spares a long search in repetitive text.
                 break

@@ -1,14 +1,11 @@
-"""Search over one document's chunks, whatever the back end."""
+"""From the agent's keywords to the phrases that a back end searches for."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Protocol
 
-from contextpilot.documents.chunks import Chunk
 from contextpilot.documents.words import terms
-from contextpilot.settings import DocumentSettings
 
 PHRASE_SLOP = 2
 # A server refuses a query of more than 1,024 clauses, and a word can stand in three.
@@ -20,22 +17,6 @@ _LONGEST_TERM = 100
 
 
 @dataclass(frozen=True)
-class Hit:
-    chunk_id: int
-    score: float
-    highlights: tuple[str, ...]
-
-
-class Index(Protocol):
-    async def search(self, keywords: Sequence[str]) -> list[Hit]:
-        """The chunks that best match any of the keywords, by BM25; ties go to the lower chunk id."""
-        ...
-
-
-MakeIndex = Callable[[Sequence[Chunk], DocumentSettings], Index]
-
-
-@dataclass(frozen=True)
 class Phrase:
     """Terms that must stand together, give or take `slop` positions. A single term is a phrase too."""
 
@@ -44,7 +25,7 @@ class Phrase:
 
 
 def parse_keywords(keywords: Sequence[str]) -> list[Phrase]:
-    """The alternatives that the keywords stand for. Punctuation only parts words: there is no query syntax."""
+    """Return the phrases that the keywords stand for. Punctuation only parts words: there is no query syntax."""
     phrases: list[Phrase] = []
     room = SEARCHED_WORDS
     for keyword in keywords:
@@ -58,6 +39,6 @@ def parse_keywords(keywords: Sequence[str]) -> list[Phrase]:
     return list(dict.fromkeys(phrases))
 
 
-def spell(words: Iterable[str]) -> str:
-    """Terms as a back end gets them. We find and fold them, so that indexes, queries and highlights agree."""
+def join_terms(words: Iterable[str]) -> str:
+    """Join terms for a back end, which only splits at spaces, so that indexes, queries and highlights agree."""
     return " ".join(word if len(word) <= _LONGEST_TERM else hashlib.sha512(word.encode()).hexdigest() for word in words)

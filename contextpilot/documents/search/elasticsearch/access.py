@@ -22,7 +22,7 @@ def server_address(settings: SearchSettings) -> str:
 
 
 def authorization(keys: Keys) -> str | None:
-    """The header's value. The transport, unlike the client's own calls, adds none."""
+    """Return the Authorization header, which the client's transport does not add."""
     if keys.es_api_key and (keys.es_user or keys.es_pass):
         raise UserError("Set either ES_API_KEY, or ES_USER and ES_PASS, but not both.")
     if bool(keys.es_user) != bool(keys.es_pass):
@@ -32,8 +32,8 @@ def authorization(keys: Keys) -> str | None:
     return f"ApiKey {keys.es_api_key}" if keys.es_api_key else None
 
 
-def trust(ca_cert: str | None) -> ssl.SSLContext:
-    """Trusts the CA file alone or, with none, the system's authorities."""
+def ssl_context(ca_cert: str | None) -> ssl.SSLContext:
+    """Trust the CA file alone or, with none, the system's authorities."""
     try:
         return ssl.create_default_context(cafile=expand_home(ca_cert) if ca_cert else None)
     except OSError as error:

@@ -1,6 +1,6 @@
 """Requests to the server, and what its refusals mean.
 
-The client's own calls accept only servers of its major version, so plain JSON goes through its transport.
+The client's API methods accept only servers of its major version, so plain JSON goes through its transport.
 """
 
 import asyncio
@@ -9,11 +9,11 @@ import ssl
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ValidationError
 
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.retry import TryAgain, retry_after
-from contextpilot.documents.search.elasticsearch.access import authorization, server_address, trust
+from contextpilot.documents.search.elasticsearch.access import authorization, server_address, ssl_context
 from contextpilot.documents.search.elasticsearch.messages import SearchRequest
 from contextpilot.errors import UserError
 from contextpilot.settings.services import SearchSettings
@@ -21,7 +21,7 @@ from contextpilot.settings.services import SearchSettings
 if TYPE_CHECKING:
     from elasticsearch import AsyncElasticsearch
 
-T = TypeVar("T")
+T = TypeVar("T", bound=BaseModel)
 
 _CONNECTIONS = 32
 _QUOTED_CHARS = 400
@@ -36,12 +36,12 @@ class SearchRefusal(TryAgain):
         self.kind = kind
 
 
-class Missing(SearchRefusal):
+class IndexNotFound(SearchRefusal):
     """There is no such index."""
 
 
 class Connection:
-    """Use it from one event loop, until `aclose`."""
+    """A pool of connections to the server. Use it from one event loop, until `aclose`."""
 
     def __init__(self, settings: SearchSettings, keys: Keys) -> None:
         self.address = server_address(settings)
@@ -50,26 +50,26 @@ class Connection:
         self._authorization = authorization(keys)
         self._client: AsyncElasticsearch | None = None
         self._opening = asyncio.Lock()
-        self._was_admitted = False
+        self._has_logged_in = False
 
-    async def send(self, request: SearchRequest, reply: TypeAdapter[T]) -> T:
-        """Tries once. Raises `UserError` for a wrong login or certificate, and `TryAgain` for any other fault."""
+    async def send(self, request: SearchRequest, reply: type[T]) -> T:
+        """Send once. Raises `UserError` for a wrong login or certificate, and `TryAgain` for any other fault."""
         status, wait, body = await self._exchange(request)
         if not 200 <= status < 300:
             raise self._refusal(status, wait, body)
-        self._was_admitted = True
+        self._has_logged_in = True
         try:
-            return reply.validate_python(body)
+            return reply.model_validate(body)
         except ValidationError:
             raise TryAgain(f"{self.address} did not answer as a search server does: {self.quote(body)}") from None
 
     async def aclose(self) -> None:
-        client, self._client, self._opening = self._client, None, asyncio.Lock()
-        if client:
-            await client.close()
+        if self._client:
+            await self._client.close()
+            self._client = None
 
     def quote(self, reply: Any) -> str:
-        """The words of a reply on one short line, with no key among them."""
+        """Put the words of a reply on one short line, with no key among them."""
         text = self._keys.hide_in(" ".join(dict.fromkeys(_strings(reply))))
         if self._authorization:
             text = text.replace(self._authorization.partition(" ")[2], "***")
@@ -108,14 +108,16 @@ class Connection:
 
         # It would warn of every failed request, and at DEBUG log replies, which can quote a key.
         logging.getLogger("elastic_transport").setLevel(logging.ERROR)
-        tls: dict[str, Any] = {"ssl_context": trust(self._settings.ca_cert)} if self.address.startswith("https") else {}
+        tls: dict[str, Any] = (
+            {"ssl_context": ssl_context(self._settings.ca_cert)} if self.address.startswith("https") else {}
+        )
         return AsyncElasticsearch(self.address, connections_per_node=_CONNECTIONS, **tls)
 
     def _no_connection(self, cause: BaseException) -> Exception:
         detail = self.quote(str(cause))
         if isinstance(cause, ssl.SSLCertVerificationError):
             return UserError(f"Cannot verify the search server at {self.address}. Check ES_CA_CERT. {detail}")
-        if isinstance(cause, ssl.SSLError) and not self._was_admitted and "EOF" not in detail:
+        if isinstance(cause, ssl.SSLError) and not self._has_logged_in and "EOF" not in detail:
             return UserError(f"The search server at {self.address} does not accept https. Check ES_HOST. {detail}")
         return TryAgain(
             f"nothing answers at {self.address} ({detail}). Start a server with `bash sh/start_elasticsearch.sh`, "
@@ -127,16 +129,16 @@ class Connection:
         kind = str(error.get("type", "")) if isinstance(error, dict) else ""
         problem = f"{self.address} answered {status}: {self.quote(error)}"
         # A server that is restarting may refuse a good login until it has loaded its users. A block is not about us.
-        if (status == 401 and not self._was_admitted) or (status == 403 and kind != "cluster_block_exception"):
+        if (status == 401 and not self._has_logged_in) or (status == 403 and kind != "cluster_block_exception"):
             return UserError(
                 "The search server refuses access. Check ES_USER and ES_PASS, or ES_API_KEY, and their rights to the "
                 f"indexes {self._settings.index_prefix}-*. {problem}"
             )
-        return (Missing if kind == "index_not_found_exception" else SearchRefusal)(problem, status, kind, wait)
+        return (IndexNotFound if kind == "index_not_found_exception" else SearchRefusal)(problem, status, kind, wait)
 
 
 def _strings(value: Any) -> Iterator[str]:
-    """Not `str(value)`, whose escapes would keep a key from being recognised."""
+    """Yield the strings in a JSON value. Not `str(value)`, whose escapes would keep a key from being recognised."""
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _strings(item)

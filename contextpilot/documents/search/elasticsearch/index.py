@@ -1,20 +1,17 @@
 """One document's index on the server. It is built when a search finds it missing."""
 
-import asyncio
 import math
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from contextpilot.clients.retry import Retrier, TryAgain
 from contextpilot.documents.chunks import Chunk
 from contextpilot.documents.search.elasticsearch import messages
-from contextpilot.documents.search.elasticsearch.builder import Builder
-from contextpilot.documents.search.elasticsearch.catalogue import Catalogue
-from contextpilot.documents.search.elasticsearch.connection import Connection, Missing, SearchRefusal
-from contextpilot.documents.search.query import Hit, Phrase, parse_keywords, spell
-from contextpilot.documents.search.ranking import best_hits
+from contextpilot.documents.search.elasticsearch.builder import IndexBuilder
+from contextpilot.documents.search.elasticsearch.connection import IndexNotFound, SearchRefusal
+from contextpilot.documents.search.index import Index
+from contextpilot.documents.search.query import Phrase, join_terms
 from contextpilot.documents.words import terms
 from contextpilot.settings import DocumentSettings
 
@@ -27,72 +24,63 @@ _FAILURES_TO_REPLACE = 3
 _INDEX_ERRORS = ("search_phase_execution_exception", "no_shard_available_action_exception", "index_closed_exception")
 
 
-@dataclass(frozen=True)
-class Server:
-    connection: Connection
-    catalogue: Catalogue
-    builder: Builder
-
-
-class _Unsound(TryAgain):
+class _DamagedIndex(TryAgain):
     """The server answers, but this index does not give a whole result."""
 
 
-class ServerIndex:
-    def __init__(self, server: Server, retrier: Retrier, chunks: Sequence[Chunk], settings: DocumentSettings) -> None:
-        self._server = server
+class ServerIndex(Index):
+    def __init__(
+        self, builder: IndexBuilder, retrier: Retrier, chunks: Sequence[Chunk], settings: DocumentSettings
+    ) -> None:
+        super().__init__(chunks, settings)
+        self._builder = builder
         self._retrier = retrier
-        self._chunks = chunks
-        self._settings = settings
-        self._texts = [spell(terms(chunk.content)) for chunk in chunks]
+        self._texts = tuple(join_terms(terms(chunk.content)) for chunk in chunks)
         self._marked_at = -math.inf
-        self.name = server.catalogue.name_for(self._texts)
+        self.name = builder.catalog.name_for(self._texts)
 
-    async def search(self, keywords: Sequence[str]) -> list[Hit]:
-        phrases = parse_keywords(keywords)
-        if not phrases or not self._chunks:
-            return []
+    async def _scores(self, phrases: Sequence[Phrase]) -> dict[int, float]:
         failures = 0
 
         async def attempt() -> dict[int, float]:
             nonlocal failures
             if failures >= _FAILURES_TO_REPLACE:
-                await self._server.catalogue.remove(self.name)
+                await self._builder.catalog.remove(self.name)
                 failures = 0
             try:
-                return await self._find(phrases)
-            except _Unsound:
+                return await self._search_or_build(phrases)
+            except _DamagedIndex:
                 failures += 1
                 raise
 
-        scores = await self._retrier.run(attempt)
-        return await asyncio.to_thread(best_hits, scores, self._chunks, phrases, self._settings)
+        return await self._retrier.run(attempt)
 
-    async def _find(self, phrases: Sequence[Phrase]) -> dict[int, float]:
+    async def _search_or_build(self, phrases: Sequence[Phrase]) -> dict[int, float]:
         try:
-            scores = await self._scores(phrases)
-        except Missing:
-            await self._server.builder.build(self.name, self._texts)
+            scores = await self._search(phrases)
+        except IndexNotFound:
+            await self._builder.build(self.name, self._texts)
             self._marked_at = time.monotonic()
-            return await self._scores(phrases)
+            return await self._search(phrases)
         if time.monotonic() - self._marked_at >= _MARK_EVERY_SECONDS:
             self._marked_at = time.monotonic()
-            with suppress(Missing):  # Evicted just now, which the next search mends.
-                await self._server.connection.send(messages.mark_used(self.name), messages.ACKNOWLEDGED)
+            with suppress(IndexNotFound):  # Evicted just now, which the next search mends.
+                await self._builder.connection.send(messages.mark_used(self.name), messages.Acknowledged)
         return scores
 
-    async def _scores(self, phrases: Sequence[Phrase]) -> dict[int, float]:
-        connection, count = self._server.connection, len(self._chunks)
+    async def _search(self, phrases: Sequence[Phrase]) -> dict[int, float]:
+        connection, count = self._builder.connection, len(self._chunks)
         request = messages.search(self.name, phrases, min(count, self._settings.search_hits + _SPARE_HITS))
         try:
-            found = await connection.send(request, messages.FOUND)
+            found = await connection.send(request, messages.SearchReply)
         except SearchRefusal as refusal:
             # With 429 the server is only busy.
             if refusal.kind in _INDEX_ERRORS and refusal.status != 429:
-                raise _Unsound(str(refusal), refusal.after) from None
+                raise _DamagedIndex(str(refusal), refusal.after) from None
             raise
         if found.timed_out:
             raise TryAgain(f"{connection.address} ran out of time for a search")
-        if found.shards.failed or found.shards.successful != 1 or found.hits.total.value != count:
-            raise _Unsound(f"{connection.address} searched only a part of the index {self.name}")
-        return {chunk_id: score for score, chunk_id in (hit.sort for hit in found.hits.hits) if score > 0}
+        if found.failed_shards or found.successful_shards != 1 or found.total != count:
+            raise _DamagedIndex(f"{connection.address} searched only a part of the index {self.name}")
+        ranked = [hit.sort for hit in found.hits]
+        return {chunk_id: score for score, chunk_id in ranked if score > 0}

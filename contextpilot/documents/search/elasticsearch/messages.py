@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pydantic import BaseModel, Field, TypeAdapter
+from pydantic import AliasPath, BaseModel, Field, RootModel
 
-from contextpilot.documents.search.query import Phrase, spell
+from contextpilot.documents.search.query import Phrase, join_terms
 
 MAKER = "contextpilot"
 _BULK_BYTES = 2_000_000
@@ -25,12 +25,12 @@ def create_index(index: str, alias: str, chunks: int) -> SearchRequest:
     # One shard, since BM25's statistics are those of a shard. No replica, since a lost index is built again.
     settings = {"number_of_shards": 1, "number_of_replicas": 0, "refresh_interval": "-1", "max_result_window": chunks}
     fields = {"terms": {"type": "text", "analyzer": "whitespace"}, "chunk_id": {"type": "integer"}}
-    mappings = {"dynamic": "strict", "_meta": _mark(), "properties": fields}
+    mappings = {"dynamic": "strict", "_meta": _metadata(), "properties": fields}
     return SearchRequest("PUT", f"/{index}", {"settings": settings, "mappings": mappings, "aliases": {alias: {}}})
 
 
 def add_chunks(alias: str, texts: Sequence[str]) -> Iterator[SearchRequest]:
-    # Without `require_alias`, the server would make a vanished index again, with mappings of its own.
+    # Without `require_alias`, the server would make a vanished index again, with default mappings.
     target = f"/{alias}/_bulk?require_alias=true"
     body = bytearray()
     for chunk_id, text in enumerate(texts):
@@ -54,7 +54,7 @@ def publish(index: str, alias: str) -> SearchRequest:
 
 
 def mark_used(alias: str) -> SearchRequest:
-    return SearchRequest("PUT", f"/{alias}/_mapping", {"_meta": _mark()})
+    return SearchRequest("PUT", f"/{alias}/_mapping", {"_meta": _metadata()})
 
 
 def list_indexes(stem: str) -> SearchRequest:
@@ -75,11 +75,11 @@ def search(alias: str, phrases: Sequence[Phrase], size: int) -> SearchRequest:
 
 def _clause(phrase: Phrase) -> dict[str, Any]:
     if len(phrase.terms) == 1:
-        return {"term": {"terms": {"value": spell(phrase.terms)}}}
-    return {"match_phrase": {"terms": {"query": spell(phrase.terms), "slop": phrase.slop}}}
+        return {"term": {"terms": {"value": join_terms(phrase.terms)}}}
+    return {"match_phrase": {"terms": {"query": join_terms(phrase.terms), "slop": phrase.slop}}}
 
 
-def _mark() -> dict[str, Any]:
+def _metadata() -> dict[str, Any]:
     return {"made_by": MAKER, "used_at": time.time()}
 
 
@@ -87,55 +87,34 @@ class Acknowledged(BaseModel):
     acknowledged: bool
 
 
-class Created(BaseModel):
+class CreateReply(BaseModel):
     shards_acknowledged: bool
 
 
-class Added(BaseModel):
+class BulkReply(BaseModel):
     errors: bool
     items: list[dict[str, dict[str, Any]]]
 
 
-class Shards(BaseModel):
-    successful: int
-    failed: int
+class RefreshReply(BaseModel):
+    successful_shards: int = Field(default=0, validation_alias=AliasPath("_shards", "successful"))
 
 
-class Refreshed(BaseModel):
-    shards: Shards | None = Field(default=None, alias="_shards")
-
-
-class Mappings(BaseModel):
-    meta: dict[str, Any] = Field(default={}, alias="_meta")
-
-
-class Listed(BaseModel):
+class ListedIndex(BaseModel):
     aliases: dict[str, Any] = {}
-    mappings: Mappings = Mappings()
+    metadata: dict[str, Any] = Field(default={}, validation_alias=AliasPath("mappings", "_meta"))
 
 
-class Total(BaseModel):
-    value: int
-
-
-class Match(BaseModel):
+class ServerHit(BaseModel):
     sort: tuple[float, int]
 
 
-class Matches(BaseModel):
-    total: Total
-    hits: list[Match]
-
-
-class Found(BaseModel):
+class SearchReply(BaseModel):
     timed_out: bool
-    shards: Shards = Field(alias="_shards")
-    hits: Matches
+    successful_shards: int = Field(validation_alias=AliasPath("_shards", "successful"))
+    failed_shards: int = Field(validation_alias=AliasPath("_shards", "failed"))
+    total: int = Field(validation_alias=AliasPath("hits", "total", "value"))
+    hits: list[ServerHit] = Field(validation_alias=AliasPath("hits", "hits"))
 
 
-ACKNOWLEDGED = TypeAdapter(Acknowledged)
-CREATED = TypeAdapter(Created)
-ADDED = TypeAdapter(Added)
-REFRESHED = TypeAdapter(Refreshed)
-LISTED = TypeAdapter(dict[str, Listed])
-FOUND = TypeAdapter(Found)
+ListReply = RootModel[dict[str, ListedIndex]]
