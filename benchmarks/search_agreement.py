@@ -1,6 +1,7 @@
-"""How far embedded and server search agree, and how often each finds the answer's chunk.
+"""How often search finds the answer's chunk, and how far the embedded index and a server agree.
 
-Each file, in SQuAD's layout, becomes one document, and each question is searched for in two ways.
+Each file, in SQuAD's layout, becomes one document. Each question goes whole to the agent's searchEngine tool, with the
+word fallback on and off.
 """
 
 import argparse
@@ -9,32 +10,28 @@ import json
 import sys
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Callable
-from itertools import accumulate, pairwise
+from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
+from typing import Any
 
 from tokenizers import Tokenizer
 
+from contextpilot.agent import Workspace
+from contextpilot.agent.agent import Agent
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
-from contextpilot.documents.chunks import split_into_chunks
+from contextpilot.documents.compression import ExtractiveCompressor
+from contextpilot.documents.document import Document, build_document
 from contextpilot.documents.search.elasticsearch import SearchServer
-from contextpilot.documents.search.index import Index
-from contextpilot.documents.search.tantivy import EmbeddedIndex
-from contextpilot.documents.words import terms
 from contextpilot.errors import ServiceError, UserError
-from contextpilot.settings import DocumentSettings
+from contextpilot.messages import Message, ToolCall
+from contextpilot.settings import AgentSettings, DocumentSettings
 from contextpilot.settings.services import RetrySettings, SearchSettings
-
-KEYWORDS: dict[str, Callable[[str], list[str]]] = {
-    "words": str.split,
-    # The back ends weigh a loose match of a phrase differently.
-    "phrases": lambda question: [" ".join(pair) for pair in pairwise(terms(question))],
-}
 
 
 def read_squad(path: Path) -> tuple[str, list[tuple[str, int]]]:
-    """The text, and each question with the character at which its answer starts."""
+    """Return the text, and each question with the character at which its answer starts."""
     text, questions = "", []
     for article in json.loads(path.read_text(encoding="utf-8"))["data"]:
         for paragraph in article["paragraphs"]:
@@ -43,26 +40,34 @@ def read_squad(path: Path) -> tuple[str, list[tuple[str, int]]]:
     return text, questions
 
 
+async def search(agent: Agent, document: Document, question: str) -> dict[str, Any]:
+    """Return the result that a model would read."""
+    workspace = Workspace(document, ExtractiveCompressor(), turns_used=1, turns_left=1, tokens_left=1)
+    turn = Message("assistant", calls=(ToolCall("searchEngine", {"keyword": question}),))
+    step = await agent.act(replace(agent.start(question), indexed=True), turn, workspace)
+    return json.loads(step.results[0].content)
+
+
 async def measure(path: Path, server: SearchServer, tokenizer: Tokenizer, settings: DocumentSettings) -> None:
     text, questions = read_squad(path)
-    chunks = split_into_chunks(text, tokenizer, settings.chunk_tokens)
-    ends = list(accumulate(len(chunk.content) for chunk in chunks))
-    indexes: dict[str, Index] = {"embedded": EmbeddedIndex(chunks, settings), "server": server.index(chunks, settings)}
-    for style, keywords in KEYWORDS.items():
-        found: Counter[str] = Counter()
-        shared = listed = 0
-        for question, start in questions:
-            tops = []
-            for name, index in indexes.items():
-                top = [hit.chunk_id for hit in await index.search(keywords(question))]
-                found[f"{name}_answer_first"] += bisect_right(ends, start) in top[:1]
-                found[f"{name}_answer_in_top_10"] += bisect_right(ends, start) in top
-                tops.append(set(top))
-            shared += len(tops[0] & tops[1])
-            listed += max(map(len, tops))
-        row = {"file": path.name, "chunks": len(chunks), "questions": len(questions), "keywords": style}
-        shares = {"shared": shared / listed} | {name: count / len(questions) for name, count in found.items()}
-        print(json.dumps(row | {name: round(share, 4) for name, share in shares.items()}), flush=True)
+    agent = Agent(AgentSettings())
+    embedded = build_document(path.name, text, tokenizer, settings)
+    documents = {"embedded": embedded, "server": replace(embedded, index=server.index(embedded.chunks, settings))}
+    ends = list(accumulate(len(chunk.content) for chunk in embedded.chunks))
+    counts: Counter[str] = Counter()
+    for question, start in questions:
+        answer = bisect_right(ends, start)
+        outcomes = []
+        for name, document in documents.items():
+            result = await search(agent, document, question)
+            top = [hit["chunk_id"] for hit in result["retrieved_chunks"]]
+            counts[f"{name}_no_hit"] += not top
+            counts[f"{name}_answer_first"] += answer in top[:1]
+            counts[f"{name}_answer_in_top_10"] += answer in top
+            outcomes.append((set(top), result.get("message")))
+        counts["same_chunks_and_message"] += outcomes[0] == outcomes[1]
+    row = {"file": path.name, "chunks": len(ends), "questions": len(questions), "word_fallback": settings.word_fallback}
+    print(json.dumps(row | {name: round(count / len(questions), 4) for name, count in counts.items()}), flush=True)
 
 
 async def main() -> None:
@@ -70,15 +75,17 @@ async def main() -> None:
     parser.add_argument("files", nargs="+", type=Path)
     parser.add_argument("--host", default="localhost", help="the server, as in ES_HOST")
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub id")
-    parser.add_argument("--chunk-tokens", type=int, default=200)
+    parser.add_argument("--chunk-tokens", type=int, default=256)
     args = parser.parse_args()
-    settings = DocumentSettings(chunk_tokens=args.chunk_tokens, search_hits=10, highlights=0)
     tokenizer = Tokenizer.from_pretrained(args.tokenizer)
     server = SearchServer(SearchSettings(host=args.host), Keys.from_environment(), RetrySettings(), Usage())
     try:
         await server.check()
-        for path in args.files:
-            await measure(path, server, tokenizer, settings)
+        for word_fallback in (True, False):
+            # Highlights take most of the time, and change no rank.
+            settings = DocumentSettings(chunk_tokens=args.chunk_tokens, word_fallback=word_fallback, highlights=0)
+            for path in args.files:
+                await measure(path, server, tokenizer, settings)
     finally:
         await server.aclose()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from contextpilot.clients.keys import Keys
 from contextpilot.documents.document import Document
-from contextpilot.documents.search.index import Hit
+from contextpilot.documents.search.index import SearchResult
 from contextpilot.policy.policy import Completion, Policy, Request
 from contextpilot.rollout.episode import EpisodeRunner
 from contextpilot.rollout.services import Services
@@ -44,7 +44,7 @@ class Replay:
     async def complete(self, request: Request) -> Completion:
         return await self._once(request.seed, self._policy.complete, request)
 
-    async def search(self, keywords: Sequence[str]) -> list[Hit]:
+    async def search(self, keywords: Sequence[str]) -> SearchResult:
         return await self._once(tuple(keywords), self._index.search, keywords)
 
     async def compress(self, text: str, percent: float) -> str:

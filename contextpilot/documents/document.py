@@ -23,7 +23,7 @@ class Document:
     index: Index = field(repr=False)
 
     async def search(self, keywords: Sequence[str]) -> list[Hit]:
-        return await self.index.search(keywords)
+        return (await self.index.search(keywords)).hits
 
 
 def build_document(

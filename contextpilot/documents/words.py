@@ -4,7 +4,8 @@ import re
 import unicodedata
 from array import array
 from collections.abc import Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import accumulate
 
 # `\w` leaves out combining marks, without which Hindi and decomposed accents fall apart.
@@ -18,20 +19,43 @@ UNSPACED = (
     "\u2600-\u27bf\U0001f000-\U0001faff"  # emoji
 )
 
-# The first form is a case of the last, which finds it more slowly.
+# Characters that take no room inside a word: a soft hyphen, with the line break that it may stand before, zero-width
+# spaces and joiners, and direction marks. In Arabic script a non-joiner is seen as a gap, and parts words.
+_INVISIBLE = (
+    "(?:\u00ad(?:\r?\n)?|(?<![\u0600-\u06ff])\u200c"
+    "|[\u061c\u180e\u200b\u200d-\u200f\u202a-\u202e\u2060-\u2064\u2066-\u2069\ufeff])"
+)
+_LETTER = rf"[^\W_{UNSPACED}]"
+
 WORD = re.compile(
-    rf"[a-zA-Z0-9]++(?![^\0-\x7f])|[{UNSPACED}][{MARKS}]*|[^\W_{UNSPACED}]+(?:[{MARKS}]+[^\W_{UNSPACED}]*)*"
+    r"[a-zA-Z0-9]++(?![^\0-\x7f])"  # A case of the last form, which finds it more slowly.
+    rf"|[{UNSPACED}][{MARKS}]*"
+    rf"|{_LETTER}+(?:{_INVISIBLE}*+(?:[{MARKS}]+|{_LETTER}+))*"
 )
 _split_at_words = re.compile(f"({WORD.pattern})").split
 
-# Accents, Hebrew and Arabic vowel points, variation selectors, and the spaces that NFKD can introduce.
-_IGNORED = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f\ufe00-\ufe0f ]")
+# Also accents, Hebrew and Arabic vowel points, the tatweel, variation selectors, and what NFKD can introduce.
+_IGNORED = re.compile(f"{_INVISIBLE}|[\u0300-\u036f\u0591-\u05c7\u0640\u064b-\u065f\ufe00-\ufe0f\u00b7 ]")
+# How Unicode names a letter that is a plainer one with a stroke, bar or hook, or without its dot.
+_MODIFIERS = re.compile(" WITH .*| BAR$|BARRED |DOTLESS ")
+_SPELLINGS = {"æ": "ae", "œ": "oe", "ð": "d", "þ": "th"}
 
 
 @lru_cache(maxsize=1 << 16)
 def fold(word: str) -> str:
-    """Return the form in which words are compared: no case, accents or width variants."""
-    return _IGNORED.sub("", unicodedata.normalize("NFKD", word).casefold()) or word
+    """Return the form in which words are compared: no case, accents, strokes or width variants."""
+    unaccented = _IGNORED.sub("", unicodedata.normalize("NFKD", word).casefold())
+    return "".join(map(_plain_letter, unaccented)) or word
+
+
+@cache
+def _plain_letter(letter: str) -> str:
+    """Simplify a letter that NFKD leaves whole, such as ł, đ, ø and the Turkish dotless i."""
+    name = unicodedata.name(letter, "")
+    if name.startswith(("LATIN SMALL LETTER", "CYRILLIC SMALL LETTER")):
+        with suppress(KeyError):  # Not every such letter has a plain one.
+            letter = unicodedata.lookup(_MODIFIERS.sub("", name))
+    return _SPELLINGS.get(letter, letter)
 
 
 def terms(text: str) -> list[str]:

@@ -64,6 +64,7 @@ async def search_engine(context: Context, args: SearchArguments, workspace: Work
     keywords = list(dict.fromkeys(filter(None, map(str.strip, re.split("[,，、]", args.keyword)))))
     if not keywords:
         raise Mistake("keyword holds only commas. Give at least one word to search for.")
+    found = await workspace.document.index.search(keywords)
     hits = [
         {
             "chunk_id": hit.chunk_id,
@@ -71,9 +72,13 @@ async def search_engine(context: Context, args: SearchArguments, workspace: Work
             "highlights": hit.highlights,
             "section_hint": workspace.document.chunks[hit.chunk_id].section_hint,
         }
-        for hit in await workspace.document.search(keywords)
+        for hit in found.hits
     ]
-    return Outcome(context, {"retrieved_chunks": hits, "keywords": keywords})
+    result: dict[str, Any] = {"retrieved_chunks": hits, "keywords": keywords}
+    if found.searched_as_words:
+        missing = " or ".join(f"'{keyword}'" for keyword in found.searched_as_words)
+        result["message"] = f"No chunk has the phrase {missing}, so the words were searched for separately."
+    return Outcome(context, result)
 
 
 @tool("readChunk", "Read one chunk, by its id or by scanning.", ReadArguments, effect=Effect.READ, needs=_INDEX)

@@ -1,7 +1,7 @@
 """From the agent's keywords to the phrases that a back end searches for."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -23,20 +23,55 @@ class Phrase:
     terms: tuple[str, ...]
     slop: int = 0
 
+    def occurs_in(self, words: Sequence[str]) -> bool:
+        """Whether each term has a word to itself, with shifts that lie within `slop` of each other: Lucene's rule."""
+        firsts = [position for position, word in enumerate(words) if word == self.terms[0]]
+        return any(self._fits(words, first - shift) for first in firsts for shift in range(self.slop + 1))
 
-def parse_keywords(keywords: Sequence[str]) -> list[Phrase]:
-    """Return the phrases that the keywords stand for. Punctuation only parts words: there is no query syntax."""
+    def _fits(self, words: Sequence[str], start: int) -> bool:
+        """Whether each term stands at most `slop` later than in an exact match at `start`."""
+        used: set[int] = set()
+        for earliest, term in enumerate(self.terms, start):
+            allowed = range(max(0, earliest), min(earliest + self.slop + 1, len(words)))
+            free = [position for position in allowed if words[position] == term and position not in used]
+            if not free:
+                return False
+            used.add(free[0])
+        return True
+
+
+def parse_keywords(keywords: Sequence[str], as_words: Collection[str] = ()) -> list[Phrase]:
+    """Return the phrases that the keywords stand for. Punctuation only parts words: there is no query syntax.
+
+    A keyword with spaces is one phrase, unless it is among `as_words`.
+    """
+    whole = phrase_keywords(keywords)
     phrases: list[Phrase] = []
-    room = SEARCHED_WORDS
-    for keyword in keywords:
-        words = tuple(terms(keyword)[:room])
-        room -= len(words)
-        if len(words) > 1 and len(keyword.split()) > 1:
-            phrases.append(Phrase(words[:PHRASE_WORDS], PHRASE_SLOP))
+    for keyword, words in _searched_terms(keywords).items():
+        if keyword in whole and keyword not in as_words:
+            phrases.append(whole[keyword])
         else:
             # In "AB-12" or a run of Chinese any part matches, and parts that stand together rank higher.
             phrases += [Phrase((word,)) for word in words] + [Phrase(pair) for pair in pairwise(words)]
     return list(dict.fromkeys(phrases))
+
+
+def phrase_keywords(keywords: Sequence[str]) -> dict[str, Phrase]:
+    """Return the keywords that have spaces between words, each with its phrase."""
+    return {
+        keyword: Phrase(words[:PHRASE_WORDS], PHRASE_SLOP)
+        for keyword, words in _searched_terms(keywords).items()
+        if len(words) > 1 and len(keyword.split()) > 1
+    }
+
+
+def _searched_terms(keywords: Sequence[str]) -> dict[str, tuple[str, ...]]:
+    searched: dict[str, tuple[str, ...]] = {}
+    room = SEARCHED_WORDS
+    for keyword in dict.fromkeys(keywords):
+        searched[keyword] = tuple(terms(keyword)[:room])
+        room -= len(searched[keyword])
+    return searched
 
 
 def join_terms(words: Iterable[str]) -> str:

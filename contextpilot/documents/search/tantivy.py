@@ -9,7 +9,7 @@ import tantivy
 from contextpilot.documents.chunks import Chunk
 from contextpilot.documents.search.index import Index
 from contextpilot.documents.search.query import Phrase, join_terms
-from contextpilot.documents.words import terms
+from contextpilot.documents.words import located_terms, terms
 from contextpilot.settings import DocumentSettings
 
 _SCHEMA = (
@@ -20,6 +20,8 @@ _SCHEMA = (
 )
 _SMALLEST_WRITER_BYTES = 15_000_000
 _BM25_K1 = 1.2
+# Wide enough for tantivy to find every chunk in which a server finds a phrase.
+_CANDIDATE_SLOP = 100
 
 
 class EmbeddedIndex(Index):
@@ -42,22 +44,42 @@ class EmbeddedIndex(Index):
         return await asyncio.to_thread(self._search, phrases)
 
     def _search(self, phrases: Sequence[Phrase]) -> dict[int, float]:
-        query = tantivy.Query.boolean_query([(tantivy.Occur.Should, _query(phrase)) for phrase in phrases])
+        checked = [phrase for phrase in phrases if _differs_from_lucene(phrase)]
+        should = [(tantivy.Occur.Should, _query(phrase)) for phrase in phrases if phrase not in checked]
+        scores = self._run(tantivy.Query.boolean_query(should))
+        for phrase in checked:
+            candidates = self._run(_phrase_query(phrase, _CANDIDATE_SLOP)) | self._run(_query(phrase))
+            for chunk_id, score in candidates.items():
+                words, _ = located_terms(self._chunks[chunk_id].content)
+                if phrase.occurs_in(words):
+                    scores[chunk_id] = scores.get(chunk_id, 0.0) + score
+        return scores
+
+    def _run(self, query: tantivy.Query) -> dict[int, float]:
         # Every match is fetched, since tantivy breaks ties by its own order of segments.
         found = self._searcher.search(query, limit=len(self._chunks), count=False).hits
         ids = cast(list[int], self._searcher.fast_field_values("chunk_id", [address for _, address in found]))
         return {chunk_id: score for chunk_id, (score, _) in zip(ids, found, strict=True)}
 
 
+def _differs_from_lucene(phrase: Phrase) -> bool:
+    """Whether tantivy's matches need checking, so that both back ends find the same chunks.
+
+    It adds up the shifts of a phrase's words where Lucene takes their range, and lets a word stand for its repeat.
+    """
+    return phrase.slop > 0 and (len(phrase.terms) > 2 or len(set(phrase.terms)) == 1)
+
+
 def _query(phrase: Phrase) -> tantivy.Query:
     if len(phrase.terms) == 1:
         return tantivy.Query.term_query(_SCHEMA, "terms", join_terms(phrase.terms))
+    return tantivy.Query.disjunction_max_query([_phrase_query(phrase, slop) for slop in range(phrase.slop + 1)])
+
+
+def _phrase_query(phrase: Phrase, slop: int) -> tantivy.Query:
     words: list[str | tuple[int, str]] = [join_terms([term]) for term in phrase.terms]
-    tiers = [
-        tantivy.Query.boost_query(tantivy.Query.phrase_query(_SCHEMA, "terms", words, slop), _slop_boost(slop))
-        for slop in range(phrase.slop + 1)
-    ]
-    return tantivy.Query.disjunction_max_query(tiers)
+    query = tantivy.Query.phrase_query(_SCHEMA, "terms", words, slop)
+    return tantivy.Query.boost_query(query, _slop_boost(min(slop, phrase.slop)))
 
 
 def _slop_boost(slop: int) -> float:

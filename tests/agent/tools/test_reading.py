@@ -32,6 +32,16 @@ async def test_search(run, keyword):
     assert run.step.effect is Effect.NONE
 
 
+async def test_a_search_says_which_phrases_fell_back_to_their_words(run):
+    result = await run.ok("searchEngine", keyword="found a zebra, lighthouse keeper Ada, no such")
+    (zebra,) = (chunk.chunk_id for chunk in run.workspace.document.chunks if "zebra" in chunk.content)
+    assert sorted(hit["chunk_id"] for hit in result["retrieved_chunks"]) == [0, zebra]
+    assert result["message"] == (
+        "No chunk has the phrase 'lighthouse keeper Ada' or 'no such', so the words were searched for separately."
+    )
+    assert list(payload(await run.ok("searchEngine", keyword="found a zebra"))) == ["retrieved_chunks", "keywords"]
+
+
 async def test_a_search_with_no_hits_is_no_error(run):
     assert (await run.ok("searchEngine", keyword="absent"))["retrieved_chunks"] == []
 

@@ -2,6 +2,7 @@
 
 import random
 import re
+from itertools import product
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -34,7 +35,7 @@ async def make_index(request):
 @pytest.fixture
 def search(make_index):
     async def search(texts, *keywords, **options):
-        return await make_index(chunks_of(texts), DocumentSettings(**options)).search(keywords)
+        return (await make_index(chunks_of(texts), DocumentSettings(**options)).search(keywords)).hits
 
     return search
 
@@ -80,6 +81,59 @@ def test_every_loose_match_of_a_longer_phrase_is_marked(text):
     assert sorted(re.findall("<em>(.)</em>", passage)) == ["a", "b", "c"]
 
 
+HARBOUR = [
+    "In 1901 it rained.",
+    "The lamp was first lit by Ansgar.",
+    "A red kite.",
+    "The kite is not red.",
+    "灯塔由安斯加点亮。",
+]
+
+
+@pytest.mark.parametrize(
+    ("keywords", "chunk_ids", "as_words", "without_fallback"),
+    [
+        (["Who lit the lamp?"], [1, 3], ["Who lit the lamp?"], []),
+        (["In 1901", "who lit a lamp?"], [0, 1, 2], ["who lit a lamp?"], [0]),
+        (["red kite", "Ansgar"], [1, 2], [], [1, 2]),
+        (["谁 点亮了灯塔？"], [4], ["谁 点亮了灯塔？"], []),
+        (["谁点亮了灯塔？"], [4], [], [4]),
+        (["absent", "also absent"], [], ["also absent"], []),
+        (["red red"], [2, 3], ["red red"], []),
+        ([f"{'absent ' * 40}Ansgar"], [1], [f"{'absent ' * 40}Ansgar"], []),
+    ],
+)
+async def test_only_a_phrase_that_finds_nothing_falls_back_to_its_words(
+    make_index, found, keywords, chunk_ids, as_words, without_fallback
+):
+    result = await make_index(chunks_of(HARBOUR), DocumentSettings()).search(keywords)
+    assert (sorted(hit.chunk_id for hit in result.hits), result.searched_as_words) == (chunk_ids, as_words)
+    assert sorted(await found(HARBOUR, *keywords, word_fallback=False)) == without_fallback
+
+
+async def test_after_a_fallback_words_that_stand_together_rank_higher_and_are_marked(search):
+    first, second = await search(["tower of the old", "of the old tower"], "granite old tower")
+    assert (first.highlights, second.chunk_id) == (("of the <em>old</em> <em>tower</em>",), 0)
+
+
+async def test_a_phrase_finds_the_chunks_that_hold_it_in_any_arrangement_within_the_slop(make_index):
+    draw = random.Random(0)
+    texts = [" ".join(draw.choices("abcdex", k=draw.randrange(3, 12))) for _ in range(40)]
+    index = make_index(chunks_of(texts), DocumentSettings(word_fallback=False, search_hits=40, highlights=0))
+
+    def holds(words, phrase):
+        for chosen in product(*([at for at, word in enumerate(words) if word == term] for term in phrase)):
+            shifts = [at - offset for offset, at in enumerate(chosen)]
+            if len(set(chosen)) == len(phrase) and max(shifts) - min(shifts) <= 2:
+                return True
+        return False
+
+    for _ in range(60):
+        phrase = draw.choices("abcde", k=draw.randrange(2, 6))
+        found = sorted(hit.chunk_id for hit in (await index.search([" ".join(phrase)])).hits)
+        assert found == [number for number, text in enumerate(texts) if holds(text.split(), phrase)], phrase
+
+
 async def test_ties_go_to_the_lower_chunk_id(found):
     assert await found(["same words"] * 40, "same", "words", search_hits=3) == [0, 1, 2]
 
@@ -89,7 +143,7 @@ async def test_keywords_are_never_query_syntax(found, keyword):
     assert await found(["gull", "gulls"], keyword) == [0]
 
 
-@pytest.mark.parametrize("keywords", [[], [""], ["  "], ["*"], [".*"], ["absent"], ["gull OR tern"], ["x" * 70_000]])
+@pytest.mark.parametrize("keywords", [[], [""], ["  "], ["*"], [".*"], ["absent"], ["absent words"], ["x" * 70_000]])
 async def test_no_match_is_no_hit(found, keywords):
     assert await found(["gull", "tern"], *keywords) == []
 
@@ -109,6 +163,25 @@ async def test_no_match_is_no_hit(found, keywords):
         ("die Straße dort", "STRASSE", "Straße"),
         ("room ４２ here", "42", "４２"),
         ("launch🚀now", "🚀", "🚀"),
+        ("kule KIRMIZI oldu", "kırmızı", "KIRMIZI"),
+        ("bir Işık var", "ISIK", "Işık"),
+        ("bu İzmir mi", "izmir", "İzmir"),
+        ("do Łodzi", "lodzi", "Łodzi"),
+        ("do Lodzi", "ŁODZI", "Lodzi"),
+        ("tàu Đến rồi", "den", "Đến"),
+        ("til Ærø nu", "aero", "Ærø"),
+        ("il-Ħamrun u", "hamrun", "Ħamrun"),
+        ("ƙasa ɗaya", "daya", "ɗaya"),
+        ("бұл ғылым", "гылым", "ғылым"),
+        ("der Leucht\xadturm\xadwärter\xad da", "Leuchtturmwärter", "Leucht\xadturm\xadwärter"),
+        ("der Leucht\xad\r\nturm da", "leuchtturm", "Leucht\xad\r\nturm"),
+        ("der Leuchtturm da", "Leucht\xadturm", "Leuchtturm"),
+        *(
+            (f"\ufeffa light{mark}house b", "lighthouse", f"light{mark}house")
+            for mark in "\u200b\u200c\u200d\u200e\u2060\ufeff"
+        ),
+        ("این کتاب\u200cها", "کتاب", "کتاب"),
+        ("هذا كتـــاب", "كتاب", "كتـــاب"),
         ("it is Marta's boat", "marta", "Marta"),
     ],
 )

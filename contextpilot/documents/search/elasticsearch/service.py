@@ -37,10 +37,10 @@ class SearchServer:
         # A random word gives a new index, which no other check removes.
         word = secrets.token_hex(16)
         chunks = [Chunk(0, "filler", 0, 1, ""), Chunk(1, f"{word} found", 1, 3, "")]
-        index = ServerIndex(self._builder, retrier, chunks, DocumentSettings())
-        hits = await index.search([f"{word} found"])
+        index = ServerIndex(self._builder, retrier, chunks, DocumentSettings(word_fallback=False))
+        result = await index.search([f"{word} found"])
         await retrier.run(lambda: self._builder.catalog.remove(index.name))
-        if [hit.chunk_id for hit in hits] != [1]:
+        if [hit.chunk_id for hit in result.hits] != [1]:
             raise ServiceError("search", f"{self._connection.address} did not find a phrase that it was given")
 
     async def aclose(self) -> None:

@@ -112,10 +112,16 @@ async def test_a_server_that_never_replies_times_out(connect):
 
 
 async def test_a_cancelled_search_leaves_the_build_to_the_others(proxy, connect):
-    loop, worker = asyncio.get_running_loop(), connect(proxy, attempts=1)
+    worker = connect(proxy, attempts=1)
     leaving = asyncio.create_task(worker.index(*TEXTS).search(["gull"]))
-    proxy.once("_bulk", lambda request: loop.call_soon_threadsafe(leaving.cancel) and proxy.forward(request))
+    staying = asyncio.create_task(worker.index(*TEXTS).search(["gull"]))
+    waiting = threading.Event()
+    proxy.once("_bulk", lambda request: waiting.wait(60) and proxy.forward(request))
+    while worker.server._builder.build.cache_info().hits == 0 and not staying.done():
+        await asyncio.sleep(0.01)
+    leaving.cancel()
     await asyncio.wait([leaving])
+    waiting.set()
     assert leaving.cancelled()
-    assert await worker.index(*TEXTS).search(["gull"]) == await embedded(*TEXTS)
+    assert await staying == await embedded(*TEXTS)
     assert sum("_bulk" in request.target for request in proxy.seen) == 1

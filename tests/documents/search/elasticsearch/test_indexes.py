@@ -49,7 +49,8 @@ async def test_words_and_chinese_score_as_in_the_embedded_index(search_server, c
     indexes = connect(search_server).index(*texts), EmbeddedIndex(chunks_of(texts), DocumentSettings())
     for _ in range(20):
         keywords = [*draw.sample(pieces, 2), "".join(draw.sample(pieces[:7], 3))]
-        theirs, ours = [{hit.chunk_id: hit.score for hit in await index.search(keywords)} for index in indexes]
+        results = [await index.search(keywords) for index in indexes]
+        theirs, ours = [{hit.chunk_id: hit.score for hit in result.hits} for result in results]
         assert len(ours) == 10
         assert theirs == pytest.approx(ours, rel=1e-4)
 
@@ -80,7 +81,7 @@ async def test_a_dead_builders_half_is_never_searched_and_is_collected(search_se
     assert search_server.request("GET", f"/{half}/_count")["count"] == 2
 
     worker = connect(search_server, attempts=1)
-    assert len(await worker.index(*texts).search(["gull"])) == 3
+    assert len((await worker.index(*texts).search(["gull"])).hits) == 3
     assert half in search_server.indexes(prefix), "its builder might still be at work"
     mark = {"made_by": "contextpilot", "used_at": time.time() - 3600}
     search_server.request("PUT", f"/{half}/_mapping", {"_meta": mark})
@@ -120,6 +121,22 @@ async def test_the_index_that_no_worker_has_used_for_longest_goes(search_server,
     assert names(search_server, prefix) == {one.name, three.name}
     assert await two.search(["gull"]) == await embedded("gull two")
     assert builder.usage["search/evictions"] == 2
+
+
+async def test_an_index_from_before_a_change_of_folding_is_reused_or_evicted_and_never_misread(
+    search_server, connect, prefix, monkeypatch
+):
+    worker = connect(search_server, live_indexes=2)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(index_module, "terms", lambda text: text.lower().split())
+        stale, plain = worker.index("Łodz gull"), worker.index("gull")
+        for index in (stale, plain):
+            await index.search(["gull"])
+    # The name that the first release gave it.
+    assert worker.index("gull").name == plain.name == f"{prefix}-chunks-b1b1ed75557d90a549bd345947d114f0"
+    fresh = worker.index("Łodz gull")
+    assert [hit.chunk_id for hit in (await fresh.search(["lodz"])).hits] == [0]
+    assert names(search_server, prefix) == {plain.name, fresh.name}
 
 
 async def test_builds_that_start_together_exceed_the_limit_only_until_the_next(search_server, connect, prefix):
