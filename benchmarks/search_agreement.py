@@ -78,7 +78,7 @@ async def main() -> None:
     parser.add_argument("--chunk-tokens", type=int, default=256)
     args = parser.parse_args()
     tokenizer = Tokenizer.from_pretrained(args.tokenizer)
-    server = SearchServer(SearchSettings(host=args.host), Keys.from_environment(), RetrySettings(), Usage())
+    server = SearchServer(SearchSettings(host=args.host), Keys.from_environment(), RetrySettings(attempts=3), Usage())
     try:
         await server.check()
         for word_fallback in (True, False):

@@ -2,7 +2,6 @@
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import replace
 
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.retry import Retrier
@@ -16,9 +15,6 @@ from contextpilot.errors import ServiceError
 from contextpilot.settings import DocumentSettings
 from contextpilot.settings.services import RetrySettings, SearchSettings
 
-# Someone is waiting for a check, and a server that was never started will not come back.
-_CHECK_ATTEMPTS = 3
-
 
 class SearchServer:
     def __init__(self, settings: SearchSettings, keys: Keys, retry: RetrySettings, usage: Usage) -> None:
@@ -31,15 +27,13 @@ class SearchServer:
         return ServerIndex(self._builder, self._retrier, chunks, settings)
 
     async def check(self) -> None:
-        retry = self._retrier.settings
-        brief = retry.model_copy(update={"attempts": min(retry.attempts, _CHECK_ATTEMPTS)})
-        retrier = replace(self._retrier, settings=brief)
+        """Build a small index, search it and remove it."""
         # A random word gives a new index, which no other check removes.
         word = secrets.token_hex(16)
         chunks = [Chunk(0, "filler", 0, 1, ""), Chunk(1, f"{word} found", 1, 3, "")]
-        index = ServerIndex(self._builder, retrier, chunks, DocumentSettings(word_fallback=False))
+        index = self.index(chunks, DocumentSettings(word_fallback=False))
         result = await index.search([f"{word} found"])
-        await retrier.run(lambda: self._builder.catalog.remove(index.name))
+        await self._retrier.run(lambda: self._builder.catalog.remove(index.name))
         if [hit.chunk_id for hit in result.hits] != [1]:
             raise ServiceError("search", f"{self._connection.address} did not find a phrase that it was given")
 
