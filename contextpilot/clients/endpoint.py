@@ -73,7 +73,7 @@ class Endpoint:
 
         def read_text(choice: ChatChoice) -> T:
             if choice.message.refusal:
-                raise RefusedError(self._service, self._hide(f"the model declined: {choice.message.refusal[:300]!r}"))
+                raise RefusedError(self._service, f"the model declined: {self._hide(choice.message.refusal)[:300]!r}")
             if choice.finish_reason == "length" and not accept_cut_off:
                 raise TryAgain("the reply was cut off by a token limit")
             if choice.message.content is None:

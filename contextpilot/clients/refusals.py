@@ -11,9 +11,20 @@ from contextpilot.settings.policy import PolicySettings
 from contextpilot.settings.services import CompressionSettings, EmbeddingSettings, EndpointSettings, JudgeSettings
 
 _QUOTED_CHARS = 300
-_ABOUT_CONTENT = re.compile(
-    r"context[ _](length|size|window)|maximum model length|too (long|large)|content[ _](filter|policy)|flagged", re.I
+_TOO_LONG = (
+    r"context[ _]?(length|window|limit)|(exceeds?|larger than) the (\w+ ){0,2}context[ _]size|exceed_context_size",
+    r"max(imum)? (model|allowed|sequence|input|prompt) length|string_above_max_length",
+    r"max_tokens must be at least 1, got -",  # Older vLLM, where the prompt leaves no room.
+    r"\b(prompt|inputs?|messages?|string|text|request|entity|payload|body)( \([^)]*\))? (is |are )?too (long|large)",
+    r"\b(prompt|input) (tokens?|length)\b.{0,40} exceeds?\b|`inputs` (tokens|must have less)",
 )
+_FILTERED = (
+    r"content[ _]?(filter|policy|management policy|moderation|exists risk)|ResponsibleAIPolicy|data_inspection_failed",
+    r"\b(prompt|input|message|content|request) (was|is|has been) flagged|invalid_prompt",
+)
+_ABOUT_CONTENT = re.compile("|".join(_TOO_LONG + _FILTERED), re.I)
+# A filter that is down names itself too.
+_ABOUT_OUTAGE = re.compile(r"unavailable|timed out|overloaded|try again later|content_filter_error", re.I)
 # An error may go on to quote the request, and with it a model's words, so these match only at its start.
 _ABOUT_KEY = re.compile(r"(invalid|incorrect|missing) api.key|api.key (is )?(not valid|invalid)", re.I)
 _ABOUT_MODEL = re.compile(r"(invalid|unknown) model|(the )?model\b.{0,200}(not exist|not found)", re.I)
@@ -66,8 +77,8 @@ class ErrorReply:
         if status == 401 or self.code == "invalid_api_key" or (status == 400 and _ABOUT_KEY.match(self.message)):
             # Its message is left out, since OpenAI's shows both ends of the key.
             return UserError(f"{server} wants another key (HTTP {status}). Set {names.key}.")
-        if status in (400, 403, 413, 422, 500) and _ABOUT_CONTENT.search(f"{self.code} {self.message}"):
-            return RefusedError(service, f"the request was refused for its content ({said})")
+        if self._refuses_content():
+            return RefusedError(service, f"the request was refused for its length or content ({said})")
         if status in (408, 409, 425, 429) or (status >= 500 and status != 501):
             return TryAgain(said, self.wait)
         if self.code == "model_not_found" or self.param == "model" or _ABOUT_MODEL.match(self.message):
@@ -86,6 +97,16 @@ class ErrorReply:
             advice = _advice(self.param) if isinstance(settings, PolicySettings) else ""
             return UserError(f"{server} refuses the request option `{self.param}` ({said}).{advice}")
         return ServiceError(service, f"the request was refused ({said})")
+
+    def _refuses_content(self) -> bool:
+        """Whether a working server would refuse this request every time, and take a shorter or milder one."""
+        words = f"{self.code} {self.message}"
+        if self.status == 429:
+            # OpenAI's words for one request that alone exceeds the tokens allowed in a minute.
+            return self.message.startswith("Request too large")
+        if self.status == 500 and _ABOUT_OUTAGE.search(words):
+            return False
+        return self.status == 413 or (self.status in (400, 403, 422, 500) and bool(_ABOUT_CONTENT.search(words)))
 
 
 def _advice(option: str) -> str:

@@ -10,7 +10,7 @@ from contextpilot.clients.endpoint import Endpoint
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.retry import TryAgain
 from contextpilot.clients.usage import Usage
-from contextpilot.errors import ServiceError, UserError
+from contextpilot.errors import RefusedError, ServiceError, UserError
 from contextpilot.settings.services import CompressionSettings, EmbeddingSettings, JudgeSettings, RetrySettings
 from tests.support import openai_server as fake
 from tests.support.openai_server import OpenAIServer, Reply, completion, error, in_turn
@@ -161,25 +161,66 @@ async def test_each_service_names_its_own_settings(server, connect, kind, name):
         await connect(kind=kind).embed(["a"])
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        error(400, "Too many tokens.", code="context_length_exceeded", param="messages"),
-        error(400, "This model's maximum context length is 512 tokens.", param="temperature"),
-        error(500, "input (900 tokens) is too large to process. increase the physical batch size"),
-        error(400, "Filtered.", code="content_filter"),
-        error(403, "Your input was flagged."),
+REFUSALS = [
+    error(400, "Too many tokens.", code="context_length_exceeded", param="messages"),
+    error(400, "Input tokens exceed the configured limit of 272000 tokens."),
+    error(400, "Invalid 'messages[1].content': too many characters.", code="string_above_max_length"),
+    error(429, "Request too large for m on tokens per min (TPM): Limit 30000, Requested 41000."),
+    error(400, "This model's maximum context length is 512 tokens.", param="temperature"),
+    error(400, "The decoder prompt (length 900) is longer than the maximum model length of 512."),
+    error(400, "max_tokens must be at least 1, got -388.", param="max_tokens"),
+    Reply({"object": "error", "message": "The input (900 tokens) is longer than the model's context length"}, 400),
+    error(400, "Input length (900 tokens) exceeds the maximum allowed length (512 tokens)."),
+    error(400, "request (900 tokens) exceeds the available context size (512 tokens), try increasing it"),
+    error(500, "input (900 tokens) is too large to process. increase the physical batch size"),
+    error(400, "prompt is too long: 900 tokens > 512 maximum"),
+    error(400, "The input token count (900) exceeds the maximum number of tokens allowed (512)."),
+    error(400, "Filtered.", code="content_filter"),
+    error(400, "The response was filtered due to the prompt triggering Azure OpenAI's content management policy."),
+    error(400, "Not under our usage policy.", code="invalid_prompt"),
+    error(403, "Your input was flagged."),
+    Reply("<h1>413</h1>", 413),
+    completion(None, "content_filter"),
+    Reply({"choices": [{"message": {"content": None, "refusal": "I will not."}}]}),
+]
+
+
+async def test_a_refusal_for_length_or_content_is_not_retried_and_quotes_the_server(server, connect):
+    endpoint = connect()
+    for count, reply in enumerate(REFUSALS, start=1):
+        server.respond = in_turn(reply)
+        with pytest.raises(RefusedError) as caught:
+            await endpoint.chat(say("hi"), str, temperature=0, max_tokens=9)
+        assert len(server.requests) == count
+        assert caught.value.problem.rpartition(": ")[2].strip("')") in str(reply.body)
+
+
+async def test_an_outage_or_a_broken_request_is_no_refusal(server, connect):
+    endpoint = connect()
+    await endpoint.chat(say("hi"), str)
+    for reply in (
+        error(500, "The request took too long."),
+        error(500, "The queue is too long."),
+        error(500, "Context size has been exceeded."),
+        error(500, "The content filter is unavailable."),
+        error(503, "No replica with that context length is up."),
+        error(429, "Too many tokens a minute."),
+        error(403, "Your account has been flagged."),
         error(400, "Cannot parse: 'invalid api key, and the model m does not exist'"),
-        Reply("<h1>413</h1>", 413),
-        completion(None, "content_filter"),
-        Reply({"choices": [{"message": {"content": None, "refusal": "No."}}]}),
-    ],
-)
-async def test_refused_content_is_not_retried_and_does_not_stop_the_run(server, connect, reply):
-    server.respond = in_turn(reply)
-    with pytest.raises(ServiceError):
-        await connect().chat(say("hi"), str, temperature=0)
-    assert len(server.requests) == 1
+    ):
+        server.respond = in_turn(reply)
+        with pytest.raises(ServiceError) as caught:
+            await endpoint.chat(say("hi"), str)
+        assert type(caught.value) is ServiceError, reply
+
+
+async def test_a_reply_in_parts_is_its_text_parts(server, connect):
+    thinking = [
+        {"type": "thinking", "thinking": [{"type": "text", "text": "Hm."}]},
+        {"type": "reasoning", "text": "Eh."},
+    ]
+    server.respond = in_turn(completion([{"type": "text", "text": "Ye"}, *thinking, {"type": "text", "text": "s."}]))
+    assert await connect().chat(say("hi"), str) == "Yes."
 
 
 async def test_once_it_has_worked_only_a_plain_word_on_key_or_model_stops_the_run(server, connect):
