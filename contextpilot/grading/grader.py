@@ -7,8 +7,8 @@ from contextpilot.clients.usage import Usage
 from contextpilot.errors import Problems, UserError
 from contextpilot.grading.exact import matches_exactly
 from contextpilot.grading.judge import Judge
-from contextpilot.grading.letter import matches_letter
-from contextpilot.grading.rubric import ABSTENTION, last_option, rubric_problem
+from contextpilot.grading.letter import chosen_letter, chosen_letters, is_letter, listed_letters
+from contextpilot.grading.rubric import ABSTENTION, LETTERS, last_option, may_be_letters, rubric_problem, truth_letters
 from contextpilot.settings import Settings
 from contextpilot.settings.references import import_function, is_reference
 from contextpilot.tasks.faults import RowFaults
@@ -21,17 +21,28 @@ GradeFunction = Callable[[Task, str], Awaitable[bool]]
 
 
 async def letter(task: Task, answer: str) -> bool:
-    """Whether the answer picks the right option, and no other."""
-    return matches_letter(task.answer, answer, last_option(task) or "D")
+    """Whether the answer picks a right option and no other, or equals a truth that is the option's text."""
+    last = last_option(task) or "D"
+    chosen = chosen_letter(answer, last)
+    return any(
+        chosen == truth.strip().upper() if is_letter(truth, last) else matches_exactly(truth, answer)
+        for truth in task.answers
+    )
+
+
+async def letters(task: Task, answer: str) -> bool:
+    """Whether the answer picks all of the right options, and no other."""
+    chosen = chosen_letters(answer, last_option(task) or "H")
+    return bool(chosen) and chosen in map(truth_letters, task.answers)
 
 
 async def exact(task: Task, answer: str) -> bool:
-    """Whether the answer equals the truth, once both are normalised."""
-    truths = (task.answer, *(_ABSTENTIONS if task.rubric == ABSTENTION else ()))
+    """Whether the answer equals any of the truths, once both are normalised."""
+    truths = (*task.answers, *(_ABSTENTIONS if task.rubric == ABSTENTION else ()))
     return any(matches_exactly(truth, answer) for truth in truths)
 
 
-GRADERS: dict[str, GradeFunction] = {"letter": letter, "exact": exact}
+GRADERS: dict[str, GradeFunction] = {"letter": letter, "letters": letters, "exact": exact}
 
 
 class Grader:
@@ -44,7 +55,7 @@ class Grader:
         self._judge = Judge(settings.judge, keys, settings.retry, usage) if has_judge else None
 
     async def is_correct(self, task: Task, answer: str) -> bool:
-        verdict = await (self._custom or self._built_in(task))(task, answer)
+        verdict = await (self._custom or self._built_in(task, answer))(task, answer)
         if not isinstance(verdict, bool):
             raise UserError(f"The grader {self._settings.grader} returned {verdict!r}, not True or False.")
         return verdict
@@ -57,8 +68,10 @@ class Grader:
         if self._judge:
             await self._judge.aclose()
 
-    def _built_in(self, task: Task) -> GradeFunction:
+    def _built_in(self, task: Task, answer: str) -> GradeFunction:
         check_gradable([task], self._settings)
+        if task.rubric == LETTERS or (may_be_letters(task) and listed_letters(answer, "H")):
+            return GRADERS["letters"]
         if last_option(task):
             return GRADERS["letter"]
         return self._judge.grade if self._judge else GRADERS["exact"]

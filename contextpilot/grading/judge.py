@@ -26,7 +26,7 @@ class Judge:
     async def grade(self, task: Task, answer: str) -> bool:
         if not answer.strip():
             return False
-        prompt = self._prompt.fill(task.question, [task.answer], answer, task.rubric)
+        prompt = self._prompt.fill(task.question, task.answers, answer, task.rubric)
         if self._ask_once.cache_contains(prompt):
             self._usage[f"{SERVICE}/cache_hits"] += 1
         return await self._ask_once(prompt)

@@ -9,7 +9,7 @@ from contextpilot.grading.grader import check_gradable, needs_judge
 from contextpilot.grading.rubric import GUIDED
 from contextpilot.settings import Settings
 from tests.grading.test_grader import grader_of, task
-from tests.support.openai_server import OpenAIServer
+from tests.support.openai_server import OpenAIServer, judged_case
 
 
 def with_rubric(answer, rubric, row=1):
@@ -70,3 +70,60 @@ def test_a_bad_rubric_names_its_row():
 
 def test_a_task_with_no_answer_needs_no_judge():
     assert not needs_judge([task("")], Settings())
+
+
+@pytest.mark.parametrize(
+    ("truth", "rubric", "right", "wrong"),
+    [
+        ("ACD", "", ["A, C, D", "DCA", "acd", "The answer is A, C and D."], ["A, B, C, D", "C, D", "A, C or D", "A"]),
+        ("BD", "", ["B, D", "b and d"], ["A, B, D", "A B D", "B, D, X"]),
+        ("BC", "", ["B.C."], ["BBC", "BC Hydro"]),
+        ("AC", "", ["AC."], ["AC/DC", "AC, DC", "AC or DC"]),
+        ("CD", "", ["a CD", "A CD"], ["CD, vinyl and tape"]),
+        ("DA", "", ["DA"], ["AD"]),
+        ("AC", "open", ["A.C."], ["CA"]),
+        ("AC", "letters", ["C, A", "A and C, as the log shows"], ["A", "A, C, I", "A, C, E", ""]),
+        ("a, k", "letters", ["AK"], ["A"]),
+        ("B", "letters", ["B. Paris"], ["B, C"]),
+    ],
+)
+async def test_a_set_of_letters_is_right_only_whole(truth, rubric, right, wrong):
+    grader, asked = grader_of(grader="exact"), with_rubric(truth, rubric)
+    assert [answer for answer in right + wrong if await grader.is_correct(asked, answer)] == right
+
+
+async def test_a_truth_that_only_looks_like_letters_goes_to_the_judge_unless_the_answer_is_letters():
+    assert needs_judge([task("AD")], Settings())
+    assert not needs_judge([with_rubric("AD", "letters")], Settings())
+    with OpenAIServer(lambda _: r"\boxed{True}") as server:
+        async with aclosing(grader_of(judge={"base_url": server.url, "model": server.model})) as grader:
+            assert not await grader.is_correct(task("AD"), "A, B, D")
+            assert not server.requests
+            assert await grader.is_correct(task("AD"), "Anno Domini")
+
+
+@pytest.mark.parametrize("truth", ["Oslo", "A or C", "", "A, C and more"])
+def test_the_rubric_letters_wants_letters(truth):
+    with pytest.raises(UserError, match="not a list of letters"):
+        check_gradable([with_rubric(truth, "letters")], Settings())
+
+
+@pytest.mark.parametrize(
+    ("truths", "rubric", "right", "wrong"),
+    [
+        (["the first half of May", "May"], "", ["May", "first half of May"], ["June", "May or June"]),
+        (["B", "C"], "", ["B", "(C) Oslo"], ["A", "B or C"]),
+        (["C", "vitamin C"], "", ["C", "Vitamin C."], ["vitamin D"]),
+        (["AC", "AD"], "letters", ["A, D", "CA"], ["A, C, D"]),
+    ],
+)
+async def test_any_listed_answer_is_right(truths, rubric, right, wrong):
+    grader, asked = grader_of(grader="exact"), replace(with_rubric(truths[0], rubric), other_answers=tuple(truths[1:]))
+    assert [answer for answer in right + wrong if await grader.is_correct(asked, answer)] == right
+
+
+async def test_the_judge_sees_every_listed_answer_in_one_call():
+    with OpenAIServer(lambda _: r"\boxed{True}") as server:
+        async with aclosing(grader_of(judge={"base_url": server.url, "model": server.model})) as grader:
+            assert await grader.is_correct(replace(task("Oslo"), other_answers=("Christiania",)), "Kristiania")
+    assert [judged_case(request)[1] for request in server.requests] == [["Oslo", "Christiania"]]
