@@ -35,7 +35,7 @@ _MEANINGFUL_PUNCTUATION = re.compile(
 )
 # Marks that are markup or quotes in pairs, and mean something alone: A*, 5' and 5".
 _LONE_MARKS = {"*": re.compile(r"(?<=\w)\*"), "'": re.compile(r"(?<=\d)'(?![a-z])"), '"': re.compile(r'(?<=\d)"')}
-_AFTER_LABEL = re.compile(r"(?:and|or|to|vs|is|[B-Z]|[&+=/<>-])\W?")
+_AFTER_LABEL = re.compile(r"(?:and|or|to|vs|is|[&+=/<>-]|[B-Z](?! [a-z]))\W?(?: |$)")
 _KEYS = ("major", "minor", "flat", "sharp")
 
 
@@ -78,13 +78,13 @@ def _readings(text: str) -> set[tuple[str, ...]]:
 
 def _is_article(words: list[str], index: int) -> bool:
     """Tell an article from the label in "plan A failed", "A, B", "A and B" and "A minor". A last word is neither."""
-    word, following = words[index], words[index + 1]
+    word, following = words[index], " ".join(words[index + 1 : index + 3])
     bare = _without_punctuation(word)
     if bare.lower() != "a":
         return bare.lower() in ("an", "the")
     starts_sentence = index == 0 or words[index - 1][-1] in ".!?:" or word[0] in "\"'"
-    names_key = index + 2 == len(words) and _without_punctuation(following).lower() in _KEYS
-    if word.rstrip("*_")[-1] not in "aA" or names_key or (bare == "A" and _AFTER_LABEL.fullmatch(following)):
+    names_key = _without_punctuation(following).lower() in _KEYS
+    if word.rstrip("*_")[-1] not in "aA" or names_key or (bare == "A" and _AFTER_LABEL.match(following)):
         return False
     return bare == "a" or starts_sentence
 

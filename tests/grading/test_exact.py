@@ -68,6 +68,8 @@ EQUAL = {
         "a vitamin a pill¦vitamin A pill",
         "Once Upon A Time¦once upon a time",
         "A major¦a major",
+        "A B cell¦B cell",
+        "A U.S. ship¦US ship",
         "A major problem¦major problem",
         "A and B¦a and b",
     ],
