@@ -4,10 +4,10 @@ tantivy's snippets come one to a hit, and mark a phrase's words wherever they st
 """
 
 from bisect import bisect_left, bisect_right
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import compress
+from itertools import chain
 from typing import NamedTuple
 
 from contextpilot.documents.boundaries import splits_character
@@ -46,42 +46,9 @@ def highlight(text: str, phrases: Sequence[Phrase], count: int, chars: int) -> t
 
 def _find_matches(text: str, phrases: Sequence[Phrase]) -> Iterator[_Match]:
     terms, edges = located_terms(text)
-    wanted = {term for phrase in phrases for term in phrase.terms}
-    positions: dict[str, list[int]] = defaultdict(list)
-    for position in compress(range(len(terms)), map(wanted.__contains__, terms)):
-        positions[terms[position]].append(position)
     for number, phrase in enumerate(phrases):
-        for first in _starts(phrase, positions):
-            for position in _complete(phrase, first, positions):
-                yield _Match(edges[2 * position], edges[2 * position + 1], number)
-
-
-def _starts(phrase: Phrase, positions: dict[str, list[int]]) -> set[int]:
-    """Return the positions of the phrase's first word that are near enough to its rarest."""
-    offset, rarest = min(enumerate(phrase.terms), key=lambda term: len(positions[term[1]]))
-    shifts = range(-phrase.slop - offset, phrase.slop - offset + 1)
-    return {position + shift for position in positions[rarest] for shift in shifts}.intersection(
-        positions[phrase.terms[0]]
-    )
-
-
-def _complete(phrase: Phrase, first: int, positions: dict[str, list[int]]) -> list[int]:
-    """Return the positions of the phrase's words if it occurs with its first word at `first`, else none."""
-    # Lucene's rule, which allows all that tantivy's does: the words' shifts lie within `slop` of each other.
-    paths = []
-    for lowest in range(first - phrase.slop, first + 1):
-        path = [first]
-        for start, term in enumerate(phrase.terms[1:], lowest + 1):
-            options = positions[term]
-            near = options[bisect_left(options, start) : bisect_right(options, start + phrase.slop)]
-            if not near:
-                break
-            path.append(min(near, key=lambda position: (position in path, abs(position - path[-1] - 1))))
-        else:
-            if path == list(range(first, first + len(path))):
-                return path
-            paths.append(path)
-    return min(paths, key=lambda path: (-len(set(path)), max(path) - min(path)), default=[])
+        for position in chain.from_iterable(phrase.occurrences(terms)):
+            yield _Match(edges[2 * position], edges[2 * position + 1], number)
 
 
 def _best_stretch(

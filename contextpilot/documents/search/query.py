@@ -1,9 +1,9 @@
 """From the agent's keywords to the phrases that a back end searches for."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from contextpilot.documents.words import terms
 
@@ -23,21 +23,22 @@ class Phrase:
     terms: tuple[str, ...]
     slop: int = 0
 
-    def occurs_in(self, words: Sequence[str]) -> bool:
-        """Whether each term has a word to itself, with shifts that lie within `slop` of each other: Lucene's rule."""
-        firsts = [position for position, word in enumerate(words) if word == self.terms[0]]
-        return any(self._fits(words, first - shift) for first in firsts for shift in range(self.slop + 1))
+    def occurrences(self, words: Sequence[str]) -> Iterator[list[int]]:
+        """Yield the positions of each match by Lucene's rule: the terms' shifts lie within `slop` of each other."""
+        for first in [position for position, word in enumerate(words) if word == self.terms[0]]:
+            matches = (self._match(words, first - shift) for shift in range(self.slop + 1))
+            yield from islice(filter(None, matches), 1)
 
-    def _fits(self, words: Sequence[str], start: int) -> bool:
-        """Whether each term stands at most `slop` later than in an exact match at `start`."""
-        used: set[int] = set()
+    def _match(self, words: Sequence[str], start: int) -> list[int]:
+        """Give each term a word at most `slop` later than in an exact match at `start`, or return no positions."""
+        used: list[int] = []
         for earliest, term in enumerate(self.terms, start):
             allowed = range(max(0, earliest), min(earliest + self.slop + 1, len(words)))
             free = [position for position in allowed if words[position] == term and position not in used]
             if not free:
-                return False
-            used.add(free[0])
-        return True
+                return []
+            used.append(free[0])
+        return used
 
 
 def parse_keywords(keywords: Sequence[str], as_words: Collection[str] = ()) -> list[Phrase]:

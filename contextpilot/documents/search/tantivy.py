@@ -51,7 +51,7 @@ class EmbeddedIndex(Index):
             candidates = self._run(_phrase_query(phrase, _CANDIDATE_SLOP)) | self._run(_query(phrase))
             for chunk_id, score in candidates.items():
                 words, _ = located_terms(self._chunks[chunk_id].content)
-                if phrase.occurs_in(words):
+                if any(phrase.occurrences(words)):
                     scores[chunk_id] = scores.get(chunk_id, 0.0) + score
         return scores
 

@@ -4,6 +4,7 @@ Each try starts a new index: a chunk that was written twice would stay in BM25's
 """
 
 import asyncio
+import secrets
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -30,7 +31,7 @@ class IndexBuilder:
         if _published_index(name, entries):
             return
         await self.catalog.make_room(entries)
-        draft = self.catalog.draft_for(name)
+        draft = f"{name}-{secrets.token_hex(6)}"
         try:
             await self._create(draft, len(texts))
             await self._fill(draft, texts)

@@ -5,7 +5,6 @@ All that it knows is on the server, so workers and runs need not know of each ot
 
 import hashlib
 import re
-import secrets
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -36,13 +35,12 @@ class IndexCatalog:
         self._usage = usage
         self._evicting: set[str] = set()
         self._stem = f"{settings.index_prefix}-chunks-"
-        self._ours = re.compile(rf"({re.escape(self._stem)}[0-9a-f]{{32}})-[0-9a-f]{{12}}")
+        self._ours = re.compile(
+            rf"({re.escape(self._stem)}[0-9a-f]{{32}})-[0-9a-f]{{12}}"
+        )  # A name and a draft's suffix.
 
     def name_for(self, texts: Sequence[str]) -> str:
         return self._stem + hashlib.sha256("\n".join([str(_FORMAT), *texts]).encode()).hexdigest()[:32]
-
-    def draft_for(self, name: str) -> str:
-        return f"{name}-{secrets.token_hex(6)}"
 
     async def entries(self) -> list[IndexEntry]:
         """List the indexes that have both our form of name and our metadata, the longest unused first."""
