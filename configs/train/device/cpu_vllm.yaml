@@ -35,6 +35,7 @@ actor_rollout_ref:
       vllm:
         worker_extension_cls: contextpilot.training.cpu.vllm_worker.CpuWorkerExtension
         kv_cache_memory_bytes: 1073741824
+        block_size: 32 # Its smallest. At its default of 128, short prompts would never hit the prefix cache.
     agent:
       num_workers: 1
 
