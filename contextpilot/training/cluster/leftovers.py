@@ -12,8 +12,9 @@ RUN_ID = "CONTEXTPILOT_RUN_ID"
 
 # verl's socket is always here, and a socket's path may have only 107 characters.
 _SOCKETS = Path("/tmp")
-# vLLM's message queues, and the buffer of a weight sync on a CPU.
-_SEGMENTS = ("/dev/shm/psm_", "/dev/shm/verl_weights_")
+_SHARED_MEMORY = Path("/dev/shm")
+# vLLM's message queues and locks, and the buffer of a weight sync on a CPU.
+_SEGMENTS = ("psm_", "sem.mp-", "verl_weights_")
 
 
 def sync_socket_id() -> str:
@@ -27,12 +28,15 @@ def vllm_socket_folder() -> Path:
 
 def unlink_shared_memory() -> None:
     """Remove the names of the segments that our child processes have mapped. The memory goes with the last of them."""
+    inodes = set()  # Not names: the maker of a lock has it mapped under a temporary one.
     for process in psutil.Process().children(recursive=True):
-        # Reading the file is many times quicker than psutil's `memory_maps`.
+        # psutil's `memory_maps` has no inodes. A process may end at any time.
         with contextlib.suppress(FileNotFoundError, ProcessLookupError, PermissionError):
-            mapped = Path(f"/proc/{process.pid}/maps").read_text(errors="replace").split()
-            for path in {word for word in mapped if word.startswith(_SEGMENTS)}:
-                Path(path).unlink(missing_ok=True)
+            maps = Path(f"/proc/{process.pid}/maps").read_text(errors="replace").splitlines()
+            inodes |= {int(line.split()[4]) for line in maps if f" {_SHARED_MEMORY}/" in line}
+    for segment in os.scandir(_SHARED_MEMORY) if inodes else ():
+        if segment.name.startswith(_SEGMENTS) and segment.inode() in inodes:
+            Path(segment).unlink(missing_ok=True)
 
 
 def remove_sockets() -> None:

@@ -3,17 +3,17 @@
 import os
 import subprocess
 import sys
+from multiprocessing import shared_memory
 from pathlib import Path
 
 from contextpilot.training.cluster import leftovers
 from contextpilot.training.cluster.process import prepare_process, worker_variables
 
-HOLD_A_SEGMENT = """
-import sys
-from multiprocessing import resource_tracker, shared_memory
-segment = shared_memory.SharedMemory(create=True, size=1)
-resource_tracker.unregister(segment._name, "shared_memory")
-print(segment.name, flush=True)
+HOLD_SEGMENTS = """
+import multiprocessing, sys
+from multiprocessing import shared_memory
+segment, lock = shared_memory.SharedMemory(create=True, size=1), multiprocessing.get_context("spawn").Lock()
+print(segment.name, "sem." + lock._semlock.name[1:], flush=True)
 sys.stdin.read()
 """
 
@@ -40,12 +40,15 @@ def test_a_run_removes_its_own_sockets_and_no_other_runs(tmp_path, monkeypatch):
     assert ["aab" in path.name for path in tmp_path.iterdir()] == [True, True]
 
 
-def test_the_shared_memory_of_a_child_is_unlinked():
-    with subprocess.Popen([sys.executable, "-c", HOLD_A_SEGMENT], stdin=-1, stdout=-1, text=True) as child:
-        segment = Path("/dev/shm", child.stdout.readline().strip())
-        assert segment.is_file()
+def test_the_shared_memory_of_a_child_is_unlinked_and_no_other():
+    other = shared_memory.SharedMemory(create=True, size=1)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, "-c", HOLD_SEGMENTS], **pipes, text=True) as child:
+        segments = [Path("/dev/shm", name) for name in (*child.stdout.readline().split(), other.name)]
+        assert [segment.exists() for segment in segments] == [True, True, True]
         leftovers.unlink_shared_memory()
-        assert not segment.exists()
+        assert [segment.exists() for segment in segments] == [False, False, True]
+    other.unlink()
 
 
 def test_the_compiler_finds_condas_driver_stub_after_the_users_own_libraries(tmp_path, monkeypatch):

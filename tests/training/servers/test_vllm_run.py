@@ -20,7 +20,10 @@ RESUMES = "The same command resumes from the latest checkpoint."
 
 
 def shared_memory_and_sockets():
-    patterns = {"/dev/shm": ["psm_*", "verl_weights_*"], "/tmp": ["rl-colocate-zmq-*", "contextpilot-*-vllm"]}
+    patterns = {
+        "/dev/shm": ["psm_*", "sem.mp-*", "verl_weights_*"],
+        "/tmp": ["rl-colocate-zmq-*", "contextpilot-*-vllm"],
+    }
     return {path for folder, names in patterns.items() for name in names for path in Path(folder).glob(name)}
 
 
