@@ -41,7 +41,6 @@ METHOD_DEFAULTS = {
     f"{ROLLOUT}.top_k": 20,
     f"{ROLLOUT}.max_model_len": 40960,
     f"{ROLLOUT}.tensor_model_parallel_size": 1,
-    f"{ROLLOUT}.gpu_memory_utilization": 0.6,
     "contextpilot.limits.turns": 100,
     "contextpilot.limits.turn_tokens": 2048,
     "contextpilot.limits.cleanup_tokens": 24000,
@@ -80,7 +79,8 @@ def test_a_recipe_prints_the_methods_defaults_with_no_gpu_or_data_and_no_key(tmp
         OPENAI_API_KEY="secret-3",
     ).stdout
     config = OmegaConf.create(yaml.safe_load(output))
-    assert {key: OmegaConf.select(config, key) for key in METHOD_DEFAULTS} == METHOD_DEFAULTS
+    expected = METHOD_DEFAULTS | {f"{ROLLOUT}.gpu_memory_utilization": 0.85 if model == "qwen3-14b" else 0.6}
+    assert {key: OmegaConf.select(config, key) for key in expected} == expected
     assert config.trainer.default_local_dir == f"runs/contextpilot_longbenchv2/checkpoints/{model}"
     assert "secret-" not in output
     assert "${" not in output
@@ -147,7 +147,7 @@ def test_verls_own_keys_for_the_device_and_the_template_work(shown):
 )
 def test_every_shipped_recipe_passes_the_rules(caplog, command, compose, check):
     names = [path.stem for path in (CONFIG_DIR / command / "recipe").iterdir()]
-    assert len(names) == 4
+    assert {"quickstart", "qwen3-8b", "qwen3-8b-lora"} <= set(names)
     for name in names:
         config = compose([f"recipe={name}"])
         apply_rules(check, config)

@@ -24,8 +24,6 @@ def changed_keys(config: DictConfig) -> list[str]:
     all_values = str(values)
     changed = []
     for key, value in values.items():
-        if key.startswith("contextpilot."):  # The schema checks those.
-            continue
         if key in defaults and value != defaults[key]:
             changed.append(key)
         # An added key that another one refers to is the user's own variable.

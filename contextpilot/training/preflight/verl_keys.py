@@ -110,6 +110,7 @@ def _join(*tables: KeyTable) -> KeyTable:
 _RUN = KeyTable(
     used=[
         "contextpilot",
+        "contextpilot.serve.cache_megabytes",
         *_under("paths", "run_dir data_dir save_dir monitor_dir"),
         *_under("data", "train_files val_files train_max_samples train_batch_size custom_cls document_dir"),
         "data.apply_chat_template_kwargs",
@@ -119,6 +120,9 @@ _RUN = KeyTable(
     ],
     unused=[
         Unused(["recipe", "agent", "device"], "start the config file with the line `# @package _global_`"),
+        Unused(
+            _under("contextpilot", "policy serve batch filter evaluation"), "only `filter`, `eval` and `ask` read it"
+        ),
         Unused(["data.use_shm"], "documents are read from data.document_dir"),
         _needs(["trainer.resume_from_path"], "trainer.resume_mode", "resume_path"),
     ],
