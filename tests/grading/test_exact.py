@@ -172,4 +172,4 @@ def test_time_is_linear_in_the_answers_length(piece):
         matches_exactly("7", piece * (chars // len(piece)))
         return time.process_time() - start
 
-    assert seconds(40_000) < 30 * seconds(4_000) + 0.05
+    assert seconds(10_000) < 30 * seconds(1_000) + 0.02

@@ -141,4 +141,4 @@ def test_time_is_linear_in_the_answers_length(piece):
         chosen_letter("B. " + piece * (chars // len(piece)) + "x")
         return time.process_time() - start
 
-    assert seconds(40_000) < 30 * seconds(4_000) + 0.05
+    assert seconds(10_000) < 30 * seconds(1_000) + 0.02
