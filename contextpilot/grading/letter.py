@@ -48,12 +48,12 @@ def chosen_letters(answer: str, last: str) -> frozenset[str]:
 
 def listed_letters(answer: str, last: str) -> frozenset[str]:
     """Return the options of an answer that ends in a list of letters, as "A, C" does and "AC power" does not."""
-    return chosen_letters(answer, last) if _ends_in_pick(_plain(answer), last) else frozenset()
-
-
-def _ends_in_pick(text: str, last: str) -> bool:
-    picks = _announced_picks(text, last) or [_read_pick(text, 0, last, is_announced=False)]
-    return picks[-1] is not None and not any(map(str.isalnum, text[picks[-1].end :]))
+    text = _plain(answer)
+    announced = _announced_picks(text, last)
+    pick = announced[-1] if announced else _read_pick(text, 0, last, is_announced=False)
+    if pick is None or any(map(str.isalnum, text[pick.end :])):
+        return frozenset()
+    return chosen_letters(answer, last)
 
 
 def _plain(answer: str) -> str:

@@ -52,11 +52,14 @@ def _phrase_in_digits(phrase: re.Match[str]) -> str:
         if term in _SCALES:
             scale = _SCALES[term]
             smaller = [addend for addend in addends if addend < scale]
-            addends[:] = [*(addend for addend in addends if addend >= scale), sum(smaller or [1], Decimal()) * scale]
+            addends[:] = [
+                *(addend for addend in addends if addend >= scale),
+                Decimal(sum(smaller) if smaller else 1) * scale,
+            ]
             continue
         value = Decimal(_VALUES.get(term, term.replace(",", "")))
         # 十二 is 12, but "ten two" is not.
-        follows_ten = addends[-1:] == [10] and term.isascii()
+        follows_ten = addends[-1:] == [Decimal(10)] and term.isascii()
         if not addends or (_has_room(addends[-1], value) and not follows_ten):
             addends.append(value)
         elif term != "零":  # It only marks a gap, as in 一百零五.
