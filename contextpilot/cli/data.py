@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.cli.options import add_settings_options, print_settings
+from contextpilot.errors import UserError
 from contextpilot.files import expand_home
 
 
@@ -13,12 +14,14 @@ def add_commands(commands: Any) -> None:
         required=True, metavar="ACTION"
     )
     parser = actions.add_parser("check", help="list the problems of a task file or a document; writes nothing")
-    parser.add_argument("file", type=Path, metavar="FILE")
+    parser.add_argument("file", type=Path, metavar="FILE", help="a file, a folder of shards, or a glob in quotes")
+    _add_column_option(parser)
     parser.add_argument("--all", action="store_true", help="name every bad row, also past the first 100")
     parser.set_defaults(run=_check)
 
     parser = actions.add_parser("convert", help="turn tasks in any known format and layout into training parquet")
-    parser.add_argument("source", type=Path, metavar="IN")
+    parser.add_argument("source", type=Path, metavar="IN", help="a file, a folder of shards, or a glob in quotes")
+    _add_column_option(parser)
     parser.add_argument("out", type=Path, metavar="OUT")
     parser.set_defaults(run=_convert)
 
@@ -28,16 +31,40 @@ def add_commands(commands: Any) -> None:
     parser.set_defaults(run=_synth)
 
 
+def _add_column_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="FIELD=NAME",
+        help="read FIELD from the column NAME, as in --column question=Frage; may be repeated",
+    )
+
+
+def _columns(arguments: argparse.Namespace) -> dict[str, str]:
+    from contextpilot.settings import ColumnSettings
+
+    columns = {}
+    for option in arguments.column:
+        field, _, name = option.partition("=")
+        if field not in ColumnSettings.model_fields or not name:
+            fields = ", ".join(ColumnSettings.model_fields)
+            raise UserError(f"--column {option} must be FIELD=NAME, where FIELD is one of {fields}.")
+        columns[field] = name
+    return columns
+
+
 def _check(arguments: argparse.Namespace) -> None:
     from contextpilot.cli.data_check import check_file
 
-    check_file(expand_home(arguments.file), every_row=arguments.all)
+    check_file(expand_home(arguments.file), every_row=arguments.all, columns=_columns(arguments))
 
 
 def _convert(arguments: argparse.Namespace) -> None:
     from contextpilot.tasks.convert import convert
 
-    print(f"Wrote {convert(arguments.source, arguments.out)} tasks to {arguments.out}")
+    count = convert(arguments.source, arguments.out, _columns(arguments))
+    print(f"Wrote {count} tasks to {arguments.out}")
 
 
 def _synth(arguments: argparse.Namespace) -> None:

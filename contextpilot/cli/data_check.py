@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from contextpilot.checklist import refuse_any
@@ -17,21 +17,21 @@ _FIRST_ROWS = 100
 _SHOWN_NAMES = 8
 
 
-def check_file(path: Path, *, every_row: bool) -> None:
-    if path.suffix.lower() in documents.SUFFIXES:
+def check_file(path: Path, *, every_row: bool, columns: Mapping[str, str]) -> None:
+    if path.suffix.lower() in documents.SUFFIXES and not path.is_dir():
         print(f"{path}: a document of {len(documents.read_document(path)):,} characters.")
     else:
-        _check_tasks(path, math.inf if every_row else _FIRST_ROWS)
+        _check_tasks(path, math.inf if every_row else _FIRST_ROWS, columns)
     print("No problems.")
 
 
-def _check_tasks(path: Path, first_rows: float) -> None:
+def _check_tasks(path: Path, first_rows: float, columns: Mapping[str, str]) -> None:
     summary, rubrics, problems = _Summary(), RowFaults(first_rows), []
     try:
-        for row in parse_rows(path, RowFaults(first_rows)):
+        for row in parse_rows(path, RowFaults(first_rows), columns):
             task, problem = row.task, rubric_problem(row.task)
             if problem:
-                rubrics.add(f"{path}, row {row.number}: {problem}", cause=task.rubric)
+                rubrics.add(f"{row.file}, row {row.number}: {problem}", cause=task.rubric)
             else:
                 summary.add(task, row.content.chars)
     except Problems as found:

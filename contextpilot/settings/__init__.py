@@ -6,6 +6,7 @@ from pydantic import Field
 
 from contextpilot.settings.agent import AgentSettings, DocumentSettings, TemplateSettings
 from contextpilot.settings.batch import BatchSettings, FilterSettings
+from contextpilot.settings.columns import ColumnSettings
 from contextpilot.settings.evaluation import EvaluationSettings
 from contextpilot.settings.policy import PolicySettings, ServeSettings
 from contextpilot.settings.references import built_in_or_reference
@@ -28,6 +29,7 @@ class Settings(Section):
     limits: Limits = Limits()
     sampling: Sampling = Sampling()
     documents: DocumentSettings = DocumentSettings()
+    columns: ColumnSettings = ColumnSettings()
     rollout: RolloutSettings = RolloutSettings()
     training: TrainingSettings = TrainingSettings()
     scoring: ScoringSettings = ScoringSettings()

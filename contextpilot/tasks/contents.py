@@ -22,6 +22,9 @@ class Content:
     chars: int
     text: Callable[[], str]
     """A file's text is read again if other documents have come between."""
+    literal_digest: str
+    """The digest of the text without repairs to its layout."""
+    file_digest: str = ""
     path: Path | None = None
     """Set when the row only names the document's file."""
     verbatim: bool = False
@@ -51,12 +54,21 @@ class Contents:
     def _read(self, path: Path) -> Content | str:
         """Return the file's content, or why it has none."""
         try:
-            text, verbatim = self._load(path)
+            extracted = self._load(path)
         except UserError as error:
             return str(error)
-        return Content(text_digest(text), len(text), lambda: self._load(path)[0], path, verbatim)
+        return Content(
+            digest=text_digest(extracted.text),
+            chars=len(extracted.text),
+            text=lambda: self._load(path).text,
+            literal_digest=text_digest(extracted.literal_text),
+            file_digest=extracted.file_digest,
+            path=path,
+            verbatim=extracted.verbatim,
+        )
 
 
 def _inline(text: str) -> Content:
     limits.check_length(len(text), "the document")
-    return Content(text_digest(text), len(text), lambda: text)
+    digest = text_digest(text)
+    return Content(digest, len(text), lambda: text, literal_digest=digest)

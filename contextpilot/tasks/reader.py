@@ -6,18 +6,22 @@ from pathlib import Path
 
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home, make_folder, write_text
+from contextpilot.tasks.layouts.table import Columns
 from contextpilot.tasks.parsing import parse_rows
 from contextpilot.tasks.task import Task
 
 
-def stream_tasks(path: str | Path, document_dir: Path, *, store: bool = True) -> Iterator[Task]:
+def stream_tasks(
+    path: str | Path, document_dir: Path, *, store: bool = True, columns: Columns | None = None
+) -> Iterator[Task]:
     """Yield the tasks of the good rows, then raise a UserError if any are bad.
 
+    `path` is a file, a folder of shards or a glob. `columns` names the columns of a table in no known layout.
     Documents with no plain file are stored under `document_dir`, each once. Without `store`, nothing is written.
     """
     path, folder = expand_home(path), expand_home(document_dir).resolve()
     stored: set[Path] = set()
-    for row in parse_rows(path):
+    for row in parse_rows(path, columns=columns):
         content = row.content
         if content.path and content.verbatim:
             text_file = content.path.resolve()

@@ -1,7 +1,7 @@
 """A task, and the reference that stands for its document."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from contextpilot.errors import UserError
@@ -49,6 +49,15 @@ class Task:
     """How it is graded, where the answer alone does not say: see `grading.rubric`."""
     other_answers: tuple[str, ...] = ()
     """Further answers that count as right. They are no part of the task's id or of a run's identity."""
+    row_digest: str = field(default="", compare=False)
+    """A digest of the row and its document's file as written, which stays the same when they come to read better."""
+    literal: tuple[str, str, str, str] | None = field(default=None, compare=False)
+    """The `reading` at face value, where that differs. Runs that were stored with no `row_digest` hold this one."""
+
+    @property
+    def reading(self) -> tuple[str, str, str, str]:
+        """What a stored run compares: the id, the question, the answer and the document's digest."""
+        return self.id, self.question, self.answer, self.document.digest
 
     @property
     def answers(self) -> tuple[str, ...]:

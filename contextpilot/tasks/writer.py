@@ -1,7 +1,7 @@
 """Write tasks as parquet, in verl's layout."""
 
 import base64
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -12,7 +12,9 @@ import pyarrow.parquet as pq
 
 from contextpilot.errors import UserError
 from contextpilot.files import replacing
+from contextpilot.outputs import make_room
 from contextpilot.tasks.formats.parquet_rows import DOCUMENT_COLUMN
+from contextpilot.tasks.task import Task
 
 # The published dataset's name for the agent loop, so that these rows mix with its rows.
 _AGENT_NAME = "statelm_tool_agent"
@@ -45,8 +47,39 @@ def task_row(
     }
 
 
-def write_rows(rows: Iterable[dict[str, Any]], path: Path, schema: pa.Schema | None = None) -> int:
-    """Write all the rows or leave `path` as it was. Without a `schema`, the first row group sets the columns."""
+_TASK_COLUMNS = list(task_row(task_id="", question="", answer="", source="", document=""))
+
+
+def full_row(task: Task, **document: str) -> dict[str, Any]:
+    """Build a row that holds all of `task`. Give `document` or `document_path`."""
+    row = task_row(task_id=task.id, question=task.question, answer=task.answer, source=task.source, **document)
+    row["extra_info"] |= {"category": task.category, "rubric": task.rubric, "other_answers": list(task.other_answers)}
+    return row
+
+
+def first_row_of_ours(path: Path) -> dict[str, Any] | None:
+    """Return the first row, less its document, of a file that `write_rows` made from task rows. Else return None."""
+    try:
+        with pq.ParquetFile(path) as file:
+            # Other programs, and a selection from another file, store their Arrow schema.
+            if file.metadata.metadata or file.schema_arrow.names != _TASK_COLUMNS:
+                return None
+            columns = [name for name in _TASK_COLUMNS if name != DOCUMENT_COLUMN]
+            return next((batch.to_pylist()[0] for batch in file.iter_batches(1, columns=columns)), None)
+    except (OSError, pa.ArrowException):
+        return None
+
+
+def write_rows(
+    rows: Iterable[dict[str, Any]],
+    path: Path,
+    schema: pa.Schema | None = None,
+    is_earlier_output: Callable[[Path], bool] = lambda _: True,
+) -> int:
+    """Write all the rows or leave `path` as it was. Without a `schema`, the first row group sets the columns.
+
+    A file at `path` that is no earlier output is set aside, once the new one is whole.
+    """
     if path.is_dir():
         raise UserError(f"Cannot write {path}: it is a folder.")
     tables = map(partial(_table, schema=schema), _groups(rows))
@@ -62,6 +95,8 @@ def write_rows(rows: Iterable[dict[str, Any]], path: Path, schema: pa.Schema | N
                 count += len(table)
             if schema:  # Readers then restore the types that parquet lacks, and the metadata.
                 writer.add_key_value_metadata({"ARROW:schema": base64.b64encode(schema.serialize())})
+            writer.close()
+            make_room(path, is_earlier_output)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
     return count
@@ -120,12 +155,19 @@ def _table(rows: list[dict[str, Any]], schema: pa.Schema | None) -> pa.Table:
 
 
 def _column(name: str, values: list[Any], kind: pa.DataType | None) -> pa.Array:
+    if name == "extra_info" and kind is None:
+        # Its list of other answers may be empty in all of the first rows, and still needs a type.
+        return pa.array(values, pa.array([*values, *_with_an_other_answer(values)]).type)
     if name != DOCUMENT_COLUMN or kind not in (None, pa.string(), pa.large_string()):
         return pa.array(values, kind)
     distinct = dict.fromkeys(text for text in values if text is not None)
     index_of = {text: index for index, text in enumerate(distinct)}
     indices = pa.array([index_of.get(text) for text in values], pa.int32())
     return pa.DictionaryArray.from_arrays(indices, pa.array(list(distinct), pa.string()))
+
+
+def _with_an_other_answer(extras: list[Any]) -> list[dict[str, Any]]:
+    return [{"other_answers": [""]}] if any("other_answers" in (extra or ()) for extra in extras) else []
 
 
 def _conform(table: pa.Table, schema: pa.Schema, written: int) -> pa.Table:

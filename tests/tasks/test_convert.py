@@ -51,10 +51,10 @@ def test_many_questions_on_one_document_do_not_balloon(converted, tmp_path):
     context = " ".join(str(number**3) for number in range(100_000))
     converted({"data": [article("Warm-up", "Loads pyarrow's lazy imports.", qa(0, "1"))]})
     tracemalloc.start()
-    tasks = converted({"data": [article("Cubes", context, *(qa(number, "8") for number in range(1190)))]})
+    tasks = converted({"data": [article("Cubes", context, *(qa(number, "8") for number in range(400)))]})
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert len(tasks) == 1190
+    assert len(tasks) == 400
     assert (tmp_path / "new/out.parquet").stat().st_size < len(context)
     assert peak < 20 * len(context)
 

@@ -1,7 +1,9 @@
 """The text of a document file: plain text, Markdown, HTML or PDF."""
 
+import hashlib
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from contextpilot.errors import UserError
@@ -25,13 +27,22 @@ _SIGNATURES = {
 }
 
 
+@dataclass(frozen=True)
+class Extracted:
+    text: str
+    verbatim: bool
+    """Whether `files.read_text` gives the same text, so that it needs no stored copy."""
+    literal_text: str
+    """The text without repairs to its layout, such as a PDF's hyphens. Derived ids rest on it."""
+    file_digest: str
+
+
 def read_document(path: str | Path) -> str:
     """Return the file's text, with Unix line ends. A file that gives no text is a UserError."""
-    return load_document(expand_home(path))[0]
+    return load_document(expand_home(path)).text
 
 
-def load_document(path: Path) -> tuple[str, bool]:
-    """Return the text, and whether `files.read_text` gives the same, so that it needs no stored copy."""
+def load_document(path: Path) -> Extracted:
     named, suffix = f"the document {path}", path.suffix.lower()
     content, plain = _content(path, named), None
     start = content[:_START_BYTES]
@@ -43,20 +54,20 @@ def load_document(path: Path) -> tuple[str, bool]:
     if start.startswith(b"%PDF-") or (suffix == ".pdf" and content):
         from contextpilot.tasks.extract.pdf_text import pdf_text
 
-        text = pdf_text(content, named)
+        text, literal = pdf_text(content, named)
     elif "\0" in opening:
         raise UserError(f"Cannot read {named}: it has null bytes, so it is a binary file. {_FORMATS}")
     elif suffix in HTML_SUFFIXES or (suffix not in TEXT_SUFFIXES and _HTML_START.match(opening)):
         from contextpilot.tasks.extract.html_text import html_text
 
-        text = html_text(content, named)
+        text, literal = html_text(content, named)
     else:
-        text = plain = decode(content, named)
+        text = literal = plain = decode(content, named)
     text = unix_line_ends(text)
     limits.check_length(len(text), f"The document {path}")
     if not text.strip():
         raise UserError(f"The document {path} {'has no text' if content.strip() and plain is None else 'is empty'}.")
-    return text, text == plain
+    return Extracted(text, text == plain, unix_line_ends(literal), hashlib.sha256(content).hexdigest())
 
 
 def _content(path: Path, named: str) -> bytes:
@@ -69,4 +80,6 @@ def _content(path: Path, named: str) -> bytes:
                 return content
     except OSError as error:
         raise UserError(f"Cannot read {named}: {error.strerror}.") from error
+    except UnicodeEncodeError as error:
+        raise UserError(f"Cannot read {named}: this locale cannot spell its name. Set PYTHONUTF8=1.") from error
     raise UserError(f"Cannot read {named}: it is larger than the limit of {most:,} bytes. Split it.")

@@ -15,24 +15,36 @@ from contextpilot.tasks import limits
 # Browsers read these names as the larger character sets. lxml does not, and garbles or cuts such a page.
 _SUPERSETS = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932"}
 _UNSEEN = "script, style, template, title, iframe, noembed, noframes, [hidden]"
+_PAGE_PARTS = "table, pre, h1, h2, h3"
 _MARKS = {"li": "- ", "sup": "^"} | {f"h{level}": "#" * level + " " for level in range(1, 7)}
 _PARAGRAPHS = "p h1 h2 h3 h4 h5 h6 pre blockquote table ul ol dl hr section article figure"
 _LINES = "div li tr dt dd caption figcaption header footer main nav aside address form details summary option center"
 # Breaks stand as control characters until the end, when each run of them becomes its widest.
+# A no-break space stands for a space that must stay.
 _LINE, _PARAGRAPH, _BR = "\x1d", "\x1e", "\x1f"
+_ROW = "\x1c"
+"""Stands at both ends of a table's row that is to stay on one line."""
 _BREAKS = dict.fromkeys(_PARAGRAPHS.split(), _PARAGRAPH) | dict.fromkeys(_LINES.split(), _LINE)
 _GAP = f" {_LINE}{_PARAGRAPH}{_BR}"
+_BREAK_IN_ROW = re.compile(f"[ \xa0]?[{_LINE}{_PARAGRAPH}{_BR}][{_GAP}]*")
 # markdownify recurses, so what lies deeper is flattened first.
 _DEEPEST = 150
 
 
-def html_text(content: bytes, named: str) -> str:
+def html_text(content: bytes, named: str) -> tuple[str, str]:
+    """Return the text, and the literal text, in which a paragraph within a cell breaks the table's row."""
     page = _Page(_decode(content, named), named)
     for element in page.select(_UNSEEN):
         element.extract()
     for element in page.deepest:
         element.string = element.get_text(" ")
-    text = _Converter(wrap=True).convert_soup(page)
+    marked = _Converter(wrap=True).convert_soup(page)
+    text = re.sub(f"{_ROW}[^{_ROW}]*{_ROW}", lambda row: _BREAK_IN_ROW.sub(" ", row[0]), marked)
+    return _spaced(text), _spaced(marked)
+
+
+def _spaced(marked: str) -> str:
+    text = marked.replace(_ROW, "")
     return re.sub(f"[{_GAP}]+", _widest, text).replace("\xa0", " ").strip()
 
 
@@ -87,7 +99,10 @@ class _Converter(MarkdownConverter):
             alt = str(element.get("alt", "")).strip()
             return f" [{alt}] " if alt else ""
         if name in ("td", "th") and element.find_previous_sibling(["td", "th"]):
-            return f" | {text}"
+            return " |\xa0" + text.lstrip(" ")
+        # A table that lays out a whole page has one cell to a row, or headings and tables within its cells.
+        if name == "tr" and len(element.select(":scope > td, :scope > th")) > 1 and not element.select_one(_PAGE_PARTS):
+            text = _ROW + text + _ROW
         if name == "pre":
             text = text.replace(" ", "\xa0")
         if name in _MARKS and text[start:]:

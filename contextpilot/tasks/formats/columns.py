@@ -1,7 +1,7 @@
 """Parquet columns for rows that came from JSON or CSV, where a field may change its type from row to row."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import pyarrow as pa
@@ -14,10 +14,11 @@ _TYPES = {None: pa.string(), str: pa.string(), bool: pa.bool_(), int: pa.int64()
 _LARGEST_WHOLE = 2**53
 
 
-def shape_of(rows: Iterable[dict[str, Any]]) -> dict[str, Shape]:
+def shape_of(rows: Iterable[dict[str, Any]], is_one_or_many: Callable[[str], bool]) -> dict[str, Shape]:
+    """Find the columns. Where `is_one_or_many(key)`, single values among lists become lists of one."""
     shape: Shape = {}
     for row in rows:
-        shape = _widened(shape, row)
+        shape = _widened(shape, row, is_one_or_many)
     return shape
 
 
@@ -26,37 +27,44 @@ def schema_of(shape: dict[str, Shape]) -> pa.Schema:
 
 
 def fitted(value: Any, shape: Shape) -> Any:
-    """What shares no type with its column is stored as JSON text, which the reader takes too."""
+    """Fit a value to its column. One of another type is stored as JSON text, which the reader takes too."""
     if value is None:
         return None
     if isinstance(shape, list):
-        return [fitted(item, shape[0]) for item in value]
+        return [fitted(item, shape[0]) for item in _as_list(value)]
     if isinstance(shape, dict) and shape:
         return {name: fitted(value.get(name), inner) for name, inner in shape.items()}
     if shape in (str, {}) and not isinstance(value, str):
-        return None if value != value else json.dumps(value, ensure_ascii=False)
+        return None if value != value else json.dumps(value, ensure_ascii=False, default=str)
     return value
 
 
-def _widened(shape: Shape, value: Any) -> Shape:
+def _widened(shape: Shape, value: Any, is_one_or_many: Callable[[str], bool]) -> Shape:
     if value is None:
         return shape
     if isinstance(value, dict) and isinstance(shape, dict | None):
         shape = shape or {}
         for name, inner in value.items():
-            shape[name] = _widened(shape.get(name), inner)
+            known = shape.get(name)
+            if is_one_or_many(name) and isinstance(known, list) != isinstance(inner, list) and inner is not None:
+                known, inner = _as_list(known), _as_list(inner)
+            shape[name] = _widened(known, inner, is_one_or_many)
         return shape
     if isinstance(value, list) and isinstance(shape, list | None):
         (inner,) = shape or [None]
         for item in value:
-            inner = _widened(inner, item)
+            inner = _widened(inner, item, is_one_or_many)
         return [inner]
-    kind = float if isinstance(value, float) else type(value)
+    kind = next((kind for kind in (bool, int, float) if isinstance(value, kind)), str)
     if kind is int and abs(value) > _LARGEST_WHOLE:
         return str
     if shape in (None, kind):
         return kind
     return float if shape in (int, float) and kind in (int, float) else str
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
 
 
 def _type(shape: Shape) -> pa.DataType:

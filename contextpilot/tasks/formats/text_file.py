@@ -1,14 +1,18 @@
 """What the readers of JSON and CSV share."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
+
+import pyarrow as pa
 
 from contextpilot.files import NOT_TEXT, encoding_of, without_mark
 from contextpilot.tasks import limits
 
 Located = tuple[int | None, Any]
 """The line on which a row starts, where that is known, and the row or the error that stands for it."""
+CODECS = {".gz": "gzip", ".zst": "zstd"}
 
 
 class BadText(ValueError):
@@ -17,10 +21,11 @@ class BadText(ValueError):
 
 def open_text(path: Path) -> TextIO:
     """Open a task file as text, in which any line end reads as a newline."""
-    with path.open("rb") as file:
-        encoding = encoding_of(file.read(4))
+    codec = CODECS.get(path.suffix.lower())
+    stream = io.BufferedReader(pa.input_stream(path.open("rb"), compression=codec)) if codec else path.open("rb")
+    encoding = encoding_of(stream.peek(4)[:4])
     # Bad bytes are let through here and refused with their row, which the read-ahead would otherwise hide.
-    return path.open(encoding=encoding, errors="surrogateescape")
+    return io.TextIOWrapper(stream, encoding, errors="surrogateescape")
 
 
 def check_decoded(text: str) -> None:

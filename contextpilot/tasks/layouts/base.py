@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from typing import Any, ClassVar, Self
 
@@ -22,13 +22,16 @@ class TaskFields:
     """A task as its row gives it. Either `document` is the text, or `document_path` names its file."""
 
     question: str
-    answer: str
+    answers: tuple[str, ...]
     document: str = ""
     document_path: str = ""
     id: str = ""
     source: str = ""
     category: str = ""
     rubric: str = ""
+    literal: Mapping[str, str] = field(default_factory=dict)
+    """The `id`, `question`, `answer` or `document` at face value, where the layout knows better: the question without
+    its options, say. Derived ids and stored runs rest on these, so a layout that reads better fills this in."""
 
 
 @lru_cache(maxsize=1024)
@@ -49,7 +52,7 @@ class Lenient(BaseModel, defer_build=True):
     @cache
     def aliases(cls) -> dict[str, list[str]]:
         """The keys that each field takes, in order of preference."""
-        declared = {name: field.validation_alias for name, field in cls.model_fields.items()}
+        declared = {name: info.validation_alias for name, info in cls.model_fields.items()}
         return {name: list(map(str, getattr(alias, "choices", [name]))) for name, alias in declared.items()}
 
     @model_validator(mode="before")
@@ -82,7 +85,7 @@ class Lenient(BaseModel, defer_build=True):
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"]).lstrip(".")
         role = next((role for role in _ROLES if path in cls.aliases().get(role, ())), None)
         if role and fault["type"] == "missing":
-            return f"the {role} is missing: give {' or '.join(f'`{key}`' for key in cls.aliases()[role])}."
+            return f"the {role} is missing: give {' or '.join(f'`{key}`' for key in cls.aliases()[role][:2])}."
         if fault["type"] == "missing":
             cause = "is missing."
         elif fault["type"] in _EXPECTED:
@@ -111,6 +114,15 @@ class Layout(Lenient):
     TELLING: ClassVar[list[set[str]]]
     """A row is in this layout if it has all the keys of one of these sets. Keep them small, so that a row which
     lacks another key is told which."""
+
+    @classmethod
+    def has_telling_keys(cls, row: dict[str, Any]) -> bool:
+        return any(row.keys() >= set(map(plain_key, keys)) for keys in cls.TELLING)
+
+    @classmethod
+    def fits(cls, row: dict[str, Any]) -> bool:
+        """Whether a row is in this layout. `row` has the fields that are set, by their plain keys."""
+        return cls.has_telling_keys(row)
 
     def fields(self) -> TaskFields:
         """Build the task. A row that makes none is a UserError."""

@@ -1,116 +1,175 @@
-"""The multiple-choice benchmarks. The options follow the question, and the truth is a letter."""
+"""Multiple-choice layouts. The options follow the question, and the truth is a letter, or a set of letters."""
 
+import re
+from dataclasses import replace
 from string import ascii_uppercase
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import PlainValidator, create_model
+from pydantic import PlainValidator
 
 from contextpilot.errors import UserError
-from contextpilot.tasks.layouts.base import Layout, TaskFields, first_of
-from contextpilot.tasks.layouts.values import Answer, Hint, Shown, Text, as_shown, as_text, spell, unpack
+from contextpilot.tasks.layouts.base import TaskFields, first_of, plain_key
+from contextpilot.tasks.layouts.general import ANSWERS, LETTERS, Flat
+from contextpilot.tasks.layouts.values import Answers, Hint, Shown, Text, as_answers, as_shown, is_unset, unpack
+
+_OPTION_COLUMN = re.compile(r"(option|choice|answer|)([a-z])|(option|choice)(\d\d?)")
+
+
+def _option_columns(row: dict[str, Any]) -> dict[str, Any]:
+    """Gather the options of columns such as `A`, `Option A`, `choice_a` or `option_1`, by letter."""
+    families: dict[str, dict[str, Any]] = {}
+    for key, value in row.items():
+        match = _OPTION_COLUMN.fullmatch(plain_key(key))
+        if match and value is not None:
+            families.setdefault(match[3] or match[1], {})[(match[4] or match[2]).upper()] = value
+    for prefix, columns in sorted(families.items(), reverse=True):
+        numbers = sorted(filter(str.isdigit, columns), key=int)
+        if len(numbers) > 1:
+            return dict(zip(ascii_uppercase, map(columns.get, numbers), strict=False))
+        if {"A", "B"} <= columns.keys() and prefix:
+            return columns
+        if {"A", "B"} <= columns.keys():
+            # A lone `x` or `n` further on in the alphabet is some other column.
+            count = next((index for index, letter in enumerate(ascii_uppercase) if letter not in columns), None)
+            return {letter: columns[letter] for letter in ascii_uppercase[:count]}
+    return {}
 
 
 def _lettered(given: Any) -> dict[str, str]:
-    """Read options from a list of texts, or from letters with their texts."""
+    """Read options from a list of texts, from letters with their texts, or from parallel `label` and `text` lists."""
     given = unpack(given)
+    if isinstance(given, dict) and all(isinstance(given.get(key), list) for key in ("label", "text")):
+        given = dict(zip(map(str, given["label"]), given["text"], strict=True))
     if isinstance(given, list):
         if len(given) > len(ascii_uppercase):
             raise ValueError(f"has {len(given)} options, and there are only {len(ascii_uppercase)} letters.")
         given = dict(zip(ascii_uppercase, given, strict=False))
     if not isinstance(given, dict):
         raise ValueError(f"must be a list, not {type(given).__name__}.")
-    options = {key.strip().upper(): as_shown(text) for key, text in given.items() if text is not None}
+    options = {key.strip().upper(): as_shown(text).strip() for key, text in given.items() if text is not None}
     if not options.keys() <= set(ascii_uppercase):
         raise ValueError("must have single letters as its keys.")
-    return options
+    return {letter: text for letter, text in sorted(options.items()) if text}
 
 
-def _first_item(answer: Any) -> str:
-    if isinstance(answer, str) and answer.lstrip().startswith('["'):
-        answer = unpack(answer)
-    return as_text(spell(next(iter(answer), "") if isinstance(answer, list) else answer))
+class Choice(Flat):
+    """A flat row with options, in a list or in columns of their own."""
+
+    NAME = "multiple-choice"
+    TEXT_FIRST: ClassVar[bool] = False
+    """Whether an answer such as `A` is an option's text rather than its letter, where it could be either."""
+
+    options: Annotated[dict[str, str], PlainValidator(_lettered)] = first_of("options", "choices")
+    answer: Answers = first_of(*ANSWERS, "gold", "answer_key")
+    in_columns: bool = False
+
+    @classmethod
+    def fits(cls, row: dict[str, Any]) -> bool:
+        options = [row.get("options"), row.get("choices"), *_option_columns(row).values()]
+        return bool(row.keys() & {"question", "prompt"}) and not all(is_unset(each) or each == [] for each in options)
+
+    @classmethod
+    def parse(cls, row: Any) -> Self:
+        columns = _option_columns(row)
+        listed = {plain_key(key) for key, value in row.items() if not is_unset(value)} & {"options", "choices"}
+        return super().parse(row | {"options": columns, "in_columns": True} if columns and not listed else row)
+
+    def fields(self) -> TaskFields:
+        flat = super().fields()
+        labelled = [rf"\b{letter}\W+{re.escape(text)}" for letter, text in self.options.items()]
+        is_shown = all(re.search(option, flat.question) for option in labelled)
+        # Beside an answer in words that is none of them, columns `a` and `b` are no options.
+        is_open = re.search(r"[^\W\d_]{3}", self.answer[0]) and not self._letters_of(self.answer[0])
+        if self.in_columns and (is_shown or is_open):
+            return flat
+        literal = {"question": flat.question, "answer": flat.answers[0]} if self.in_columns else {}
+        return replace(self._with_options(flat), literal=literal | flat.literal)
+
+    def _with_options(self, flat: TaskFields) -> TaskFields:
+        if len(self.options) < 2:
+            raise UserError("there are fewer than two options.")
+        truths = tuple(dict.fromkeys(filter(None, map(self._letters_of, flat.answers))))
+        if not truths:
+            raise UserError(
+                f"the answer {flat.answers[0][:60]!r} is not among the options, which are {', '.join(self.options)}. "
+                "Give an option's letter or its text: a number may count from 0 or from 1."
+            )
+        if flat.rubric == LETTERS or any(len(truth) > 1 for truth in truths):
+            rubric, instruction = LETTERS, "Answer with the letters of all the right options."
+        else:
+            rubric, instruction = f"A-{max(self.options)}", "Answer with the letter of the right option."
+        lines = "\n".join(f"{letter}. {text}" for letter, text in self.options.items())
+        question = f"{flat.question.strip()}\n\n{lines}\n\n{instruction}"
+        return replace(flat, question=question, answers=truths, rubric=rubric)
+
+    def _letters_of(self, answer: str) -> str:
+        """Return the letters of the options that `answer` names, or ""."""
+        letter = answer.upper() if answer.upper() in self.options else ""
+        if letter and not self.TEXT_FIRST:
+            return letter
+        for form in (str.strip, lambda text: " ".join(text.split()).casefold()):
+            letters = [label for label, text in self.options.items() if form(text) == form(answer)]
+            if len(letters) > 1:
+                raise UserError(f"the answer is the text of several options: {' and '.join(letters)}.")
+            if letters:
+                return letters[0]
+        for label, text in self.options.items():
+            if re.fullmatch(rf"\(?{label}[.):]\s*{re.escape(text)}", answer):
+                return label
+        listed = re.sub(r"\band\b|[\s,;&().]", "", answer)
+        is_set = set(listed) <= self.options.keys() and len(set(listed)) == len(listed)
+        return letter or ("".join(sorted(listed)) if is_set else "")
 
 
-Options = Annotated[dict[str, str], PlainValidator(_lettered)]
-_LATER_CHOICES: dict[str, Any] = {f"choice_{letter}": (Shown, "") for letter in ascii_uppercase[4:]}
+class _Benchmark(Choice):
+    SOURCE: ClassVar[str]
+    DOCUMENT_KEYS: ClassVar = ("context", "document_content", "document")
 
-
-class LongBench(create_model("_LaterChoices", __base__=Layout, **_LATER_CHOICES)):  # type: ignore[misc]
-    NAME = "LongBench-v2"
-    TELLING: ClassVar = [{"choice_A"}, {"choice_B"}]
-
-    id: Shown = first_of("_id", "id", default="")
     question: Text
-    choice_A: Shown
+    published_id: Shown = first_of("id", default="")
+
+    @classmethod
+    def fits(cls, row: dict[str, Any]) -> bool:
+        return cls.has_telling_keys(row)
+
+    def fields(self) -> TaskFields:
+        flat, published_id = Flat.fields(self), self.published_id.strip()
+        literal = {key: value for key, value in flat.literal.items() if key == "document"} | {"id": published_id}
+        task = self._with_options(flat)
+        return replace(task, id=published_id or flat.id, source=flat.source or self.SOURCE, literal=literal)
+
+
+class LongBench(_Benchmark):
+    NAME, SOURCE = "LongBench-v2", "longbench_v2"
+    TELLING: ClassVar = [{"choice_A", "choice_D", "context"}]
+
+    published_id: Shown = first_of("_id", "id", default="")
+    category: Hint = first_of("domain", "category", default="")
     choice_B: Shown
     choice_C: Shown
-    choice_D: Shown
-    answer: Answer
-    context: Text
-    domain: Hint = ""
-
-    def fields(self) -> TaskFields:
-        options = {letter: getattr(self, f"choice_{letter}") for letter in ascii_uppercase}
-        choice = _choice(self.question, options, self.answer)
-        return TaskFields(
-            **choice, document=self.context, id=self.id.strip(), source="longbench_v2", category=self.domain
-        )
 
 
-class InfiniteBench(Layout):
-    NAME = "InfiniteBench"
+class InfiniteBench(_Benchmark):
+    NAME, SOURCE = "InfiniteBench", "infinitebench"
     TELLING: ClassVar = [{"input", "options"}]
+    TEXT_FIRST = True
 
-    id: Shown = ""
     question: Text = first_of("input")
-    options: Options
-    answer: Annotated[str, PlainValidator(_first_item)]
-    context: Text
-
-    def fields(self) -> TaskFields:
-        choice = _choice(self.question, self.options, self.answer, text_first=True)
-        return TaskFields(**choice, document=self.context, id=self.id.strip(), source="infinitebench")
+    answer: Annotated[tuple[str, ...], PlainValidator(lambda answer: as_answers(_listed(answer))[:1])]
 
 
-class NovelQA(Layout):
-    NAME = "NovelQA"
-    TELLING: ClassVar = [{"question", "options"}]
+class NovelQA(_Benchmark):
+    NAME, SOURCE = "NovelQA", "novelqa"
+    TELLING: ClassVar = [{"question", "options", "context"}, {"question", "options", "context_path"}]
 
-    id: Shown = first_of("id", "question_id", "qid", default="")
-    question: Text
-    options: Options
-    answer: Answer = first_of("gold", "answer")
-    document: Text = first_of("context", "context_path")
-    context: Shown = ""
-    aspect: Hint = ""
+    published_id: Shown = first_of("id", "question_id", "qid", default="")
+    answer: Answers = first_of("gold", *ANSWERS)
+    category: Hint = first_of("aspect", "category", default="")
 
-    def fields(self) -> TaskFields:
-        document = {"document" if self.context.strip() else "document_path": self.document}
-        choice = _choice(self.question, self.options, self.answer)
-        return TaskFields(**choice, **document, id=self.id.strip(), source="novelqa", category=self.aspect)
+    @classmethod
+    def fits(cls, row: dict[str, Any]) -> bool:
+        return cls.has_telling_keys(row) and Choice.fits(row)
 
 
-def _choice(question: str, given: dict[str, str], answer: str, *, text_first: bool = False) -> dict[str, str]:
-    """Build the question, answer and rubric of a task with options."""
-    options = {letter: text.strip() for letter, text in sorted(given.items()) if text.strip()}
-    if len(options) < 2:
-        raise UserError("there are fewer than two options.")
-    letter = answer.strip().upper()
-    if text_first or letter not in options:
-        letter = _option_with_text(answer, options) or letter
-    if letter not in options:
-        raise UserError(f"the answer {answer[:60]!r} is not among the options, which are {', '.join(options)}.")
-    lines = "\n".join(f"{label}. {text}" for label, text in options.items())
-    asked = f"{question.strip()}\n\n{lines}\n\nAnswer with the letter of the right option."
-    return {"question": asked, "answer": letter, "rubric": f"A-{max(options)}"}
-
-
-def _option_with_text(answer: str, options: dict[str, str]) -> str | None:
-    """Find the option by its exact text, or else without case and spacing. It must be the only one."""
-    for form in (str.strip, lambda text: " ".join(text.split()).casefold()):
-        letters = [letter for letter, text in options.items() if form(text) == form(answer)]
-        if len(letters) > 1:
-            raise UserError(f"the answer is the text of several options: {' and '.join(letters)}.")
-        if letters:
-            return letters[0]
-    return None
+def _listed(answer: Any) -> Any:
+    return unpack(answer) if isinstance(answer, str) and answer.lstrip().startswith('["') else answer

@@ -1,20 +1,25 @@
 """The layouts for any task: a flat one, and verl's."""
 
 import re
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, PlainValidator
 
 from contextpilot.errors import UserError
 from contextpilot.tasks.layouts.base import Layout, Lenient, TaskFields, first_of
-from contextpilot.tasks.layouts.values import Answer, Hint, Label, as_text, unpack
+from contextpilot.tasks.layouts.values import Answers, Hint, Items, Label, Text, as_text, is_unset, unpack
 
-ANSWERS = ("answer", "ground_truth", "reward_model.ground_truth")
+ANSWERS = ("answer", "ground_truth", "reward_model.ground_truth", "answers")
+LETTERS = "letters"
 PATHS = ("document_path", "context_path")
 
 _MESSAGES = re.compile(r"""\s*(\[\s*\]\s*$|\[?\s*\{\s*(["'])\s*(role|content)\s*\2\s*:)""", re.IGNORECASE)
-_FILE_NAME = re.compile(r"\s*[^\n]{1,255}\.(txt|md|markdown|x?html?|pdf|docx?)\s*", re.IGNORECASE)
+_FILE_NAME = re.compile(
+    r"\s*[^\n]{1,255}\.(txt|md|markdown|x?html?|pdf|docx?|epub|rst|rtf|tex)\s*|https?://\S+", re.IGNORECASE
+)
 _PATH_CHARS = 4096
+_TITLE_CHARS = 200
 
 
 class _Message(Lenient):
@@ -49,6 +54,7 @@ class _ExtraInfo(Lenient):
     id: Label = first_of("instance_id", "example_id", default="")
     category: Hint = ""
     rubric: Hint = ""
+    other_answers: Items[Text] = []  # noqa: RUF012
 
 
 class _RewardModel(Lenient):
@@ -64,16 +70,27 @@ def _ground_truth(reward_model: Any) -> Any:
     return truth
 
 
+def _is_title(text: str) -> bool:
+    return len(text) <= _TITLE_CHARS and not re.search(r"\n|[.!?。！？]\W*$", text.strip())
+
+
 class Verl(Layout):
     NAME = "verl"
     TELLING: ClassVar = [{"reward_model"}]
+    DOCUMENT_KEYS: ClassVar[tuple[str, ...]] = ("document_content", "document", "context")
 
     question: Annotated[str, PlainValidator(_user_message)] = first_of("prompt", "question")
-    answer: Annotated[Answer, BeforeValidator(_ground_truth)] = first_of("reward_model")
-    document: Annotated[str, PlainValidator(as_text)] = first_of("document_content", "document", "context", PATHS[0])
+    answer: Annotated[Answers, BeforeValidator(_ground_truth)] = first_of("reward_model")
+    document: Annotated[str, PlainValidator(as_text)] = first_of(
+        "document_content", "document_path", "document", "context", "context_path"
+    )
+    """Only checked here: `_choose_document` chooses."""
     document_content: Any = None
+    bare_document: Any = first_of("document", default=None)
+    context: Any = None
+    other_text: Any = first_of("text", "content", "full_text", "passage", "article", "body", "story", default=None)
     document_path: Label = ""
-    title: Any = first_of("document", default=None)
+    context_path: Hint = ""
     data_source: Label = ""
     extra_info: _ExtraInfo = _ExtraInfo.model_construct()
     id: Label = first_of("extra_info.instance_id", "extra_info.example_id", default="")
@@ -81,22 +98,55 @@ class Verl(Layout):
     rubric: Hint = first_of("extra_info.rubric", default="")
 
     def fields(self) -> TaskFields:
-        # Beside a path, `context` or `document` is more likely a remark or a title than the text.
-        path = "" if self.document == self.document_content else self.document_path
+        document, path, literal = self._choose_document()
         if "\0" in path or "\n" in path or len(path) > _PATH_CHARS:
             raise UserError("`document_path` is no path: it is too long, or has a line break or a null character.")
-        if not path and self.document == self.title and _FILE_NAME.fullmatch(self.document):
-            raise UserError(f"`document` holds {self.document!r}, a file's name. Name that column `document_path`.")
+        rubric = self.extra_info.rubric or self.rubric
+        answers = (*self.answer, *self.extra_info.other_answers)
+        if rubric == LETTERS and all(len(answer) == 1 for answer in answers):
+            answers = ("".join(sorted(answers)),)
         return TaskFields(
             question=self.question,
-            answer=self.answer,
-            document="" if path else self.document,
+            answers=answers,
+            document=document,
             document_path=path,
             id=self.extra_info.id or self.id,
             source=self.data_source,
             category=self.extra_info.category or self.category,
-            rubric=self.extra_info.rubric or self.rubric,
+            rubric=rubric,
+            literal=literal,
         )
+
+    def _choose_document(self) -> tuple[str, str, dict[str, str]]:
+        """Return the document's text or its path, and the literal reading if that is another field."""
+        given = {"document_content": self.document_content, "document": self.bare_document, "context": self.context}
+        keys = [key for key in self.DOCUMENT_KEYS if isinstance(given[key], str)]
+        texts = {key: given[key] for key in keys if not is_unset(given[key])}
+        path = self.document_path or self.context_path
+        key, text = next(iter(texts.items()), ("", ""))
+        # Beside a path, a field of second choice is more likely a remark or a title than the text.
+        if not text or (self.document_path and key != self.DOCUMENT_KEYS[0]):
+            return "", path, {}
+        longest = max(texts, key=lambda other: len(texts[other]))
+        is_name = _is_title(text) and key != "document_content"
+        if is_name and path:
+            return "", path, {"document": text}
+        if is_name and longest != key:
+            return _usable(longest, texts[longest]), "", {"document": text}
+        if key == "document" and longest != key:
+            raise UserError(f"`document` is shorter than `{longest}`, and either may be the document. Keep one.")
+        if is_name and isinstance(self.other_text, str) and len(self.other_text) > len(text):
+            raise UserError(f"`{key}` holds {text!r}, which looks like a title. The document is missing.")
+        return _usable(key, text), "", {}
+
+
+def _usable(key: str, text: str) -> str:
+    if len(text) < _PATH_CHARS and _FILE_NAME.fullmatch(text):
+        raise UserError(f"`{key}` holds {text.strip()!r}, a file's name. Name that column `document_path`.")
+    try:
+        return as_text(text)
+    except ValueError as error:
+        raise UserError(f"the document (`{key}`) {error}") from error
 
 
 class Flat(Verl):
@@ -105,16 +155,17 @@ class Flat(Verl):
     NAME = "flat"
     TELLING: ClassVar = [{key} for key in ("prompt", "question", "document", "document_content", "document_path")]
 
-    answer: Answer = first_of(*ANSWERS)
+    answer: Answers = first_of(*ANSWERS)
+    bare_answer: Any = first_of(*ANSWERS, default=None)
     bare_question: Any = first_of("question", default=None)
-    choices: Any = None
     id: Label = first_of(*Verl.aliases()["id"], "instance_id", "example_id", "id", default="")
     category: Hint = first_of("extra_info.category", "category", default="")
     rubric: Hint = first_of("extra_info.rubric", "rubric", default="")
 
     def fields(self) -> TaskFields:
-        if self.choices:
-            raise UserError("the options in `choices` would not be shown. Name them `options`.")
         if isinstance(self.bare_question, str) and self.bare_question.strip() not in self.question:
             raise UserError("`prompt` and `question` differ, and either may be the question. Keep one.")
-        return super().fields()
+        task = super().fields()
+        if isinstance(self.bare_answer, str) and self.bare_answer.strip() != task.answers[0]:
+            return replace(task, literal={**task.literal, "answer": self.bare_answer.strip()})
+        return task

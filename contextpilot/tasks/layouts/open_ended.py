@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from contextpilot.errors import UserError
 from contextpilot.tasks.layouts.base import Layout, Lenient, TaskFields, first_of
-from contextpilot.tasks.layouts.values import Answer, Items, Label, Shown, Text
+from contextpilot.tasks.layouts.values import Answers, Items, Label, Shown, Text
 
 _RUBRICS = {"temporal-reasoning": "temporal", "knowledge-update": "update", "single-session-preference": "preference"}
 _SHUFFLE_SEED = 42
@@ -28,7 +28,7 @@ class LongMemEval(Layout):
     question_type: Label = ""
     question: Text
     question_date: Shown = ""
-    answer: Answer
+    answer: Answers
     haystack_dates: Items[Shown]
     haystack_sessions: Items[Items[_ChatTurn]]
 
@@ -46,7 +46,7 @@ class LongMemEval(Layout):
         today = f" Today is {self.question_date}." if self.question_date.strip() else ""
         return TaskFields(
             question=f"The document holds my past conversations with an assistant.{today}\n\n{self.question.rstrip()}",
-            answer=self.answer,
+            answers=self.answer,
             document="\n\n".join(blocks),
             id=task_id,
             source="longmemeval",
@@ -66,7 +66,7 @@ class BrowseComp(Layout):
 
     query_id: Shown = ""
     question: Text = first_of("query")
-    answer: Answer
+    answer: Answers
     evidence_docs: Items[_WebPage]
     negative_docs: Items[_WebPage]
 

@@ -1,5 +1,7 @@
 """Field types for layouts. Each takes a value in the forms that people store it in, or raises ValueError."""
 
+import ast
+import json
 import re
 from decimal import Decimal
 from typing import Annotated, Any, TypeVar
@@ -9,9 +11,13 @@ from pydantic import BeforeValidator, PlainValidator
 from contextpilot.files import without_mark
 from contextpilot.tasks import limits
 from contextpilot.tasks.formats.json_rows import WrittenFloat, parse_json
+from contextpilot.tasks.formats.tables import Cell
 from contextpilot.tasks.formats.text_file import BadText
 
 _FLOAT_DIGITS = 15
+_QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
+_TEXT_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*+)++\]|[({{](?:(?:{_QUOTED}),\s*)+(?:{_QUOTED})?[)}}]")
+_ONE_NUMBER = re.compile(r"\[\s*(-?[\d.]+)?\s*\]")
 _Value = TypeVar("_Value")
 
 
@@ -26,7 +32,8 @@ def as_text(value: Any) -> str:
     if is_unset(value):
         raise ValueError("is empty." if isinstance(value, str) else "is missing.")
     if not isinstance(value, str):
-        raise ValueError(f"must be text, not {'float' if isinstance(value, float) else type(value).__name__}.")
+        kind = "float" if isinstance(value, WrittenFloat) else type(value).__name__
+        raise ValueError(f"must be text, not {kind}. Store it as text.")
     try:
         if not value.isascii():
             value.encode()
@@ -44,11 +51,49 @@ def as_label(value: Any) -> str:
     return "" if is_unset(value) else as_text(spell(value)).strip()
 
 
-def as_answer(value: Any) -> str:
-    if isinstance(value, list) and len(value) > 1:
-        raise ValueError(f"must be text, not a list of {len(value)}. Keep one, or join them if all are wanted.")
-    if isinstance(value, list):
-        value = value[0] if value else ""
+def as_answers(value: Any) -> tuple[str, ...]:
+    """Read one answer, or a list of acceptable ones."""
+    if isinstance(value, Cell):
+        value = _written_out(value)
+    given = [item for item in value if not is_unset(item)] if isinstance(value, list) else [value]
+    answers = [_as_answer(item) for item in given or [""]]
+    # A data frame writes 1871 as 1871.0 when another row has none. Someone may also have meant that form.
+    whole = [answer.removesuffix(".0") for answer in answers if re.fullmatch(r"-?\d+\.0", answer)]
+    return tuple(dict.fromkeys(answers + whole))
+
+
+def is_list_in_cell(value: Any) -> bool:
+    return isinstance(value, Cell) and bool(_TEXT_LIST.fullmatch(value.strip()) or _ONE_NUMBER.fullmatch(value.strip()))
+
+
+def _written_out(cell: str) -> str | list[str]:
+    """Return the list that a table's cell spells out, or else its text."""
+    text = cell.strip()
+    if _TEXT_LIST.fullmatch(text):
+        return _items_of(text)
+    if _ONE_NUMBER.fullmatch(text):
+        return text.strip("[] ")
+    if re.fullmatch(r"\[[-\d.\s,]+\]|(\[np\.\w+\(|array\(\[|\[+\{?'|\{').*[\])}]", text, re.DOTALL):
+        raise ValueError(
+            f"is {text[:60]!r}, which may be one answer or several. Write a list of quoted texts, such as "
+            """["1", "2"] for two answers or ["[1, 2]"] for one."""
+        )
+    return text
+
+
+def _items_of(text: str) -> list[str]:
+    """Read a list of texts as JSON, Python or NumPy writes it. NumPy puts no commas between them."""
+    try:
+        return list(json.loads(text))
+    except ValueError:
+        quoted = re.findall(_QUOTED, text)
+    try:
+        return [ast.literal_eval(item) for item in quoted]
+    except SyntaxError as error:
+        raise ValueError(f"is a list with a bad item: {error.msg}.") from error
+
+
+def _as_answer(value: Any) -> str:
     if isinstance(value, bool):
         raise ValueError("is a boolean. Store it as the text that the agent should give, such as yes or true.")
     if type(value) is float and not is_unset(value):
@@ -79,6 +124,8 @@ def unpack(value: Any) -> Any:
         return {str(key): item for key, item in value}
     if not (isinstance(value, str) and re.match(r"\s*([\[{]|null\s*$)", value)):
         return value
+    if isinstance(value, Cell) and _TEXT_LIST.fullmatch(value.strip()):
+        return _items_of(value.strip())
     try:
         return parse_json(value.strip())
     except (BadText, RecursionError) as error:
@@ -93,5 +140,5 @@ Shown = Annotated[str, PlainValidator(as_shown)]
 Label = Annotated[str, PlainValidator(as_label)]
 Hint = Annotated[str, PlainValidator(lambda value: as_label(value) if isinstance(spell(value), str) else "")]
 """A label, unless it is a list or an object: that is some other program's field of the same name."""
-Answer = Annotated[str, PlainValidator(as_answer)]
+Answers = Annotated[tuple[str, ...], PlainValidator(as_answers)]
 Items = Annotated[list[_Value], BeforeValidator(unpack)]

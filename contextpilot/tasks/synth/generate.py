@@ -12,7 +12,7 @@ from contextpilot.errors import UserError
 from contextpilot.settings import SynthSettings
 from contextpilot.tasks.synth import language
 from contextpilot.tasks.synth.language import KEEPSAKE, LINKS, NAMES, PASSWORD, THINGS, Fact, SynthQuestion
-from contextpilot.tasks.writer import task_row, write_rows
+from contextpilot.tasks.writer import first_row_of_ours, task_row, write_rows
 
 _TASKS_PER_DOCUMENT = 8
 _WORDS_PER_SENTENCE = 5
@@ -41,8 +41,14 @@ def write_synthetic_tasks(folder: Path, settings: SynthSettings, cleanup_tokens:
     written = {}
     for split, tasks in (("train", settings.train_tasks), ("val", settings.val_tasks)):
         path = folder / f"{split}.parquet"
-        written[path] = write_rows(islice(_Split(split, settings).rows(sentences), tasks), path)
+        rows = islice(_Split(split, settings).rows(sentences), tasks)
+        written[path] = write_rows(rows, path, is_earlier_output=_is_generated)
     return written
+
+
+def _is_generated(path: Path) -> bool:
+    extra_info = (first_row_of_ours(path) or {}).get("extra_info") or {}
+    return list(extra_info) == ["instance_id"] and str(extra_info["instance_id"]).startswith("synth-")
 
 
 class _Split:

@@ -158,3 +158,27 @@ def test_the_limits_on_length_and_nesting(read, monkeypatch):
     for name, content in [("a.txt", "x" * 11), ("a.html", "<p>" + "x" * 11), ("a.pdf", BOOK)]:
         with pytest.raises(UserError, match="limit of 10 characters"):
             read(name, content)
+
+
+def test_a_row_stays_on_one_line_unless_its_table_lays_out_the_page(read):
+    assert (
+        read("a.html", "<table><tr><td><p>Olme</p><td><div>12</div><tr><td>Vesk<br>Bay<td>7")
+        == "Olme | 12\nVesk Bay | 7"
+    )
+    assert read("a.html", "<table><tr><td><h1>Ports</h1><p>Olme<td>Menu").startswith("# Ports\n\nOlme")
+
+
+@pytest.mark.parametrize(
+    ("start", "end", "word"),
+    [
+        ("Tolland-", "Brisa", "Tolland-Brisa"),
+        ("state-of-the-", "art", "state-of-the-art"),
+        ("re-", "cover", "re-cover"),
+        ("oil-", "fed", "oil-fed"),
+        ("harbour-", "side", "harbourside"),
+        ("con-", "text", "context"),
+    ],
+)
+def test_a_compound_that_breaks_at_a_lines_end_keeps_its_hyphen(read, start, end, word):
+    other_words = "Oil-fed, re-cover, harbour side, harbourside."
+    assert read("a.pdf", pdf(lines(f"The {start}", f"{end} one.", other_words))) == f"The {word} one.\n{other_words}"

@@ -174,7 +174,7 @@ def test_a_numeric_column_of_answers(tmp_path, number):
         (answering('"A", "answer": "B"'), "'answer' stands twice"),
         (answering('"A", "Answer ": "B"'), "'answer' and 'Answer ' differ only in case"),
         (answering('"A", "prompt": "Be brief."'), "`prompt` and `question` differ"),
-        (answering('"A", "choices": ["x", "y"]'), "would not be shown"),
+        (answering('1, "choices": ["x", "y"]'), "may count from 0 or from 1"),
         (answering('"A", "id": 1e+17'), "lost its last digits"),
         (answering('"A", "x": ' + "[" * 100 + "]" * 100), "limit of 100 levels"),
         (json.dumps(ROWS[1] | {"reward_model": {"ground_truth": "A", "GROUND_TRUTH": "B"}}), "differ only in case"),

@@ -148,7 +148,7 @@ def test_a_context_path_is_relative_to_the_file(tmp_path):
 )
 def test_unusual_answers(row, answer, rubric):
     made = read_row(row)
-    assert (made.answer, made.rubric) == (answer, rubric)
+    assert (made.answers[0], made.rubric) == (answer, rubric)
 
 
 @pytest.mark.parametrize(
@@ -156,14 +156,14 @@ def test_unusual_answers(row, answer, rubric):
     [
         (without(LONGBENCH, "choice_C"), "LongBench-v2 layout, `choice_C` is missing"),
         (LONGBENCH | {"answer": "E"}, "'E' is not among the options"),
-        (LONGBENCH | {"context": " "}, "`context` is empty"),
+        (LONGBENCH | {"context": " "}, "(`context`) is empty"),
         (INFINITEBENCH | {"answer": ["Zed"]}, "'Zed' is not among the options"),
         (INFINITEBENCH | {"answer": []}, "(`answer`) is empty"),
         (INFINITEBENCH | {"options": ["Ada", "Bo", "Ada"]}, "several options: A and C"),
         (INFINITEBENCH | {"options": []}, "fewer than two options"),
         (INFINITEBENCH | {"options": list(range(27))}, "27 options"),
-        (without(NOVELQA, "gold"), "`gold` or `answer`"),
-        (without(NOVELQA, "context"), "`context` or `context_path`"),
+        (without(NOVELQA, "gold"), "the answer is missing: give `gold` or `answer`"),
+        (without(NOVELQA, "context"), "the document is missing"),
         (without(NOVELQA, "context") | {"context_path": "absent.txt"}, "absent.txt"),
         (NOVELQA | {"options": {"first": "Bo", "second": "Ada"}}, "single letters"),
         (LONGMEMEVAL | {"haystack_dates": ["x"]}, "differ in length"),
@@ -180,7 +180,7 @@ def test_a_bad_row_is_named_with_its_cause(tmp_path, row, cause):
 
 def test_a_row_in_verls_layout_may_keep_a_benchmarks_columns():
     row = LONGBENCH | {"reward_model": {"ground_truth": "C"}}
-    assert (read_row(row).question, read_row(row).answer) == ("Who kept it?", "C")
+    assert (read_row(row).question, read_row(row).answers[0]) == ("Who kept it?", "C")
 
 
 def test_no_damage_to_a_row_raises_anything_but_a_user_error():

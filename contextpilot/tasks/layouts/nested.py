@@ -1,15 +1,14 @@
-"""The SQuAD layout, as tasks on one document: the whole file's text."""
+"""Files that nest many questions in one object, SQuAD's and NovelQA's, made into a row for each question."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from contextpilot.errors import UserError
-from contextpilot.tasks.layouts.base import Lenient
+from contextpilot.tasks.layouts.base import Lenient, plain_key
+from contextpilot.tasks.layouts.passages import ABSTAIN_INSTRUCTION, UNANSWERABLE
 from contextpilot.tasks.layouts.values import Shown
 from contextpilot.tasks.writer import task_row
-
-UNANSWERABLE = "unanswerable"
 
 
 class _Answer(Lenient):
@@ -41,13 +40,27 @@ class _Squad(Lenient):
     data: list[_Article]
 
 
+def is_novelqa(row: Any) -> bool:
+    if not isinstance(row, dict) or not all(isinstance(each, dict) for each in row.values()):
+        return False
+    return any({"question", "options"} <= set(map(plain_key, question)) for question in row.values())
+
+
+def novelqa_rows(questions: dict[str, Any], path: Path) -> Iterator[dict[str, Any]]:
+    """Yield the questions of `Data/SET/BOOK.json`, each with the path of `Books/SET/BOOK.txt`."""
+    book = path.name.partition(".")[0]
+    book_path = f"../../Books/{path.absolute().parent.resolve().name}/{book}.txt"
+    for question_id, question in questions.items():
+        yield question | {"id": f"{book}-{question_id}", "context_path": book_path}
+
+
 def is_squad(row: Any) -> bool:
     articles = row.get("data") if isinstance(row, dict) else None
     return isinstance(articles, list) and any(isinstance(each, dict) and "paragraphs" in each for each in articles)
 
 
-def squad_rows(content: dict[str, Any], path: Path) -> Iterator[dict[str, Any]]:
-    """Yield a row in verl's layout for each question."""
+def squad_rows(content: dict[str, Any], path: Path, source: str) -> Iterator[dict[str, Any]]:
+    """Yield a row in verl's layout for each question. All share one document: the whole file's text."""
     try:
         articles = _Squad.parse(content).data
     except UserError as error:
@@ -61,16 +74,18 @@ def squad_rows(content: dict[str, Any], path: Path) -> Iterator[dict[str, Any]]:
     document = "\n\n".join(block for article in articles for block in _blocks(article))
     # Every question gets the instruction, or it would give the unanswerable ones away.
     may_abstain = any(question.unanswerable for question in questions)
-    instruction = f'\n\nIf the document does not say, answer "{UNANSWERABLE}".' if may_abstain else ""
+    instruction = ABSTAIN_INSTRUCTION if may_abstain else ""
     for question in questions:
         row = task_row(
             task_id=question.id,
             question=question.question + instruction if question.question.strip() else "",
             answer=UNANSWERABLE if question.unanswerable else question.answers[0].text,
-            source=path.stem,
+            source=source,
             document=document,
         )
         row["extra_info"]["rubric"] = "open"  # An answer such as "B" is a span of the text, not a choice.
+        others = [] if question.unanswerable else [answer.text.strip() for answer in question.answers[1:]]
+        row["extra_info"]["other_answers"] = list(filter(None, others))
         yield row
 
 
