@@ -6,6 +6,7 @@ Keys are stored on users' disks, so none may be reworded. Files are identified b
 import hashlib
 import json
 import logging
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,8 @@ Identity = dict[str, Any]
 
 STARTING_MODEL = "the starting model (MODEL_PATH)"
 TRAINING_TASKS = "the training tasks (TRAIN_FILE)"
+TRAINING_ROWS = "the training rows as written"
+TASK_CHECKSUMS = "a checksum of each training task"
 SFT_MODEL = "the model"
 SFT_ROWS = "the tasks, trials or agent settings"
 POLICY_MODEL = "the policy's model"
@@ -55,6 +58,10 @@ EARLIER_VALUES: Mapping[str, Any] = {
     WORD_FALLBACK: False,
 }
 
+# These are never compared. They only tell tasks that were edited from tasks that are read better.
+_EVIDENCE_KEYS = (TRAINING_ROWS, TASK_CHECKSUMS)
+_CHECKSUM_CHARS = 8
+
 # The settings that count, by section; True is all of it. Addresses, timeouts and cache sizes change no episode.
 _EPISODE_SETTINGS = {
     "agent": True,
@@ -76,7 +83,9 @@ _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenize
 def rl_identity(config: DictConfig, settings: Settings, tasks: Sequence[Task]) -> Identity:
     identity = {
         STARTING_MODEL: weights_digest(config.actor_rollout_ref.model.path),
-        TRAINING_TASKS: digest([(task.id, task.question, task.answer, task.document.digest) for task in tasks]),
+        TRAINING_TASKS: digest([task.reading for task in tasks]),
+        TRAINING_ROWS: digest([task.row_digest for task in tasks]),
+        TASK_CHECKSUMS: "".join(map(_checksum, tasks)),
         GRADER: settings.grader,
         **_values_of(settings, _RL_SETTINGS),
         **redact(_values_of(settings, _JUDGE_SETTINGS)),
@@ -135,10 +144,21 @@ def differences(saved: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
     saved, now = _with_earlier_values(saved), _with_earlier_values(now)
     described = []
     for key, value in now.items():
-        if key in saved and saved[key] != value:
+        if key in saved and saved[key] != value and key not in _EVIDENCE_KEYS:
             is_digest = str(value).startswith("sha256:")
             described.append(key if is_digest else f"{key} (was {json.dumps(saved[key])}, is {json.dumps(value)})")
     return described
+
+
+def tasks_read_better(saved: Mapping[str, Any], tasks: Sequence[Task]) -> list[str]:
+    """If `tasks` are the saved run's rows, list the ids of those that now read otherwise. Else return []."""
+    if TRAINING_ROWS not in saved:
+        is_same_rows = saved.get(TRAINING_TASKS) == digest([task.literal or task.reading for task in tasks])
+        return [task.id for task in tasks if task.literal] if is_same_rows else []
+    if saved[TRAINING_ROWS] != digest([task.row_digest for task in tasks]):
+        return []
+    checksums = re.findall("." * _CHECKSUM_CHARS, saved[TASK_CHECKSUMS])
+    return [task.id for task, checksum in zip(tasks, checksums, strict=True) if _checksum(task) != checksum]
 
 
 def resumed_settings(saved: Mapping[str, Any], settings: Settings) -> Settings:
@@ -156,6 +176,10 @@ def resumed_identity(saved: Mapping[str, Any], now: Mapping[str, Any]) -> Identi
 
 def digest(value: Any) -> str:
     return f"sha256:{hashlib.sha256(json.dumps(value).encode()).hexdigest()}"
+
+
+def _checksum(task: Task) -> str:
+    return digest(task.reading)[-_CHECKSUM_CHARS:]
 
 
 def _with_earlier_values(identity: Mapping[str, Any]) -> Identity:

@@ -7,7 +7,15 @@ import pytest
 
 from contextpilot import identity
 from contextpilot.cli.main import main
-from contextpilot.identity import EARLIER_VALUES, WORD_FALLBACK, differences, grading_identity, sft_identity
+from contextpilot.identity import (
+    EARLIER_VALUES,
+    TASK_CHECKSUMS,
+    TRAINING_ROWS,
+    WORD_FALLBACK,
+    differences,
+    grading_identity,
+    sft_identity,
+)
 from contextpilot.settings import Settings
 from contextpilot.training.checkpoints.identity import continue_run, run_identity
 from contextpilot.training.config import compose_sft, compose_train
@@ -38,7 +46,11 @@ def check_against_release(then, now, unknown=()):
 
 
 def test_an_rl_run_keeps_its_stored_keys(tmp_path):
-    check_against_release(released("train"), run_identity(rl_config(tmp_path)), ["contextpilot.judge.options"])
+    check_against_release(
+        released("train"),
+        run_identity(rl_config(tmp_path)),
+        ["contextpilot.judge.options", TRAINING_ROWS, TASK_CHECKSUMS],
+    )
 
 
 def test_a_released_rl_run_goes_on_without_the_word_fallback_and_a_new_one_with_it(tmp_path):

@@ -22,6 +22,7 @@ data:
   seed: ${contextpilot.rollout.seed}
   dataloader_num_workers: 0
   document_dir: ${trainer.default_local_dir}/documents
+  columns: ${contextpilot.columns}
   custom_cls:
     path: pkg://contextpilot.training.dataset
     name: TaskDataset

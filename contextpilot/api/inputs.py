@@ -12,7 +12,7 @@ from omegaconf import DictConfig
 from contextpilot.agent.agent import Agent
 from contextpilot.agent.tool import Tool
 from contextpilot.errors import UserError
-from contextpilot.files import unix_line_ends
+from contextpilot.files import unix_line_ends, without_mark
 from contextpilot.settings.loading import environment
 from contextpilot.settings.loading.compose import compose, read_settings
 from contextpilot.tasks.extract.documents import read_document
@@ -70,7 +70,7 @@ def _checked(text: object, named: str) -> str:
         text.encode()
     except UnicodeEncodeError as error:
         raise UserError(f"{named} is not valid Unicode (character {error.start}).") from None
-    text = text.removeprefix("\ufeff")
+    text = without_mark(text)
     if not text.strip():
         raise UserError(f"{named} is empty.")
     return unix_line_ends(text)

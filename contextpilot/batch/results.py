@@ -13,10 +13,12 @@ from contextpilot.batch.names import is_name_of, name_folders
 from contextpilot.batch.outputs import BASELINE, RUN, SUMMARY, TASKS, TOKENIZER, refuse_foreign_files, write_output
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
-from contextpilot.files import read_text
+from contextpilot.files import make_folder, read_text
+from contextpilot.outputs import set_aside
 from contextpilot.rollout.tree import Record
 from contextpilot.tasks.task import Task
 
+OUTDATED = ".outdated"
 FORMAT = "contextpilot.results/1"
 OWN_FILES = (RUN, TASKS, TOKENIZER, SUMMARY)
 _SUBFOLDERS = {"evaluation": [BASELINE]}
@@ -88,6 +90,16 @@ class Results:
         entries = [TaskEntry(folder=self._names[task.id], task=task) for task in self.tasks.values()]
         write_output(self.folder / TASKS, "".join(f"{entry.model_dump_json()}\n" for entry in entries))
         write_output(self.folder / RUN, json.dumps(run.model_dump(), indent=2) + "\n")
+
+    def set_aside(self, task_id: str) -> None:
+        """Move a task's trials into `OUTDATED`, and forget the task."""
+        trials, kept = self.folder / self._names.pop(task_id), self.folder / OUTDATED
+        del self.tasks[task_id]
+        if trials.exists():
+            make_folder(kept, "the folder")
+            if (kept / trials.name).exists():
+                set_aside(kept / trials.name)
+            trials.rename(kept / trials.name)
 
     def remove_partial_files(self) -> None:
         """Delete the scratch files that a killed run left among the trials."""

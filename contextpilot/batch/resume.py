@@ -1,12 +1,14 @@
 """Whether a run may continue in a results folder, so that a folder never mixes trials that are not comparable."""
 
+import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from contextpilot.agent.agent import Agent
-from contextpilot.batch.results import Results, Run
+from contextpilot.batch.results import OUTDATED, Results, Run
+from contextpilot.batch.tally import some_ids
 from contextpilot.checklist import refuse_any
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home
@@ -15,6 +17,8 @@ from contextpilot.settings import Settings
 from contextpilot.settings.loading.secrets import redact
 from contextpilot.tasks.faults import RowFaults
 from contextpilot.tasks.task import Task
+
+logger = logging.getLogger(__name__)
 
 _PATHS = ("train_index", "output_index", "file")
 
@@ -38,6 +42,7 @@ def describe_run(kind: str, tasks: Sequence[Task], settings: Settings, agent: Ag
 def summary_settings(kind: str, settings: Settings) -> dict[str, Any]:
     """The settings that sum the trials up, by key. Paths are absolute, since `score` may run in another folder."""
     sections = redact(settings.model_dump(mode="json", include={"batch": {"trials"}, kind: True}))
+    sections["columns"] = settings.columns.named()
     recorded = {}
     for section, values in sections.items():
         for name, value in values.items():
@@ -60,6 +65,42 @@ def task_differences(saved: Task, now: Task) -> list[str]:
     return [part for part, is_same in parts.items() if not is_same]
 
 
+def reads_better(saved: Task, now: Task) -> bool:
+    """Whether both come from the same row, which this version reads otherwise than the one that stored `saved`."""
+    is_same_row = saved.row_digest == now.row_digest if saved.row_digest else saved.reading == now.literal
+    return is_same_row and (saved.id != now.id or bool(task_differences(saved, now)))
+
+
+def is_edited(saved: Task, now: Task) -> bool:
+    return bool(task_differences(saved, now)) and not reads_better(saved, now)
+
+
+def outdated_ids(results: Results, tasks: Sequence[Task]) -> list[str]:
+    """List the stored tasks whose trials ran on a worse reading of one of `tasks`."""
+    current, outdated = {task.id for task in tasks}, []
+    for task in tasks:
+        # A row that had lost its id is stored under a derived one.
+        lost_id = task.literal[0] if task.literal and task.literal[0] not in current else ""
+        saved = results.tasks.get(task.id) or results.tasks.get(lost_id)
+        if saved and reads_better(saved, task):
+            outdated.append(saved.id)
+    return list(dict.fromkeys(outdated))
+
+
+def set_aside_outdated(results: Results, tasks: Sequence[Task]) -> None:
+    """Move the trials of tasks that now read better out of the run, so that those alone run again."""
+    outdated = outdated_ids(results, tasks)
+    for task_id in outdated:
+        results.set_aside(task_id)
+    if outdated:
+        logger.warning(
+            "Tasks that have changed, since this version reads their rows better, and that run again: %s. "
+            "Their earlier trials are kept in %s.",
+            some_ids(outdated),
+            results.folder / OUTDATED,
+        )
+
+
 def continued(results: Results, run: Run, tasks: Iterable[Task], elsewhere: str) -> Run:
     """Return the folder's record once `run` joins it, or refuse. `elsewhere` is how the user names another folder."""
     if changed := run_differences(results.run, run):
@@ -74,8 +115,9 @@ def continued(results: Results, run: Run, tasks: Iterable[Task], elsewhere: str)
         )
     faults = RowFaults()
     for task in tasks:
-        parts = task_differences(results.tasks.get(task.id, task), task)
-        if parts and _has_work(results, task.id):
+        earlier = results.tasks.get(task.id, task)
+        if is_edited(earlier, task) and _has_work(results, task.id):
+            parts = task_differences(earlier, task)
             faults.add(
                 f"{task.origin}: the task {task.id!r} has changed since its trials ran. What differs: its "
                 f"{' and '.join(parts)}. Delete {results.path(task.id, 0).parent} to run it anew, or set another "

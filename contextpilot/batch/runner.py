@@ -17,7 +17,7 @@ from contextpilot.batch.notices import EarlyDiagnosis
 from contextpilot.batch.outputs import TOKENIZER, write_output
 from contextpilot.batch.progress import showing_progress
 from contextpilot.batch.results import Results, Run
-from contextpilot.batch.resume import continued, describe_run
+from contextpilot.batch.resume import continued, describe_run, outdated_ids, set_aside_outdated
 from contextpilot.batch.session import Session, open_session
 from contextpilot.batch.task_file import TaskFile
 from contextpilot.batch.trial import Trial
@@ -63,6 +63,7 @@ class Batch:
         make_folder(self.folder, "the results folder")
         with locked(self.folder, "RESULTS_DIR"):
             results = _resume(self.folder, self.run, self.tasks)  # Another run may have come since the checks.
+            set_aside_outdated(results, self.tasks)
             results.record(results.run, self.tasks)
             if not uses_chat(self.settings):  # `view` decodes the trials' token ids with it.
                 write_output(self.folder / TOKENIZER, self.renderer.tokenizer.backend_tokenizer.to_str())
@@ -119,7 +120,7 @@ def check_batch(
     run = checks.run("the run's description", describe_run, *parts, needs=["contextpilot"], after=[renderer])
     earlier = checks.run("the folder's earlier trials", _resume, folder, run, tasks, after=[writable])
     is_complete = tasks and earlier is not FAILED and not _pending(earlier, tasks, settings.batch.trials)
-    if only_check or not is_complete or _serves_other_nodes(settings):
+    if only_check or not is_complete or outdated_ids(earlier, tasks) or _serves_other_nodes(settings):
         check_servers(checks, tasks, settings, keys, renderer)
     if only_check:
         checks.report()

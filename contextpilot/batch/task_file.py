@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -25,25 +25,26 @@ class TaskFile:
     path: Path
     documents: Path
     """Where its inline documents are copied while their trials run."""
+    columns: Mapping[str, str]
 
     @classmethod
-    def named(cls, name: str | None, folder: Path, if_unnamed: str) -> Self:
+    def named(cls, name: str | None, folder: Path, if_unnamed: str, columns: Mapping[str, str]) -> Self:
         """`folder` is the results folder, and `if_unnamed` the error for no name."""
         if not name:
             raise UserError(if_unnamed)
         refuse_reserved_name(expand_home(name), folder, "The task file")
-        return cls(expand_home(name), (folder / ".documents").resolve())
+        return cls(expand_home(name), (folder / ".documents").resolve(), columns)
 
     def read_into(self, tasks: dict[str, Task]) -> None:
         """Fill `tasks` by id, so that it has the good rows even when bad ones raise."""
-        for task in stream_tasks(self.path, self.documents, store=False):
+        for task in stream_tasks(self.path, self.documents, store=False, columns=self.columns):
             tasks.setdefault(task.id, task)
 
     def store_documents(self, tasks: Sequence[Task]) -> None:
         """Copy these tasks' inline documents out of the file, for episodes to read."""
         wanted = {task.document.path for task in tasks if self._is_stored(task.document.path)}
         missing = set(wanted)
-        for task in stream_tasks(self.path, self.documents) if missing else ():
+        for task in stream_tasks(self.path, self.documents, columns=self.columns) if missing else ():
             path = task.document.path
             missing.discard(path)
             if self._is_stored(path) and path not in wanted:

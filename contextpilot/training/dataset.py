@@ -10,7 +10,7 @@ from contextpilot.training.inputs import load_tasks
 
 class TaskDataset(Dataset):
     def __init__(self, data_files: str | Sequence[str], config: Any, max_samples: int = -1, **_: Any) -> None:
-        self.tasks = load_tasks(data_files, config.document_dir, max_samples)
+        self.tasks = load_tasks(data_files, config.document_dir, max_samples, getattr(config, "columns", None))
 
     def __len__(self) -> int:
         return len(self.tasks)

@@ -2,7 +2,7 @@
 
 import logging
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from contextpilot.checklist import Checklist, any_failed
@@ -13,17 +13,18 @@ from contextpilot.tasks.task import Task
 logger = logging.getLogger(__name__)
 
 Files = str | Sequence[str]
+Columns = Mapping[str, str | None] | None
 
 # The checks and verl's dataset both ask, and a file may hold gigabytes.
 _read: dict[tuple[Path, str], list[Task]] = {}
 
 
-def load_tasks(files: Files, document_dir: str, at_most: int = -1) -> list[Task]:
+def load_tasks(files: Files, document_dir: str, at_most: int = -1, columns: Columns = None) -> list[Task]:
     """The tasks of all files, or a fixed random sample of them."""
     tasks: list[Task] = []
     for path in _paths(files):
         if (path, document_dir) not in _read:
-            _read_into([], path, document_dir, store=True)
+            _read_into([], path, document_dir, columns, store=True)
         tasks += _read[path, document_dir]
     return _sample(tasks, at_most)
 
@@ -31,8 +32,9 @@ def load_tasks(files: Files, document_dir: str, at_most: int = -1) -> list[Task]
 class TaskFiles:
     """Checks every row of each file, once, and keeps the good rows for the checks that follow."""
 
-    def __init__(self, checks: Checklist, document_dir: str, *, store: bool) -> None:
+    def __init__(self, checks: Checklist, document_dir: str, *, store: bool, columns: Columns = None) -> None:
         self._checks = checks
+        self._columns = columns
         self._document_dir = document_dir
         self._store = store
         self._good: dict[Path, list[Task]] = {}
@@ -55,7 +57,7 @@ class TaskFiles:
         return _sample(tasks, at_most) if isinstance(at_most, int) else tasks
 
     def _check_file(self, path: Path) -> None:
-        _read_into(self._good[path], path, self._document_dir, store=self._store)
+        _read_into(self._good[path], path, self._document_dir, self._columns, store=self._store)
 
 
 def _paths(files: Files) -> list[Path]:
@@ -67,10 +69,11 @@ def _sample(tasks: list[Task], at_most: int) -> list[Task]:
     return random.Random(0).sample(tasks, at_most) if 0 < at_most < len(tasks) else tasks
 
 
-def _read_into(tasks: list[Task], path: Path, document_dir: str, *, store: bool) -> None:
+def _read_into(tasks: list[Task], path: Path, document_dir: str, columns: Columns, *, store: bool) -> None:
     """`tasks` has the good rows even when bad ones raise."""
     _read.pop((path, document_dir), None)
-    for task in stream_tasks(path, Path(document_dir), store=store):
+    named = {field: str(name) for field, name in (columns or {}).items() if name}
+    for task in stream_tasks(path, Path(document_dir), store=store, columns=named):
         tasks.append(task)
     _read[path, document_dir] = tasks
     logger.info("Read %d tasks from %s", len(tasks), path)

@@ -34,7 +34,7 @@ def run_evaluation(settings: Settings, checks: Checklist, *, only_check: bool = 
     """Run the evaluation, and return its exit code."""
     folder = settings.batch.folder("eval")
     settings = settings_for_folder(folder, settings)
-    naming = (settings.evaluation.file, folder, _NO_FILE)
+    naming = (settings.evaluation.file, folder, _NO_FILE, settings.columns.named())
     source = checks.run("the task file", TaskFile.named, *naming, needs=["contextpilot.evaluation"])
     tasks = check_tasks(checks, source, settings.batch.instances_file)
     baseline = None

@@ -2,7 +2,7 @@
 
 import hashlib
 import uuid
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -17,12 +17,14 @@ from contextpilot.tasks.reader import stream_tasks
 from contextpilot.tasks.selection import write_selection
 
 
-def replace_selection(source: Path, ids: Collection[str], output: Path, folder: Path) -> None:
+def replace_selection(
+    source: Path, ids: Collection[str], output: Path, folder: Path, columns: Mapping[str, str]
+) -> None:
     """Write the chosen rows. Until they are whole, the earlier selection stays."""
     # Beside the output, since rows name their documents relative to it.
     scratch = output.with_name(f".{uuid.uuid4().hex}{output.suffix}")
     try:
-        write_selection(source, ids, scratch)
+        write_selection(source, ids, scratch, columns)
         written = _remember(folder, [_digest(scratch)])
         make_room(output, lambda path: path.is_file() and _digest(path) in written)
         scratch.replace(output)

@@ -9,7 +9,7 @@ from contextpilot.batch.filter.output import adopt_unrecorded_selection, replace
 from contextpilot.batch.notices import closing_notices
 from contextpilot.batch.outputs import RUN, SELECTED
 from contextpilot.batch.results import Results
-from contextpilot.batch.resume import settings_for_folder, task_differences
+from contextpilot.batch.resume import is_edited, settings_for_folder
 from contextpilot.batch.runner import check_batch
 from contextpilot.batch.tally import UNDECIDED, band_of, histogram, some_ids, write_summary
 from contextpilot.batch.task_file import TaskFile, check_tasks, refuse_reserved_name
@@ -18,6 +18,7 @@ from contextpilot.errors import UserError
 from contextpilot.files import check_writable, expand_home
 from contextpilot.settings import Settings
 from contextpilot.tasks.selection import check_selection
+from contextpilot.tasks.sources import source_files
 from contextpilot.tasks.task import Task
 
 logger = logging.getLogger(__name__)
@@ -28,7 +29,7 @@ class _Selection:
     """Which rows of `source` go to `output`. Usable only if the checks found no problem."""
 
     source: TaskFile
-    source_version: tuple[int, int] | None
+    source_version: list[tuple[int, int]] | None
     output: Path
     trials: int
     band: range
@@ -40,7 +41,7 @@ class _Selection:
             raise UserError(f"{source} has changed during the run. The trials are kept: run the command again.")
         tallies = write_summary(results, tasks, self.trials)
         selected = {tally.task_id for tally in tallies if not tally.unfinished and tally.passed in self.band}
-        replace_selection(source, selected, self.output, results.folder)
+        replace_selection(source, selected, self.output, results.folder, self.source.columns)
 
         lines = histogram(tallies, self.trials, self.band)
         band = f"solved {self.band[0]} to {self.band[-1]} times in {self.trials}"
@@ -82,7 +83,7 @@ def plan_selection(recorded: Sequence[Task], settings: Settings, folder: Path) -
     source, tasks = selection.source.path, [task for task in rows if task.id in tried]
     if not tasks:
         raise UserError(f"None of the tasks that were tried is in {source}. Set TRAIN_INDEX to their file.")
-    changed = [task.id for task in tasks if task_differences(tried[task.id], task)]
+    changed = [task.id for task in tasks if is_edited(tried[task.id], task)]
     if changed:
         raise UserError(f"Tasks of {source} have changed since their trials ran: {some_ids(changed)}.")
     gone = sorted(tried.keys() - {task.id for task in tasks})
@@ -95,7 +96,12 @@ def plan_selection(recorded: Sequence[Task], settings: Settings, folder: Path) -
 
 def _check_selection(checks: Checklist, settings: Settings, folder: Path) -> _Selection:
     band = checks.run("the band", band_of, settings, needs=["contextpilot.filter", "contextpilot.batch"])
-    naming = (settings.filter.train_index, folder, "Set TRAIN_INDEX to the task file to filter.")
+    naming = (
+        settings.filter.train_index,
+        folder,
+        "Set TRAIN_INDEX to the task file to filter.",
+        settings.columns.named(),
+    )
     source = checks.run("TRAIN_INDEX", TaskFile.named, *naming, needs=["contextpilot.filter"])
     output = expand_home(settings.filter.output_index or folder / SELECTED)
     checks.run("OUTPUT_INDEX", _check_output, source, output, folder)
@@ -115,8 +121,8 @@ def _check_output(source: TaskFile, output: Path, folder: Path) -> None:
     check_writable(output.parent, "the folder of OUTPUT_INDEX")
 
 
-def _version(path: Path) -> tuple[int, int] | None:
+def _version(path: Path) -> list[tuple[int, int]] | None:
     try:
-        return path.stat().st_size, path.stat().st_mtime_ns
-    except OSError:
+        return [(shard.stat().st_size, shard.stat().st_mtime_ns) for shard in source_files(path)]
+    except (OSError, UserError):
         return None  # Reading the file says why.

@@ -4,12 +4,17 @@ from omegaconf import DictConfig
 
 from contextpilot.identity import Identity, resumed_identity, resumed_settings, rl_identity
 from contextpilot.settings.loading.compose import read_settings
+from contextpilot.tasks.task import Task
 from contextpilot.training.inputs import load_tasks
 
 
 def run_identity(config: DictConfig) -> Identity:
-    tasks = load_tasks(config.data.train_files, config.data.document_dir, config.data.train_max_samples)
-    return rl_identity(config, read_settings(config), tasks)
+    return rl_identity(config, read_settings(config), training_tasks(config))
+
+
+def training_tasks(config: DictConfig) -> list[Task]:
+    data = config.data
+    return load_tasks(data.train_files, data.document_dir, data.train_max_samples, data.get("columns"))
 
 
 def continue_run(config: DictConfig, saved: Identity) -> Identity:

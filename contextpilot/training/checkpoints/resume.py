@@ -1,15 +1,17 @@
 """Which checkpoint a run resumes from, and whether it can."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from omegaconf import DictConfig
 
+from contextpilot.batch.tally import some_ids
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home
-from contextpilot.identity import Identity, differences
-from contextpilot.training.checkpoints.identity import continue_run, run_identity
+from contextpilot.identity import TRAINING_TASKS, Identity, differences, tasks_read_better
+from contextpilot.training.checkpoints.identity import continue_run, run_identity, training_tasks
 from contextpilot.training.checkpoints.store import check_files, checkpoints_in, read_manifest, shard_files, step_of
 
 logger = logging.getLogger(__name__)
@@ -27,6 +29,8 @@ class Resume:
     """This run's, as its later checkpoints record it."""
     changes: list[str]
     """What differs from the checkpoint's run."""
+    read_better: Sequence[str] = ()
+    """The ids of tasks whose rows are the same, and which this version reads better."""
 
     def announce(self) -> None:
         optimizer = (
@@ -36,6 +40,12 @@ class Resume:
             "CHECKPOINT_SAVE_CONTENTS=[model,optimizer,extra]."
         )
         logger.info("Resuming after step %d, from %s. %s", self.step, self.checkpoint, optimizer)
+        if self.read_better:
+            logger.warning(
+                "Tasks that have changed, since this version reads their rows better: %s. "
+                "The run goes on with their new text.",
+                some_ids(self.read_better),
+            )
         if self.changes:
             logger.warning("The checkpoint's run differs from this one in: %s.", "; ".join(self.changes))
 
@@ -85,4 +95,6 @@ def _inspect(checkpoint: Path, config: DictConfig) -> Resume:
     if manifest is None:
         return Resume(checkpoint, step, contents, run_identity(config), changes=[])
     identity = continue_run(config, manifest["run"])
-    return Resume(checkpoint, step, contents, identity, differences(manifest["run"], identity))
+    read_better = tasks_read_better(manifest["run"], training_tasks(config))
+    changes = [key for key in differences(manifest["run"], identity) if not (read_better and key == TRAINING_TASKS)]
+    return Resume(checkpoint, step, contents, identity, changes, read_better)

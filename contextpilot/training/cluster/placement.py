@@ -5,6 +5,7 @@ import importlib.util
 import math
 import tempfile
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 import ray
@@ -86,7 +87,8 @@ def resource_problems(config: DictConfig, nodes: Sequence[ClusterNode], free: di
 def _documents(config: DictConfig) -> dict[str, Path]:
     """One of each folder."""
     data = config.data
-    tasks = load_tasks(data.train_files, data.document_dir) + load_tasks(data.val_files, data.document_dir)
+    load = partial(load_tasks, document_dir=data.document_dir, columns=data.get("columns"))
+    tasks = load(data.train_files) + load(data.val_files)
     by_folder = {task.document.path.parent: task for task in tasks}
     return {f"the document of {task.origin}": task.document.path for task in by_folder.values()}
 

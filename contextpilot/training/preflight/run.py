@@ -138,7 +138,7 @@ def _check_tasks(checks: Checklist, config: DictConfig, *, store: bool) -> list[
     data, trainer = config.data, config.trainer
     if checks.valid("trainer.test_freq") and not (trainer.val_before_train or trainer.test_freq > 0):
         data.val_files = data.train_files  # verl insists on a validation set, even one that it never uses.
-    files = TaskFiles(checks, str(data.document_dir), store=store)
+    files = TaskFiles(checks, str(data.document_dir), store=store, columns=data.get("columns"))
     train_tasks = files.check(data.train_files, _TRAIN_FILES, data.train_max_samples)
     val_tasks = files.check(data.val_files, _VAL_FILES, data.val_max_samples)
     needs = [_TRAIN_FILES, _BATCH, "trainer.total_epochs", "trainer.total_training_steps", "trainer.save_freq"]

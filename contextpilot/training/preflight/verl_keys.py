@@ -112,7 +112,7 @@ _RUN = KeyTable(
         "contextpilot",
         "contextpilot.serve.cache_megabytes",
         *_under("paths", "run_dir data_dir save_dir monitor_dir"),
-        *_under("data", "train_files val_files train_max_samples train_batch_size custom_cls document_dir"),
+        *_under("data", "train_files val_files train_max_samples train_batch_size custom_cls document_dir columns"),
         "data.apply_chat_template_kwargs",
         *_under("trainer", "total_epochs total_training_steps project_name experiment_name logger wandb_proxy device"),
         *_under("trainer", "nnodes n_gpus_per_node save_freq resume_mode resume_from_path"),

@@ -58,7 +58,10 @@ def sft_preflight(checks: Checklist, config: DictConfig, scratch: Path, *, only_
     uses_teacher = task_files or not results_folders
     if uses_teacher:
         files = TaskFiles(
-            checks, str(scratch) if use_scratch else data.document_dir, store=from_scratch or not use_scratch
+            checks,
+            str(scratch) if use_scratch else data.document_dir,
+            store=from_scratch or not use_scratch,
+            columns=settings.columns.named(),
         )
         tasks = files.check(task_files, "data.train_files", data.train_max_samples)
         teachable = checks.run(

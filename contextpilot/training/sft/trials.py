@@ -30,8 +30,10 @@ def split_sources(sources: object) -> tuple[list[str], list[Path]]:
     """The task files and the results folders among `data.train_files`."""
     names = list(map(str, sources if isinstance(sources, Sequence) and not isinstance(sources, str) else [sources]))
     paths = {name: expand_home(name).resolve() for name in names if sources}
-    files = [name for name in names if name in paths and not paths[name].is_dir()]
-    return files, list(dict.fromkeys(path for path in paths.values() if path.is_dir()))
+    # A model's folder, or trials with no record, hold no shards: `find_solved` says what is wrong with them.
+    signs = (RUN, "config.json", "*/trial_*.json")
+    results = [path for path in paths.values() if path.is_dir() and any(any(path.glob(sign)) for sign in signs)]
+    return [name for name, path in paths.items() if path not in results], list(dict.fromkeys(results))
 
 
 def find_solved(folder: Path) -> list[SolvedTrial]:
