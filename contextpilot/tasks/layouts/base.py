@@ -65,12 +65,14 @@ class Lenient(BaseModel, defer_build=True):
         for key, value in row.items():
             if isinstance(value, str) or not is_unset(value):
                 spellings.setdefault(plain_key(key), {})[key] = value
-        matched = {}
+        matched, outdone = {}, set()
         for keys in cls.aliases().values():
             given = {key: _agreed(spellings[plain_key(key)]) for key in keys if plain_key(key) in spellings}
+            blank = {key for key, value in given.items() if is_unset(value)}
+            matched |= given
             # A blank is kept only where nothing else is given, to be named as empty.
-            matched |= {key: value for key, value in given.items() if not is_unset(value)} or given
-        return matched
+            outdone |= blank if len(blank) < len(given) else set()
+        return {key: value for key, value in matched.items() if key not in outdone}
 
     @classmethod
     def parse(cls, row: Any) -> Self:
