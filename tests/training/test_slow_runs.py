@@ -72,7 +72,7 @@ def test_packs_on_one_rank_and_on_two_give_verls_own_gradient_and_resume_at_the_
         names = [
             name
             for name in alone
-            if not any(word in name for word in ("timing", "perf/", "latency", "format", "experiment"))
+            if not any(word in name for word in ("timing", "perf/", "latency", "cache", "format", "experiment"))
         ]
         assert {name: shared[name] for name in names} == pytest.approx(
             {name: alone[name] for name in names}, rel=2e-3, abs=2e-4

@@ -15,11 +15,12 @@ from tests.support.wandb_log import launches
 
 pytestmark = pytest.mark.full
 
-OWN_LIBRARIES = ",".join(f"contextpilot.training.{name}" for name in ("attention", "output_layer", "cpu.engine"))
 # Three steps make an epoch.
 COMMAND = (
     *(*RECIPE, "device=cpu", "agent=tiny", "data.train_max_samples=6"),
-    f"actor_rollout_ref.model.external_lib=[{OWN_LIBRARIES},tests.support.stalling_save]",
+    "actor_rollout_ref.model.external_lib=[tests.support.stalling_save]",
+    # Otherwise timing decides which requests share a batch, and the rounding that follows can change a sample.
+    "+actor_rollout_ref.rollout.engine_kwargs.embedded.batch_invariant=true",
     "actor_rollout_ref.actor.optim.lr=1e-4",
     "contextpilot.training.optimizer_steps=2",
 )
@@ -94,7 +95,7 @@ def test_a_broken_run_sees_the_same_tasks_and_keeps_its_weights_and_optimizer(tm
     assert "The optimizer's state resumes too." in run(*COMMAND, cwd=broken, **variables).stdout
     assert saved() == list(checkpoints_in(whole / "saved")) == [9]
     expected, seen = (saved_trees(folder / "watched" / "trajectories") for folder in (whole, broken))
-    assert [(tree.step, tree.task_id) for tree in seen] == [(tree.step, tree.task_id) for tree in expected]
+    assert len(seen) == 18 and seen == expected
     assert len({tuple(tree.task_id for tree in seen[first : first + 6]) for first in (0, 6, 12)}) == 3
     (unbroken,), parts = launches(whole / "watched"), launches(broken / "watched")
     assert [part.run.resume for part in parts] == [False, True, True, True, True]
@@ -109,5 +110,4 @@ def test_a_broken_run_sees_the_same_tasks_and_keeps_its_weights_and_optimizer(tm
     )
     (optimizer,) = shard_files(broken / "saved" / "global_step_9" / "actor", "optim")
     assert {int(state["step"]) for state in torch.load(optimizer, weights_only=False)["state"].values()} == {9 * 2}
-    # Not equal: timing decides which requests share a batch, and the rounding that follows can change a sample.
-    assert torch.dist(*final_weights) < 0.5 * torch.dist(start_weights, final_weights[0])
+    assert torch.dist(*final_weights) < 1e-6 * torch.dist(start_weights, final_weights[0])
