@@ -26,8 +26,6 @@ ruff format --check .
 
 # The trainer's launches take as long as all the rest, so the two run side by side, on a thread each.
 export CONTEXTPILOT_CPU_THREADS=1 OMP_NUM_THREADS=1
-# Ray would run its workers at a low priority, at which they starve beside the other tests.
-export RAY_worker_niceness=0
 on_vllm=tests/training/servers/test_vllm_run.py
 log=$(mktemp) failed=0
 env --default-signal=INT pytest -q tests/training --ignore "$on_vllm" -m "$marks" --durations 5 >"$log" 2>&1 &

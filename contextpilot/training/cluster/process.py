@@ -68,6 +68,7 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool, vllm: bool =
         "WANDB_QUIET": "true",
         "RAY_COLOR_PREFIX": "0",
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # At Ray's default of 15, any other busy process starves the run.
         "VLLM_NO_USAGE_STATS": "1",
         # That sampler takes no seeded request, so it would only be compiled at each start.
         "VLLM_USE_FLASHINFER_SAMPLER": "0",
