@@ -1,5 +1,6 @@
-"""Chat messages, as the agent keeps them and a policy reads them."""
+"""Chat messages, as the agent keeps them and a policy reads them, and the JSON that a model writes in them."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -20,3 +21,20 @@ class Message:
     content: str = ""
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
+
+
+def parse_json(text: str, max_depth: int) -> Any:
+    """Parses JSON that a model wrote. Returns None if it is malformed, or nested deeper than `max_depth`."""
+    try:
+        value = json.loads(text, strict=False)
+        # NaN and half surrogate pairs parse, but no tokenizer or file would take them later.
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        return None
+    return value if _is_shallow(value, max_depth) else None
+
+
+def _is_shallow(value: Any, depth: int) -> bool:
+    if isinstance(value, dict):
+        value = list(value.values())
+    return not isinstance(value, list) or (depth > 0 and all(_is_shallow(item, depth - 1) for item in value))

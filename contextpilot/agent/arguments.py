@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
 from contextpilot.agent.mistake import Mistake, clip
-from contextpilot.agent.nested_json import unpack
+from contextpilot.messages import parse_json
 
+_MAX_DEPTH = 16
 _MAX_INTEGER = 10**9
 _REPORTED_PROBLEMS = 3
 
@@ -26,6 +27,12 @@ class Arguments(BaseModel):
             return given
         optional = {name for name, field in cls.model_fields.items() if not field.is_required()}
         return {name: value for name, value in given.items() if not (name in optional and _is_blank(value))}
+
+
+def unpack(value: Any) -> Any:
+    """Parses a string that holds a JSON list or object. Other values pass unchanged."""
+    parsed = parse_json(value, _MAX_DEPTH) if isinstance(value, str) else None
+    return parsed if isinstance(parsed, list | dict) else value
 
 
 def _is_blank(value: Any) -> bool:

@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from contextpilot.agent.arguments import Arguments, Integer, Integers, Text
+from contextpilot.agent.arguments import Arguments, Integer, Integers, Text, unpack
 from contextpilot.agent.context import Context
 from contextpilot.agent.mistake import Mistake
-from contextpilot.agent.nested_json import unpack
 from contextpilot.agent.tool import Effect, Outcome, Workspace, tool
 
 _CHUNKS_AT_ONCE = 3

@@ -5,8 +5,8 @@ import unicodedata
 from dataclasses import dataclass, field
 from typing import Any
 
+from contextpilot.agent.arguments import unpack
 from contextpilot.agent.context import Memory
-from contextpilot.agent.nested_json import unpack
 from contextpilot.agent.tools.memory.dates import find_dates
 
 _NAME_KEYS = {"name", "entity", "entities", "aliases", "participants"}
