@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from typing import Any, Literal
 
+from contextpilot.agent.arguments import Arguments, FreeText, Text
 from contextpilot.agent.frozen_map import FrozenMap
 from contextpilot.messages import Message
 
@@ -24,19 +25,16 @@ class Note:
     content: str
 
 
-@dataclass(frozen=True)
-class Relation:
-    source: str
-    target: str
-    relation: str = ""
-    description: str = ""
-    evidence: str = ""
+class Relation(Arguments):
+    source: Text
+    target: Text
+    relation: FreeText = ""
+    description: FreeText = ""
+    evidence: FreeText = ""
 
 
 @dataclass(frozen=True)
-class Memory:
-    summary: str
-    content: str
+class Memory(Note):
     # One text for each write, kept apart because each may be JSON or free text.
     entities: tuple[str, ...] = ()
     episodes: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from functools import lru_cache
 
-from contextpilot.agent.context import QUESTION_ID, Context, Memory, Note
+from contextpilot.agent.context import QUESTION_ID, Context, Note
 from contextpilot.agent.results import result_message
 from contextpilot.agent.wording import Stubs
 from contextpilot.messages import Message, ToolCall
@@ -44,7 +44,7 @@ def _edited_result(field: str, text: str, msg_id: int, turn_id: int) -> Message:
     return result_message({field: text}, msg_id, turn_id)
 
 
-def _block(tag: str, stored: Mapping[str, Note | Memory]) -> str:
+def _block(tag: str, stored: Mapping[str, Note]) -> str:
     lines = [f"- {_quote(key)}: {_quote(item.summary)}" for key, item in stored.items()]
     return "\n".join((f"<{tag}>", *lines, f"</{tag}>"))
 

@@ -1,17 +1,31 @@
-"""Tools for notes: plain text kept outside the context."""
+"""Tools for notes: plain text kept outside the context. The memory tools build on their arguments and updates."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
+from typing import TypeVar
 
+from contextpilot.agent.arguments import Arguments, Content, FreeText, Key, Mode, Text
 from contextpilot.agent.context import Context, Note
+from contextpilot.agent.frozen_map import FrozenMap
+from contextpilot.agent.mistake import Mistake, choices, clip
 from contextpilot.agent.tool import Effect, Outcome, Workspace, tool
-from contextpilot.agent.tools.stored import (
-    KeyArguments,
-    UpdateArguments,
-    WriteArguments,
-    look_up,
-    require_change,
-    with_new_text,
-)
+
+Stored = TypeVar("Stored", bound=Note)
+
+
+class KeyArguments(Arguments):
+    key: Key
+
+
+class WriteArguments(KeyArguments):
+    summary: Text
+    content: Content
+
+
+class UpdateArguments(KeyArguments):
+    mode: Mode
+    new_content: FreeText = ""
+    new_summary: FreeText = ""
 
 
 @tool(
@@ -33,10 +47,27 @@ async def read_note(context: Context, args: KeyArguments, workspace: Workspace) 
 
 @tool("updateNote", "Append to, overwrite or delete a note.", UpdateArguments, effect=Effect.MEMORY)
 async def update_note(context: Context, args: UpdateArguments, workspace: Workspace) -> Outcome:
-    old = look_up(context.notes, args.key, "note")
-    if args.mode == "delete":
-        notes = context.notes.without(args.key)
-    else:
-        require_change(args)
-        notes = context.notes.with_item(args.key, with_new_text(old, args))
+    notes = updated(context.notes, args, "note")
     return Outcome(replace(context, notes=notes), {"status": "success", "key": args.key})
+
+
+def look_up(stored: Mapping[str, Stored], key: str, kind: str) -> Stored:
+    if key not in stored:
+        raise Mistake(f"There is no {kind} '{clip(key)}'. {choices(key, stored)}")
+    return stored[key]
+
+
+def updated(stored: FrozenMap[str, Stored], args: UpdateArguments, kind: str) -> FrozenMap[str, Stored]:
+    """Deletes an item, or updates its text. A summary is one line in every prompt, so a new one replaces the old."""
+    item = look_up(stored, args.key, kind)
+    if args.mode == "delete":
+        return stored.without(args.key)
+    names = [name for name in type(args).model_fields if name.startswith("new_")]
+    if all(getattr(args, name) in (None, "") for name in names):
+        raise Mistake(f"Nothing to {args.mode}. Give at least one of {', '.join(names)}.")
+    if args.new_summary:
+        item = replace(item, summary=args.new_summary)
+    if args.new_content:
+        kept = f"{item.content}\n" if args.mode == "append" else ""
+        item = replace(item, content=kept + args.new_content)
+    return stored.with_item(args.key, item)

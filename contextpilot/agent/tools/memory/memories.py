@@ -1,30 +1,15 @@
 """Tools for memories: notes with a structure that links them to each other."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from contextpilot.agent.arguments import Arguments, FreeText, Integer, Integers, Text, as_list
+from contextpilot.agent.arguments import Arguments, FreeText, Integer, Integers, as_list
 from contextpilot.agent.context import Context, Memory, Relation
 from contextpilot.agent.tool import Effect, Outcome, Workspace, tool
 from contextpilot.agent.tools.memory.related import related_memories
-from contextpilot.agent.tools.stored import (
-    KeyArguments,
-    UpdateArguments,
-    WriteArguments,
-    look_up,
-    require_change,
-    with_new_text,
-)
-
-
-class RelationArguments(Arguments):
-    source: Text
-    target: Text
-    relation: FreeText = ""
-    description: FreeText = ""
-    evidence: FreeText = ""
+from contextpilot.agent.tools.notes import KeyArguments, UpdateArguments, WriteArguments, look_up, updated
 
 
 class SourceArguments(Arguments):
@@ -32,7 +17,7 @@ class SourceArguments(Arguments):
     msg_ids: Integers = ()
 
 
-Relations = Annotated[tuple[RelationArguments, ...], BeforeValidator(as_list)]
+Relations = Annotated[tuple[Relation, ...], BeforeValidator(as_list)]
 
 
 class MemorizeArguments(WriteArguments):
@@ -76,7 +61,7 @@ async def load_memory(context: Context, args: LoadArguments, workspace: Workspac
         "content": memory.content,
         "entities": "\n".join(memory.entities),
         "episodes": "\n".join(memory.episodes),
-        "relations": [_filled_fields(relation) for relation in memory.relations],
+        "relations": [relation.model_dump(exclude_defaults=True) for relation in memory.relations],
         "source": {"chunk_ids": memory.chunk_ids, "msg_ids": memory.msg_ids},
     }
     ranked = await related_memories(args.key, memories, workspace.embedder) if args.max_related else []
@@ -94,24 +79,18 @@ async def load_memory(context: Context, args: LoadArguments, workspace: Workspac
     effect=Effect.MEMORY,
 )
 async def update_memory(context: Context, args: UpdateMemoryArguments, workspace: Workspace) -> Outcome:
-    old = look_up(context.memories, args.key, "memory")
-    if args.mode == "delete":
-        memories = context.memories.without(args.key)
-    else:
-        require_change(args)
+    memories = updated(context.memories, args, "memory")
+    if args.mode != "delete":
+        memory = memories[args.key]
         changes = _structure(args.new_entities, args.new_episodes, args.new_relations, args.new_source)
         if args.mode == "append":
-            changes = {name: tuple(dict.fromkeys(getattr(old, name) + new)) for name, new in changes.items()}
-        memories = context.memories.with_item(args.key, replace(with_new_text(old, args), **changes))
+            changes = {name: tuple(dict.fromkeys(getattr(memory, name) + new)) for name, new in changes.items()}
+        memories = memories.with_item(args.key, replace(memory, **changes))
     return Outcome(replace(context, memories=memories), {"status": "success", "key": args.key})
 
 
-def _filled_fields(relation: Relation) -> dict[str, str]:
-    return {name: text for name, text in asdict(relation).items() if text}
-
-
 def _structure(
-    entities: str, episodes: str, relations: tuple[RelationArguments, ...] | None, source: SourceArguments | None
+    entities: str, episodes: str, relations: tuple[Relation, ...] | None, source: SourceArguments | None
 ) -> dict[str, Any]:
     """The fields of `Memory` that a call gives, each as a tuple."""
     fields: dict[str, Any] = {}
@@ -120,7 +99,7 @@ def _structure(
     if episodes:
         fields["episodes"] = (episodes,)
     if relations is not None:
-        fields["relations"] = tuple(Relation(**relation.model_dump()) for relation in relations)
+        fields["relations"] = relations
     if source is not None:
         fields |= {"chunk_ids": source.chunk_ids, "msg_ids": source.msg_ids}
     return fields
