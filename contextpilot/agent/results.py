@@ -6,7 +6,6 @@ from typing import Any
 from contextpilot.messages import Message
 
 ID_KEYS = ("msg_id", "msg_id(invoking_assistant)")
-_DECODER = json.JSONDecoder()
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
 
@@ -18,8 +17,3 @@ def result_message(result: dict[str, Any], msg_id: int, turn_id: int) -> Message
 def result_of(message: Message) -> dict[str, Any]:
     """What the tool returned, without the ids."""
     return {key: value for key, value in json.loads(message.content).items() if key not in ID_KEYS}
-
-
-def shown_result(message: Message) -> dict[str, Any]:
-    """The JSON object of a result in a prompt, where the list of stored keys may follow it."""
-    return _DECODER.raw_decode(message.content)[0]

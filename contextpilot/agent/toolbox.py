@@ -1,4 +1,4 @@
-"""Loads and checks the tools that the settings name, built-in and custom."""
+"""Loads and checks the tools that the settings name, built-in and custom, and builds their schemas."""
 
 import inspect
 import re
@@ -7,13 +7,14 @@ from typing import Any
 
 from contextpilot.agent.arguments import Arguments
 from contextpilot.agent.mistake import choices
-from contextpilot.agent.schema import tool_schema
 from contextpilot.agent.tool import Tool
 from contextpilot.agent.tools import BUILT_IN
 from contextpilot.agent.wording import load_tool_descriptions
 from contextpilot.errors import UserError
 from contextpilot.settings import AgentSettings
 from contextpilot.settings.references import import_reference, is_reference
+
+_DROPPED = ("title", "$defs", "$ref")
 
 
 def tools_on_offer(settings: AgentSettings, given: Sequence[Tool] = ()) -> tuple[dict[str, Tool], list[dict[str, Any]]]:
@@ -27,7 +28,7 @@ def tools_on_offer(settings: AgentSettings, given: Sequence[Tool] = ()) -> tuple
     names = list(described | known if settings.tools is None else settings.tools)
     names += [tool.name for tool in given if tool.name not in names]
     _check_offer(names, known)
-    schemas = [tool_schema(known[name]) for name in names]
+    schemas = [_schema(known[name]) for name in names]
     for name, schema in zip(names, schemas, strict=True):
         if name in described:
             schema["function"] = _reworded(schema["function"], described[name], f"The tool descriptions {path}")
@@ -86,3 +87,46 @@ def _reworded(ours: dict[str, Any], theirs: dict[str, Any], source: str) -> dict
         if name not in offered:
             raise UserError(f"{source} leave out the argument '{name}', which {ours['name']} requires.")
     return function
+
+
+def _schema(tool: Tool) -> dict[str, Any]:
+    """Builds a tool's OpenAI schema, without the parts of pydantic's that only cost tokens."""
+    full = tool.arguments.model_json_schema()
+    definitions = full.get("$defs", {})
+
+    def compact(node: Any, inside: tuple[str, ...]) -> Any:
+        if isinstance(node, list):
+            return [compact(item, inside) for item in node]
+        if not isinstance(node, dict):
+            return node
+        if "$ref" in node:
+            name = node["$ref"].rpartition("/")[2]
+            if name in inside:
+                raise UserError(f"The arguments of the tool {tool.name} are recursive: {name} contains itself.")
+            return compact(definitions[name] | _without(node, *_DROPPED), (*inside, name))
+        if "anyOf" in node:
+            options = [option for option in node["anyOf"] if option != {"type": "null"}]
+            if len(options) == 1:
+                return compact(options[0] | _without(node, "anyOf"), inside)
+            node = node | {"anyOf": options}
+        kept = {}
+        for keyword, value in _without(node, *_DROPPED).items():
+            if keyword == "properties":  # Its keys are the arguments' names, which may well be "title".
+                kept[keyword] = {name: compact(field, inside) for name, field in value.items()}
+            elif keyword == "default":
+                if value not in (None, "", []):
+                    kept[keyword] = value
+            elif (keyword, value) != ("additionalProperties", False):
+                kept[keyword] = compact(value, inside)
+        return {"type": kept["type"], **kept} if "type" in kept else kept
+
+    # The model's docstring is for programmers.
+    parameters = _without(compact(full, ()), "description")
+    return {
+        "type": "function",
+        "function": {"name": tool.name, "description": tool.description, "parameters": parameters},
+    }
+
+
+def _without(node: dict[str, Any], *keywords: str) -> dict[str, Any]:
+    return {keyword: value for keyword, value in node.items() if keyword not in keywords}

@@ -1,10 +1,10 @@
 """A scripted policy for generated tasks. It decides from the prompt alone, as a student will have to."""
 
+import json
 import random
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from contextpilot.agent.results import shown_result
 from contextpilot.errors import UserError
 from contextpilot.messages import Message, ToolCall
 from contextpilot.policy.policy import Completion, Request
@@ -46,14 +46,14 @@ class _View:
             raise ValueError(f"Not a generated question: {messages[1].content!r}")
         self.question: SynthQuestion = question
         self.calls = [message.calls[0] for message in messages if message.calls]
-        results = [shown_result(message) for message in messages if message.role == "tool"]
+        # The stored keys follow the question or the latest result, whose JSON has no line break.
+        results = [json.loads(message.content.partition("\n")[0]) for message in messages if message.role == "tool"]
         self.hits = {
             call.arguments["keyword"]: sorted(hit["chunk_id"] for hit in result["retrieved_chunks"])
             for call, result in zip(self.calls, results, strict=True)
             if "retrieved_chunks" in result
         }
         self.open_reads: list[dict[str, Any]] = [result for result in results if "retrieved_chunk" in result]
-        # The stored keys follow the question or the latest result, whose JSON has no line break.
         after_result = messages[-1].content.partition("\n")[2] if results else ""
         self.stored = read_facts(messages[1].content + after_result)
         self.read = [fact for read in self.open_reads for fact in _facts_in(read)]

@@ -1,9 +1,10 @@
 """The layout that lists notes and memories last."""
 
+import json
+
 import pytest
 
 from contextpilot.agent.agent import Agent
-from contextpilot.agent.results import shown_result
 from contextpilot.clients.keys import Keys
 from contextpilot.files import CONFIG_DIR
 from contextpilot.policy.chat_messages import chat_messages
@@ -52,7 +53,7 @@ async def test_the_keys_follow_the_latest_result_once_and_ids_and_roles_stay(tas
         assert earlier[2:] == list(first.messages[2:-1])
         if number > 2:
             assert latest.content == first.messages[-1].content + first.messages[1].content.removeprefix(QUESTION)
-            assert (latest.role, shown_result(latest)["msg_id"]) == ("tool", len(earlier))
+            assert (latest.role, json.loads(latest.content.partition("\n")[0])["msg_id"]) == ("tool", len(earlier))
             assert chat_messages(last.messages, None)[-1]["content"] == latest.content
         else:
             assert "<external_note>" not in latest.content
