@@ -11,6 +11,7 @@ from contextpilot.rollout.diagnosis import Symptom, symptoms_of
 from contextpilot.rollout.tree import Failure, Node, StopReason, Tree
 
 _TEXT_CHARS, _TURN_CHARS, _SHOWN_TURNS = 400, 120, 24
+_SCORED_STOP_REASONS = [reason for reason in get_args(StopReason) if reason != "service_failure"]
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,9 @@ class Sample:
 @dataclass(frozen=True)
 class EpisodeSummary:
     answer: str | None
-    correct: bool
     reward: float
-    stop_reason: str
-    turns: int
-    peak_tokens: int
-    cleanups: int
-    tool_errors: int
-    malformed_calls: int
+    metrics: dict[str, float]
+    """This episode's value of each metric that a step averages."""
     calls: Counter[str]
 
 
@@ -73,18 +69,18 @@ def summarize(tree: Tree) -> QuerySummary:
 def _episode_summary(path: Sequence[Node], reward: float) -> EpisodeSummary:
     last = path[-1]
     sampled = [node for node in path if not node.inserted]
-    return EpisodeSummary(
-        answer=last.answer,
-        correct=bool(last.correct),
-        reward=reward,
-        stop_reason=str(last.stop_reason),
-        turns=len(sampled),
-        peak_tokens=max(node.tokens_before for node in sampled),
-        cleanups=len(path) - len(sampled),
-        tool_errors=sum(node.tool_error for node in sampled),
-        malformed_calls=sum(node.malformed_calls for node in sampled),
-        calls=Counter(node.message.calls[0].name for node in sampled if node.message.calls),
-    )
+    metrics: dict[str, float] = {
+        "accuracy": bool(last.correct),
+        "reward": reward,
+        "turns": len(sampled),
+        "peak_tokens": max(node.tokens_before for node in sampled),
+        "cleanups": len(path) - len(sampled),
+        "tool_errors": sum(node.tool_error for node in sampled),
+        "malformed_calls": sum(node.malformed_calls for node in sampled),
+    }
+    metrics |= {f"stop/{reason}": last.stop_reason == reason for reason in _SCORED_STOP_REASONS}
+    calls = Counter(node.message.calls[0].name for node in sampled if node.message.calls)
+    return EpisodeSummary(last.answer, reward, metrics, calls)
 
 
 def episode_metrics(queries: Sequence[QuerySummary], tool_names: Sequence[str]) -> dict[str, float]:
@@ -97,12 +93,8 @@ def episode_metrics(queries: Sequence[QuerySummary], tool_names: Sequence[str]) 
     metrics |= {f"unscored/{cause}": count for cause, count in unscored.items()}
     if not episodes:
         return metrics
-    metrics["accuracy"] = fmean(episode.correct for episode in episodes)
-    for name in ("reward", "turns", "peak_tokens", "cleanups", "tool_errors", "malformed_calls"):
-        metrics[name] = fmean(getattr(episode, name) for episode in episodes)
-    for reason in get_args(StopReason):
-        if reason != "service_failure":
-            metrics[f"stop/{reason}"] = fmean(episode.stop_reason == reason for episode in episodes)
+    for name in episodes[0].metrics:
+        metrics[name] = fmean(episode.metrics[name] for episode in episodes)
     for name in tool_names:
         metrics[f"calls/{name}"] = fmean(episode.calls[name] for episode in episodes)
     return metrics

@@ -45,7 +45,7 @@ async def test_the_largest_result_goes_first_and_the_newest_read_last(task):
     search, read, newest = (renderer_for().codec.count(node.results[0]) for node in tree.nodes[1:4])
     assert search < min(read, newest)
     assert deleted(tree) == [7, 5, 9]
-    assert summarize(tree).episodes[0].cleanups == 3
+    assert summarize(tree).episodes[0].metrics["cleanups"] == 3
 
 
 async def test_a_result_smaller_than_the_turn_that_deletes_it_is_left(task):
