@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
@@ -81,7 +82,10 @@ def _flawless(tasks: Sequence[Task], agent: Agent, renderer: Renderer, settings:
     if not tasks:
         return
     failures: Counter[str] = Counter()
-    for tree in track(demonstrate(tasks, agent, renderer, settings), "Demonstrating", len(tasks), transient=True):
+    trees: Iterable[Tree] = demonstrate(tasks, agent, renderer, settings)
+    if sys.stdout.isatty():  # Anywhere else the bar would leave an empty line.
+        trees = track(trees, "Demonstrating", len(tasks), transient=True)
+    for tree in trees:
         last = tree.nodes[-1]
         if last.reward == 1:
             yield tree

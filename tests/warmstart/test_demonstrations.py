@@ -73,6 +73,11 @@ def test_failed_episodes_are_left_out_and_too_many_are_an_error(tasks, agent, qw
     assert set(pq.read_table(path)["task_id"].to_pylist()) == {tasks[0].id}
 
 
+def test_the_progress_bar_leaves_nothing_where_output_is_no_terminal(tasks, agent, qwen3, tmp_path, capsys):
+    write_demonstrations(tasks[:1], agent, qwen3, SETTINGS, tmp_path / "rows.parquet")
+    assert capsys.readouterr().out == ""
+
+
 def test_a_model_from_scratch_has_a_tokenizer_for_any_text_that_keeps_documents_long(tasks, tmp_path):
     settings = Settings(agent={"tools": ["buildIndex", "searchEngine", "readChunk", "note", "deleteContext", "finish"]})
     agent = Agent(settings.agent)
