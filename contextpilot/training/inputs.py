@@ -13,13 +13,13 @@ from contextpilot.tasks.task import Task
 logger = logging.getLogger(__name__)
 
 Files = str | Sequence[str]
-Columns = Mapping[str, str | None] | None
+ColumnNames = Mapping[str, str | None] | None
 
 # The checks and verl's dataset both ask, and a file may hold gigabytes.
 _read: dict[tuple[Path, str], list[Task]] = {}
 
 
-def load_tasks(files: Files, document_dir: str, at_most: int = -1, columns: Columns = None) -> list[Task]:
+def load_tasks(files: Files, document_dir: str, at_most: int = -1, columns: ColumnNames = None) -> list[Task]:
     """The tasks of all files, or a fixed random sample of them."""
     tasks: list[Task] = []
     for path in _paths(files):
@@ -32,7 +32,7 @@ def load_tasks(files: Files, document_dir: str, at_most: int = -1, columns: Colu
 class TaskFiles:
     """Checks every row of each file, once, and keeps the good rows for the checks that follow."""
 
-    def __init__(self, checks: Checklist, document_dir: str, *, store: bool, columns: Columns = None) -> None:
+    def __init__(self, checks: Checklist, document_dir: str, *, store: bool, columns: ColumnNames = None) -> None:
         self._checks = checks
         self._columns = columns
         self._document_dir = document_dir
@@ -69,7 +69,7 @@ def _sample(tasks: list[Task], at_most: int) -> list[Task]:
     return random.Random(0).sample(tasks, at_most) if 0 < at_most < len(tasks) else tasks
 
 
-def _read_into(tasks: list[Task], path: Path, document_dir: str, columns: Columns, *, store: bool) -> None:
+def _read_into(tasks: list[Task], path: Path, document_dir: str, columns: ColumnNames, *, store: bool) -> None:
     """`tasks` has the good rows even when bad ones raise."""
     _read.pop((path, document_dir), None)
     named = {field: str(name) for field, name in (columns or {}).items() if name}

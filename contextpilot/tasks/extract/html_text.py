@@ -16,7 +16,7 @@ from contextpilot.tasks import limits
 _SUPERSETS = {"iso8859-1": "cp1252", "ascii": "cp1252", "gb2312": "gb18030", "gbk": "gb18030", "shift_jis": "cp932"}
 _UNSEEN = "script, style, template, title, iframe, noembed, noframes, [hidden]"
 _PAGE_PARTS = "table, pre, h1, h2, h3"
-_MARKS = {"li": "- ", "sup": "^"} | {f"h{level}": "#" * level + " " for level in range(1, 7)}
+_MARKS = {"li": "- "} | {f"h{level}": "#" * level + " " for level in range(1, 7)}
 _PARAGRAPHS = "p h1 h2 h3 h4 h5 h6 pre blockquote table ul ol dl hr section article figure"
 _LINES = "div li tr dt dd caption figcaption header footer main nav aside address form details summary option center"
 # Breaks stand as control characters until the end, when each run of them becomes its widest.
@@ -95,6 +95,8 @@ class _Converter(MarkdownConverter):
         name, start = element.name, len(text) - len(text.lstrip(_GAP))
         if name == "br":
             return _BR
+        if name == "sup":
+            return f"^{text}"  # Or 10<sup>3</sup> would read 103.
         if name == "img":
             alt = str(element.get("alt", "")).strip()
             return f" [{alt}] " if alt else ""

@@ -141,12 +141,17 @@ class _Benchmark(Choice):
 
 class LongBench(_Benchmark):
     NAME, SOURCE = "LongBench-v2", "longbench_v2"
-    TELLING: ClassVar = [{"choice_A", "choice_D", "context"}]
+    TELLING: ClassVar = [{"choice_A", "context"}, {"choice_B", "context"}]
 
     published_id: Shown = first_of("_id", "id", default="")
     category: Hint = first_of("domain", "category", default="")
-    choice_B: Shown
-    choice_C: Shown
+    choice_C: Any = None
+    choice_D: Any = None
+
+    def fields(self) -> TaskFields:
+        if self.choice_C is None and self.choice_D is not None:
+            raise UserError("`choice_C` is missing.")
+        return super().fields()
 
 
 class InfiniteBench(_Benchmark):

@@ -4,6 +4,7 @@ import ast
 import json
 import re
 from decimal import Decimal
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, PlainValidator
@@ -34,12 +35,17 @@ def as_text(value: Any) -> str:
     if not isinstance(value, str):
         kind = "float" if isinstance(value, WrittenFloat) else type(value).__name__
         raise ValueError(f"must be text, not {kind}. Store it as text.")
+    if not value.isascii():
+        _check_unicode(value)
+    return value
+
+
+@lru_cache(maxsize=4)  # Many rows may share one long document.
+def _check_unicode(text: str) -> None:
     try:
-        if not value.isascii():
-            value.encode()
+        text.encode()
     except UnicodeEncodeError as error:
         raise ValueError(f"has a lone surrogate at character {error.start}, which is not valid text.") from error
-    return value
 
 
 def as_label(value: Any) -> str:

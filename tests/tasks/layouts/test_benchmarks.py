@@ -178,6 +178,12 @@ def test_a_bad_row_is_named_with_its_cause(tmp_path, row, cause):
         read(tmp_path, LONGBENCH | {"_id": "good"}, row)
 
 
+@pytest.mark.parametrize("blank", ["choice_A", "choice_C", "choice_D"])
+def test_a_blank_choice_is_left_out_and_the_row_keeps_its_id(blank):
+    made = read_row(LONGBENCH | {blank: ""})
+    assert (made.id, made.source, made.question.count(". ")) == ("lb-1", "longbench_v2", 3)
+
+
 def test_a_row_in_verls_layout_may_keep_a_benchmarks_columns():
     row = LONGBENCH | {"reward_model": {"ground_truth": "C"}}
     assert (read_row(row).question, read_row(row).answers[0]) == ("Who kept it?", "C")
