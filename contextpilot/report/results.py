@@ -36,7 +36,9 @@ class _System:
             has_categories = any(task.category for task in results.tasks.values())
             for task in results.tasks.values():
                 category = task.category or (NO_CATEGORY if has_categories else None)
-                self._task(task.id, task.question, task.answer)["category"] = category
+                self._task(task.id, task.question, task.answer).update(
+                    category=category, other_answers=list(task.other_answers)
+                )
 
     def origin(self, number: int) -> Origin:
         cleanup, stop = (self.identity.get(f"contextpilot.limits.{name}_tokens") for name in ("cleanup", "stop"))

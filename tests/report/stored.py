@@ -56,7 +56,10 @@ def save_results(folder, verdicts, categories, kind="evaluation"):
     """`verdicts` has each task's trials in turn: + is solved, - is not, and ! is refused."""
     trials = len(next(iter(verdicts.values())))
     document = DocumentRef("text", Path("unused"), "0")
-    tasks = [Task(name, tree_of(name).question, document, "B", "", "", category=categories[name]) for name in verdicts]
+    tasks = [
+        Task(name, tree_of(name).question, document, "B", "", "", categories[name], other_answers=("b",))
+        for name in verdicts
+    ]
     results = Results(folder, Run(kind=kind, identity={}, settings={"contextpilot.batch.trials": trials}))
     results.record(results.run, tasks)
     for name, signs in verdicts.items():

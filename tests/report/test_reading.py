@@ -166,6 +166,7 @@ def test_a_category_is_listed_with_its_count_and_trials_open_side_by_side(opened
         assert "(refused)" in page.locator("tr", has_text="t3").last.text_content()
         page.get_by_label("Category").select_option("law (2)")  # Every question has that word too.
         assert page.locator(".task b").all_text_contents() == ["t1", "t2"]
+        assert page.locator(".answer").all_text_contents() == ["B; or b"] * 2
         assert page.locator(".counter").text_content() == "2 of 6 tasks"
         assert page.locator(".bin b").all_text_contents() == ["0", "0", "1", "0", "1"]
 

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 from tokenizers import Tokenizer
 
 from tests.batch.rig import PASSES, selected
@@ -49,6 +50,14 @@ def test_a_damaged_list_of_tasks_is_named_and_the_trials_still_open(rig):
     Path("results/run.tasks.jsonl").write_text("{")
     report = Report("results", ".")
     assert (report.damaged, len(report.trees)) == (["run.tasks.jsonl"], 4 * len(PASSES))
+
+
+@pytest.mark.parametrize(("name", "pattern"), [("filter", "*/trial_*"), ("evaluation", "**/trial_*")])
+def test_a_folder_of_the_release_opens_whole(tmp_path, name, pattern):
+    folder = Path(__file__).parents[1] / "released" / name
+    report, files = Report(folder, tmp_path), {str(path.relative_to(folder)) for path in folder.glob(pattern)}
+    assert (report.damaged, report.index["notes"]) == ([], [])
+    assert {tree["file"] for tree in report.trees} == files != set()
 
 
 def test_trials_of_a_token_policy_keep_their_tokenizer_through_a_merge(rig, byte_tokenizer_folder):

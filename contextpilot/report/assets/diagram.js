@@ -16,7 +16,7 @@ function toolColours(tree) {
 function branchDiagram(tree, onPick) {
   const episodes = episodesInOrder(tree), colours = toolColours(tree), boxes = new Map();
   const depth = largest(tree.nodes.map((node) => node.depth)) + 1;
-  const cell = Math.min(44, Math.max(14, Math.floor(460 / depth)));
+  const cell = Math.min(44, Math.max(14, Math.floor(430 / depth)));
   const x = (node) => 12 + node.depth * cell;
   const y = (node) => TOP + episodes.indexOf(tree.episodes[node.episode]) * ROW;
   const height = TOP + episodes.length * ROW;

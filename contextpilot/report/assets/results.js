@@ -4,6 +4,7 @@ const SHOWN_CHARS = 140;
 const UNDECIDED = "undecided";
 
 const interval = (estimate, format) => `${format(estimate.low)} to ${format(estimate.high)}`;
+const truthOf = (task) => [task.truth, ...(task.other_answers ?? [])].join("; or ");
 // A task's bar in the histogram.
 const binOf = (system, task) => (task.scored < system.trials ? UNDECIDED : task.passed);
 const inBand = ({ band }, bin) => Boolean(band) && bin >= band[0] && bin <= band[1];
@@ -27,7 +28,7 @@ function resultsView({ systems, scores }) {
     resultsTiles(systems, scores[0]),
     systems.filter((system) => !system.finished).map((system) => (
       div("notice", `The ${system.name}'s run has no whole summary.csv: it is in progress or was cut short.`))),
-    scores.length > 1 && categoryTable(names, scores),
+    scores.length > 1 && categoryTable(scores, systems.length > 1),
     systems.length > 1 && div("controls", "Trials of the", picker.element),
     body,
   ];
@@ -51,12 +52,16 @@ function resultsTiles(systems, { accuracies, difference, paired }) {
       `95% interval ${interval(difference, percentagePoints)}, on ${plural(paired, "paired task")}`,
     ],
     agent.band && [bandName(agent), tasksIn((bin) => inBand(agent, bin)), bandText(agent)],
-    ["Undecided", tasksIn((bin) => bin === UNDECIDED), "a trial met an error, was refused or is missing"],
+    [
+      systems.length > 1 ? "Undecided for the agent" : "Undecided",
+      tasksIn((bin) => bin === UNDECIDED),
+      "a trial met an error, was refused or is missing",
+    ],
     agent.model && ["Model", clip(agent.model.replace(/^(sha256:.{10}).*/, "$1"), 40)],
   ]);
 }
 
-function categoryTable(names, scores) {
+function categoryTable(scores, hasBaseline) {
   const estimated = (name, estimateOf, format) => ({
     name, right: true, by: (row) => estimateOf(row)?.value,
     cell: (row) => [format(estimateOf(row)?.value), estimateOf(row) && div("hint", interval(estimateOf(row), format))],
@@ -64,14 +69,17 @@ function categoryTable(names, scores) {
   const columns = [
     { name: "Category", by: (row) => row.category, cell: (row) => row.category ?? html("b", {}, "All") },
     numeric("Tasks", (row) => row.tasks),
-    ...names.map((name, index) => estimated(name === "agent" ? "Agent" : "Baseline", (row) => row.accuracies[index], percent)),
+    estimated("Agent", (row) => row.accuracies[0], percent),
   ];
-  if (names.length > 1) {
-    columns.push(estimated("Difference", (row) => row.difference, percentagePoints), numeric("Paired", (row) => row.paired));
+  if (hasBaseline) {
+    columns.push(
+      estimated("Baseline", (row) => row.accuracies[1], percent),
+      estimated("Difference", (row) => row.difference, percentagePoints),
+      numeric("Paired", (row) => row.paired));
   }
   const list = table(columns);
   list.set(scores);
-  const hint = `with 95% intervals${names.length > 1 ? "; the difference is in points, on the tasks that both scored" : ""}`;
+  const hint = `with 95% intervals${hasBaseline ? "; the difference is in points, on the tasks that both scored" : ""}`;
   return card("Accuracy by category", hint, list.element);
 }
 
@@ -87,7 +95,8 @@ function systemView(system) {
   const text = (name) => (name ? `${name} (${count(sizes.get(name))})` : `All categories (${count(tasks.length)})`);
   const category = choice("Category", "category", ["", ...[...sizes.keys()].sort()], update, { text });
   const search = searchBox("Id, question or answer", update);
-  const matches = (task) => search.matches([task.id, task.question, task.truth, ...task.trials.map((each) => each.answer)]);
+  const answersOf = (task) => task.trials.map((trial) => trial.answer);
+  const matches = (task) => search.matches([task.id, task.question, truthOf(task), ...answersOf(task)]);
 
   function pick(bin) {
     remember({ bin: addressed("bin") === String(bin) ? null : bin });
@@ -122,9 +131,9 @@ function histogramBars(system, bins, picked, onPick) {
   return bins.map((each) => {
     const bar = div("bar");
     bar.style.height = `${(120 * each.tasks.length) / most}px`;
-    const kinds = ["bin", inBand(system, each.bin) && "band", each.bin === UNDECIDED && UNDECIDED, each === picked && "picked"];
+    const kind = each.bin === UNDECIDED ? UNDECIDED : inBand(system, each.bin) ? "band" : "";
     const content = [html("b", {}, count(each.tasks.length)), bar, span("", each.label)];
-    return button(content, () => onPick(each.bin), { class: kinds.filter(Boolean).join(" ") });
+    return button(content, () => onPick(each.bin), { class: `bin ${kind} ${each === picked ? "picked" : ""}` });
   });
 }
 
@@ -138,7 +147,7 @@ function taskTable(system) {
   const answers = (task) => div("chips", task.trials.map((trial) => trialChip(trial, system.trials)), compareLink(task));
   return table([
     { name: "Task", by: (task) => task.id, cell: (task) => taskDetails(task, system.trials) },
-    { name: "True answer", cell: (task) => div("answer", clip(task.truth, SHOWN_CHARS)) },
+    { name: "True answer", cell: (task) => div("answer", clip(truthOf(task), SHOWN_CHARS)) },
     { name: "Answers", cell: answers },
     { name: "Solved", right: true, by: (task) => task.passed, cell: (task) => `${task.passed} of ${task.scored}` },
     { name: "", cell: standing },
@@ -171,10 +180,11 @@ function taskDetails(task, trials) {
       trial.number >= trials && "not counted",
     ];
     const name = trial.part ? treeLink([trial], {}, `Trial ${trial.number}`) : `${trial.file} (not in this page)`;
-    return [div("hint", name, ` · ${facts.filter(Boolean).join(" · ")}`), known(trial.answer) && html("pre", {}, trial.answer)];
+    const answer = known(trial.answer) && html("pre", {}, trial.answer);
+    return [div("hint", name, ` · ${facts.filter(Boolean).join(" · ")}`), answer];
   }
 
-  const texts = [["Id", task.id], ["Question", task.question], ["True answer", task.truth]];
+  const texts = [["Id", task.id], ["Question", task.question], ["True answer", truthOf(task)]];
   const clipped = texts.filter(([, text]) => text.length > SHOWN_CHARS);
   return html("details", { class: "task" },
     html("summary", {}, html("b", {}, clip(task.id, SHOWN_CHARS)), " ", span("hint", task.category),
@@ -191,16 +201,18 @@ function comparePicker({ systems }, part) {
   for (const system of systems) {
     for (const trial of system.tasks.find((each) => each.id === task?.id)?.trials ?? []) {
       if (!trial.part || trial.part === part) continue;
-      others.set(trial.part, `${system.name === "agent" ? "" : "baseline "}trial ${trial.number}: ${trialOutcome(trial)}`);
+      const kind = system.name === "agent" ? "trial" : "baseline trial";
+      others.set(trial.part, `${kind} ${trial.number}: ${trialOutcome(trial)}`);
       files.set(trial.part, trial.file);
     }
   }
   const [, side] = SIDES;
-  const options = [...others].map(([value, text]) => html("option", { value, selected: value === addressed(side.tree) && "" }, text));
+  const option = ([value, text]) => html("option", { value, selected: value === addressed(side.tree) && "" }, text);
 
   function onchange({ target: { value } }) {
     location.hash = addressWith({ [side.tree]: value, [side.file]: files.get(value), [side.node]: null });
   }
 
-  return files.size > 0 && div("controls", "Compare with", html("select", { "aria-label": "Compare with", onchange }, options));
+  const select = html("select", { "aria-label": "Compare with", onchange }, [...others].map(option));
+  return files.size > 0 && div("controls", "Compare with", select);
 }
