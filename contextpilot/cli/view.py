@@ -48,5 +48,5 @@ def _view(arguments: argparse.Namespace) -> None:
 
 
 def _printable(text: str) -> str:
-    """A file's name may hold what a terminal would obey."""
+    """Escape control characters: a file's name may hold what a terminal would obey."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

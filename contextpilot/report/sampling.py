@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def spread_out(items: Sequence[T]) -> list[T]:
-    """The last, the first, then the middles of ever smaller gaps: wherever it is cut, the start is evenly spread."""
+    """Reorder items so that any prefix is evenly spread: the last, the first, then the middles of the gaps."""
     indices = dict.fromkeys([len(items) - 1, 0] if items else [])
     parts = 2
     while len(indices) < len(items):

@@ -13,8 +13,7 @@ from contextpilot.rollout.tree import Failure, Node, Tree
 from contextpilot.settings.loading.secrets import redact
 
 _EDIT = re.compile(rf'\{{"status": "success", "({"|".join(get_args(EditKind))})_msg_id": (\d{{1,9}})\b')
-_PLAIN_FIELDS = ("parent", "episode", "inserted", "starts_segment", "tokens_before", "tokens_after", "tool_error")
-_OUTCOME_FIELDS = ("malformed_calls", "stop_reason", "answer", "correct")
+_PLAIN_FIELDS = "parent episode inserted tokens_before tool_error malformed_calls stop_reason answer correct"
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ def tree_summary(tree: Tree) -> dict[str, Any]:
 def _node(node: Node) -> dict[str, Any]:
     message = node.message
     edit = _EDIT.match(node.results[0]) if node.results else None
-    fields = {name: getattr(node, name) for name in (*_PLAIN_FIELDS, *_OUTCOME_FIELDS)} | {
+    fields = {name: getattr(node, name) for name in _PLAIN_FIELDS.split()} | {
         "reward": for_page(node.reward),
         "failure": describe_failure(node.failure),
         "refused": node.failure and node.failure.refused,

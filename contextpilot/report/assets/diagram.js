@@ -21,8 +21,8 @@ function branchDiagram(tree, onPick) {
   const y = (node) => TOP + episodes.indexOf(tree.episodes[node.episode]) * ROW;
   const height = TOP + episodes.length * ROW;
 
-  const abbreviation = (node) => (
-    node.inserted ? "" : (node.tool ?? NONE).split(/(?<=[a-z])(?=[A-Z])/)[0].slice(0, Math.floor((cell - 7) / 5.6)));
+  const firstWord = (name) => name.split(/(?<=[a-z])(?=[A-Z])/)[0];
+  const abbreviation = (node) => (node.inserted ? "" : firstWord(node.tool ?? NONE).slice(0, (cell - 7) / 5.6));
 
   function box(node) {
     const action = node.inserted ? "forced cleanup" : node.tool ?? "no call";

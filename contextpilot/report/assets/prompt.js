@@ -5,7 +5,7 @@ const INNER_CONTROL = /^<\/?(think|tool_call|tool_response)>$/;
 const JSON_STRING = String.raw`"(?:[^"\\]|\\.)*"`;
 const STORED_KEYS = /<external_(memory|note)>\n(?:- "[^\n]*\n)+<\/external_\1>/g;
 
-// `starts` has each token's offset in the text, then the text's end. A character counts for its last token.
+// The text of token ids. `starts` has each token's offset, then the text's end. A character counts for its last token.
 function decode(vocabulary, ids) {
   const decoder = new TextDecoder("utf-8", { ignoreBOM: true }), starts = [0], controls = [];
   let text = "";
@@ -18,7 +18,7 @@ function decode(vocabulary, ids) {
   return { text, starts, controls };
 }
 
-// A tool's result ends with its own id and its caller's. That finds it, and the turn before it.
+// Where an edited message lies in the prompt. A result ends with its id and its caller's, which also finds that turn.
 function locateEdit({ text, controls }, { id, owner, isTurn }) {
   const ids = String.raw`"msg_id": ${isTurn ? id + 1 : id}, "msg_id\(invoking_assistant\)": ${owner.messageId}\}`;
   const ending = String.raw`(?=\s*</tool_response>)`;
@@ -34,7 +34,7 @@ function locateEdit({ text, controls }, { id, owner, isTurn }) {
   return null;
 }
 
-// Within a segment the prompt only grows, so its earlier turns still stand where they were sampled.
+// The outputs of the segment's earlier turns. Its prompt only grows, so they stand where they were sampled.
 function trainedMarks(node, { starts }) {
   return (node.segment?.turns ?? []).filter((turn) => turn.id < node.id && turn.sampled).map((turn) => (
     { kind: "trained", from: starts[turn.tokens_before], to: starts[turn.tokens_before + turn.sampled] }));
@@ -45,12 +45,14 @@ function storedMarks({ text }) {
     { kind: "stored", from: index, to: index + block.length }));
 }
 
-// Marks may overlap, so the text is cut at each of their ends.
+// The text with its marks as elements. They may overlap, so the text is cut at each of their ends.
 function markedText({ text, controls }, marks) {
   marks = [...marks, ...controls.map(({ from, to }) => ({ kind: "control", from, to }))];
-  const cuts = [...new Set([0, text.length, ...marks.flatMap(({ from, to }) => [from, to])])].filter(known);
-  return cuts.sort((one, other) => one - other).slice(1).map((to, index) => {
-    const from = cuts[index], over = marks.filter((mark) => mark.from <= from && to <= mark.to);
+  const ends = new Set([0, text.length, ...marks.flatMap(({ from, to }) => [from, to])]);
+  const cuts = [...ends].filter(known).sort((one, other) => one - other);
+  return cuts.slice(1).map((to, index) => {
+    const from = cuts[index];
+    const over = marks.filter((mark) => mark.from <= from && to <= mark.to);
     if (!over.length) return text.slice(from, to);
     const edit = over.find((mark) => mark.kind === "edited");
     const attributes = { class: over.map((mark) => mark.kind).join(" "), title: edit?.title, "data-message": edit?.id };

@@ -1,6 +1,6 @@
 // One turn: what the model saw, what it wrote, and what came back.
 
-const NAME_IT = "Name the model's own with: contextpilot view --tokenizer PATH";
+const NAME_IT = "Name the model's tokenizer with: contextpilot view --tokenizer PATH";
 const INEXACT = {
   "chat": "A chat server was sent messages and made the prompt itself. The trial's token ids only serve to count.",
   "no tokenizer": `No tokenizer is recorded for this tree. ${NAME_IT}`,
@@ -49,9 +49,9 @@ function verdict(last) {
 
 function exactPrompt(tree, vocabulary, node, edits) {
   const { ids, shared } = promptIds(tree, node), decoded = decode(vocabulary, ids);
-  const spans = edits.map((edit) => locateEdit(decoded, edit));
+  const located = edits.map((edit) => locateEdit(decoded, edit));
   const editMarks = edits.flatMap((edit, at) => (
-    spans[at] ? [{ ...spans[at], kind: "edited", id: edit.id, title: editTitle(edit) }] : []));
+    located[at] ? [{ ...located[at], kind: "edited", id: edit.id, title: editTitle(edit) }] : []));
   const marks = [...trainedMarks(node, decoded), ...editMarks, ...storedMarks(decoded)];
   const text = html("pre", { class: "prompt", tabindex: 0 }, markedText(decoded, marks));
 
@@ -61,7 +61,7 @@ function exactPrompt(tree, vocabulary, node, edits) {
       if (mark) text.scrollTop = mark.offsetTop - 40;
     };
     return html("details", { class: "edit", ontoggle: reveal },
-      html("summary", {}, `Message ${edit.id}: ${editTitle(edit)}`, !spans[at] && " (not found in the text to mark)"),
+      html("summary", {}, `Message ${edit.id}: ${editTitle(edit)}`, !located[at] && " (not found in the text to mark)"),
       div("hint", "As first written:"), html("pre", {}, edit.original));
   }
 
