@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from contextpilot.batch.results import SUMMARY, Results, Run
-from contextpilot.batch.tally import Tally, write_summary
+from contextpilot.batch.results import Results, Run
+from contextpilot.batch.tally import write_summary
 from contextpilot.batch.trial import Trial
 from contextpilot.messages import Message
 from contextpilot.rollout.tree import Failure, Tree, Turn
@@ -66,5 +66,5 @@ def save_results(folder, verdicts, categories, kind="evaluation"):
         for number, sign in enumerate(signs):
             tree = tree_of(name, solved={"+": True, "-": False, "!": None}[sign], sizes=(100, 900, 300), cleanups=[900])
             Trial.of(tree, number).save(results.path(name, number))
-    write_summary([Tally.of(results, name, trials) for name in verdicts], folder / SUMMARY)
+    write_summary(results, tasks, trials)
     return results
