@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from contextpilot.batch.results import RUN
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
 from contextpilot.files import replacing
@@ -11,7 +12,7 @@ from contextpilot.outputs import make_room
 from contextpilot.report.html import is_report, render
 from contextpilot.report.integrity import check_ending
 from contextpilot.report.page import Page
-from contextpilot.report.results import is_results, origin_of_trial, results_view
+from contextpilot.report.results import origin_of_trial, results_view
 from contextpilot.report.run import find_monitor, origin_of_tree, run_view
 from contextpilot.report.vocabulary import Vocabulary
 from contextpilot.rollout.tree import Tree
@@ -48,7 +49,7 @@ def write_report(
 def _view(page: Page, path: Path) -> dict[str, Any]:
     if not path.is_dir():
         return {"view": "tree", "part": _one_tree(page, path)}
-    if is_results(path):
+    if (path / RUN).is_file() or any(path.glob("*/trial_*.json")):
         return results_view(page, path)
     if monitor := find_monitor(path):
         return run_view(page, monitor)

@@ -11,7 +11,7 @@ from typing import Any
 
 from contextpilot.errors import UserError
 from contextpilot.report.integrity import check_links
-from contextpilot.report.trees import Origin, part_name, tree_texts, tree_tokens
+from contextpilot.report.trees import Origin, part_name, tree_texts
 from contextpilot.report.vocabulary import Vocabulary
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings.loading.secrets import Secrets
@@ -84,7 +84,12 @@ class Page:
             return {"inexact": "key"}
         for node in tree.nodes:
             vocabulary.include(node.output, *(span.new for span in node.prompt))
-        return tree_tokens(tree) | {"vocabulary": vocabulary.name, "respaced": vocabulary.joined(prompt) != decoded}
+        return {
+            "prompts": tuple([(span.start, span.stop, span.new) for span in node.prompt] for node in tree.nodes),
+            "outputs": tuple(node.output for node in tree.nodes),
+            "vocabulary": vocabulary.name,
+            "respaced": vocabulary.joined(prompt) != decoded,
+        }
 
     def _vocabulary(self, path: Path | None) -> Vocabulary | None:
         if path and path not in self._vocabularies:

@@ -106,10 +106,6 @@ class _System:
         return trials, None if least is None else pass_counts(trials, least, most)
 
 
-def is_results(path: Path) -> bool:
-    return (path / RUN).is_file() or any(path.glob("*/trial_*.json"))
-
-
 def results_view(page: Page, folder: Path) -> dict[str, Any]:
     systems = [_System(page, "agent", folder)]
     if (folder / BASELINE / RUN).is_file():

@@ -70,13 +70,6 @@ def tree_texts(tree: Tree) -> dict[str, Any]:
     }
 
 
-def tree_tokens(tree: Tree) -> dict[str, Any]:
-    return {
-        "prompts": tuple([(span.start, span.stop, span.new) for span in node.prompt] for node in tree.nodes),
-        "outputs": tuple(node.output for node in tree.nodes),
-    }
-
-
 def tree_summary(tree: Tree) -> dict[str, Any]:
     """The tree's row in the list. As in the metrics, the means are over the scored initial rollouts."""
     ends = [tree.nodes[episode.last_node] for episode in tree.episodes if episode.resamples is None]

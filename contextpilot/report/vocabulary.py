@@ -62,7 +62,7 @@ class Vocabulary:
         """The tokens that were included. A piece has one character for each byte."""
         return {
             "pieces": {token_id: piece.decode("latin-1") for token_id, piece in sorted(self._pieces.items())},
-            "controls": sorted(self._pieces.keys() & self._tokenizer.get_added_tokens_decoder()),
+            "controls": dict.fromkeys(self._pieces.keys() & self._tokenizer.get_added_tokens_decoder(), True),
         }
 
     def _piece(self, token_id: int) -> bytes:

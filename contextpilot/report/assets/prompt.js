@@ -11,7 +11,7 @@ function decode(vocabulary, ids) {
   let text = "";
   ids.forEach((id, index) => {
     const piece = decoder.decode(bytesOf(vocabulary.pieces[id]), { stream: index < ids.length - 1 });
-    if (vocabulary.controls.has(id)) controls.push({ from: text.length, to: text.length + piece.length, piece });
+    if (id in vocabulary.controls) controls.push({ from: text.length, to: text.length + piece.length, piece });
     text += piece;
     starts.push(text.length);
   });
