@@ -71,8 +71,20 @@ def check_tasks(checks: Checklist, source: TaskFile, instances_file: str | None 
 
 
 def refuse_reserved_name(path: Path, folder: Path, what: str) -> None:
-    if path.resolve() in [(folder / name).resolve() for name in OWN_FILES]:
+    if _resolved(path) in [_resolved(folder) / name for name in OWN_FILES]:
         raise UserError(f"{what} {path} has the name of one of the results folder's own files.")
+
+
+def _resolved(path: Path) -> Path:
+    """Resolve a path that the run's record will hold, which is UTF-8."""
+    try:
+        resolved = path.resolve()
+        str(resolved).encode()
+    except RuntimeError:
+        raise UserError(f"{path} leads through a loop of links.") from None
+    except UnicodeEncodeError:
+        raise UserError(f"The path {str(resolved)!a} is not valid UTF-8. Rename it.") from None
+    return resolved
 
 
 def _listed_tasks(tasks: dict[str, Task], instances_file: str | None) -> list[Task]:
