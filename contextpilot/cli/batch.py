@@ -1,13 +1,16 @@
-"""`contextpilot filter` and `contextpilot score`."""
+"""`contextpilot filter`, `eval` and `score`."""
 
 import argparse
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from contextpilot.cli.options import add_settings_options, print_settings, take_paths
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home
+
+_EVAL_CODES = "Exit codes: 0 every trial is scored, 2 bad input or settings, 3 some trials are unscored."
 
 
 def add_commands(commands: Any) -> None:
@@ -16,6 +19,13 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("filter", help=summary, description=summary, usage=usage)
     add_settings_options(parser)
     parser.set_defaults(run=_filter, before_env=_load_filter_file)
+
+    summary = "measure a policy on a benchmark or on your own tasks"
+    usage = "%(prog)s [FILE] [--baseline] [key=value ...] [--cfg job [--resolve]]"
+    parser = commands.add_parser("eval", help=summary, description=summary, usage=usage, epilog=_EVAL_CODES)
+    parser.add_argument("--baseline", action="store_true", help="also ask with no tools, on the truncated document")
+    add_settings_options(parser)
+    parser.set_defaults(run=_evaluate)
 
     summary = "merge results folders, change the band or grade anew, with no generation"
     usage = "%(prog)s [FILE.env] [FOLDER ...] [--out FOLDER] [--regrade] [key=value ...] [--cfg job [--resolve]]"
@@ -49,19 +59,42 @@ def _load(files: list[str]) -> None:
 
 
 def _filter(arguments: argparse.Namespace) -> int:
-    from contextpilot.checklist import Checklist, check_settings
     from contextpilot.settings.loading.compose import compose
-    from contextpilot.settings.loading.environment import FILTER, FLAG, read_variable
+    from contextpilot.settings.loading.environment import FILTER
 
-    config, checks = compose("filter", arguments.overrides, FILTER), Checklist()
-    settings = check_settings(checks, config, FILTER)
+    return _run_trials("filter", compose("filter", arguments.overrides, FILTER), FILTER, arguments)
+
+
+def _evaluate(arguments: argparse.Namespace) -> int:
+    from contextpilot.settings.loading.compose import as_literal, compose
+    from contextpilot.settings.loading.environment import EVAL
+
+    files = take_paths(arguments)
+    if len(files) > 1:
+        raise UserError(f"Give one FILE, and settings as key=value; there are {', '.join(files)}.")
+    config = compose("eval", arguments.overrides, EVAL)
+    if files:
+        config.contextpilot.evaluation.file = as_literal(files[0])
+    if arguments.baseline:
+        config.contextpilot.evaluation.baseline = True
+    return _run_trials("eval", config, EVAL, arguments)
+
+
+def _run_trials(command: str, config: Any, variables: Mapping[str, Any], arguments: argparse.Namespace) -> int:
+    from contextpilot.checklist import Checklist, check_settings
+    from contextpilot.settings.loading.environment import FLAG, read_variable
+
+    checks = Checklist()
+    settings = check_settings(checks, config, variables)
     if arguments.cfg or arguments.resolve:
         checks.stop_on_problems()
         print_settings(config, arguments)
         return 0
+    from contextpilot.batch.evaluation.run import run_evaluation
     from contextpilot.batch.filter.run import run_filter
 
-    return run_filter(settings, checks, only_check=bool(read_variable("PREFLIGHT_ONLY", FLAG)))
+    run = run_filter if command == "filter" else run_evaluation
+    return run(settings, checks, only_check=bool(read_variable("PREFLIGHT_ONLY", FLAG)))
 
 
 def _score(arguments: argparse.Namespace) -> int:

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from contextpilot.cli import ask, batch, data, evaluation, plan, training, view
+from contextpilot.cli import ask, batch, data, plan, training, view
 from contextpilot.errors import UserError
 
 
@@ -21,7 +21,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     training.add_commands(commands)
     plan.add_commands(commands)
     batch.add_commands(commands)
-    evaluation.add_commands(commands)
     ask.add_commands(commands)
     data.add_commands(commands)
     view.add_commands(commands)

@@ -33,7 +33,7 @@ class _Listing(BaseModel):
 async def connect(
     settings: Settings, keys: Keys, renderer: Renderer, usage: Usage, *, own_replicas: int = 0
 ) -> AsyncIterator[Policy]:
-    """`own_replicas` is the number of replicas of a vLLM that the run serves itself."""
+    """Yield the policy at `policy.base_url`. `own_replicas` counts those of a vLLM that the run serves."""
     policy, key = settings.policy, keys.policy_api_key
     routes = [{"X-data-parallel-rank": str(rank)} for rank in range(own_replicas)] if own_replicas > 1 else [{}]
     endpoints = [

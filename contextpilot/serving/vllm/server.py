@@ -4,13 +4,15 @@ import asyncio
 import logging
 import shlex
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
 from contextpilot.errors import UserError
-from contextpilot.policy.policy import Policy
+from contextpilot.policy.policy import Completion, Policy, Request
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.serving.clients import connect, listed_models
 from contextpilot.serving.deployment import Deployment
@@ -19,12 +21,46 @@ from contextpilot.serving.vllm.command import LOOPBACK, SERVED_NAME, NodeLayout,
 from contextpilot.serving.vllm.nodes import head_address, is_head
 from contextpilot.serving.vllm.process import ServerProcess, running
 from contextpilot.serving.vllm.rendezvous import HeadNode, WorkerNode
-from contextpilot.serving.vllm.watch import Watch, WatchedPolicy
 from contextpilot.settings import Settings
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
 _POLL_SECONDS = 0.25
+
+
+class Watch:
+    """Ends every wait once the engine is known to be gone, where retries would take minutes to give up."""
+
+    def __init__(self) -> None:
+        self._problem: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+
+    @property
+    def failed(self) -> bool:
+        return self._problem.done()
+
+    def fail(self, problem: str) -> None:
+        if not self.failed:
+            self._problem.set_result(problem)
+
+    async def over(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.create_task(work)
+        try:
+            await asyncio.wait((task, self._problem), return_when=asyncio.FIRST_COMPLETED)
+            if task.done():
+                return task.result()
+            raise UserError(self._problem.result())
+        finally:
+            task.cancel()
+
+
+@dataclass(frozen=True)
+class WatchedPolicy:
+    policy: Policy
+    watch: Watch
+
+    async def complete(self, request: Request) -> Completion:
+        return await self.watch.over(self.policy.complete(request))
 
 
 @asynccontextmanager
