@@ -17,7 +17,7 @@ def test_a_gated_prompt_that_the_quickstarts_tokenizer_spells_out_is_refused(tmp
     draft = Renderer(_tokenizer(()), plain.tool_schemas)
     parts = draft.codec.decode(draft.render(messages)).replace("<|im_start|>", "<|im_end|>").split("<|im_end|>")
     renderer = Renderer(_tokenizer(set().union(*map(_pieces, parts))), plain.tool_schemas)
-    size = len(renderer.render(messages))
+    size = len(renderer.render(plain.messages(plain.start(""))))
     limits = Limits(cleanup_tokens=size, stop_tokens=size + 10)
 
     check_questions_fit([task], plain, renderer, limits)
