@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from contextpilot.messages import Message, ToolCall
+from contextpilot.messages import Message, ToolCall, parse_json
 from contextpilot.rendering.codec import unguard
 
 _OPENING = re.compile(r"<think>|<tool_call>\s*")
@@ -67,17 +67,5 @@ def make_call(name: object, arguments: object) -> ToolCall | None:
 
 
 def _json_object(text: str) -> dict[str, Any] | None:
-    try:
-        value = json.loads(text, strict=False)
-        # NaN and half surrogate pairs parse, but no tokenizer or file would take them later.
-        json.dumps(value, allow_nan=False, ensure_ascii=False).encode()
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) and _is_shallow(value, _MAX_NESTING) else None
-
-
-def _is_shallow(value: Any, levels: int) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    items = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(_is_shallow(item, levels - 1) for item in items)
+    value = parse_json(text, _MAX_NESTING)
+    return value if isinstance(value, dict) else None
