@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from contextpilot.batch.outputs import RUN, SELECTED, SUMMARY, WRITTEN_SELECTIONS, write_output
 from contextpilot.batch.results import Results
+from contextpilot.batch.resume import is_edited
 from contextpilot.errors import UserError
 from contextpilot.files import read_text
 from contextpilot.outputs import make_room
@@ -47,10 +48,10 @@ def adopt_unrecorded_selection(folder: Path) -> None:
 
 
 def _has_only_tasks_of(results: Results, path: Path) -> bool:
-    tried = {(task.id, task.question) for task in results.tasks.values()}
+    tried = results.tasks
     try:
         tasks = () if _is_empty(path) else stream_tasks(path, results.folder, store=False)
-        return all((task.id, task.question) in tried for task in tasks)
+        return all(task.id in tried and not is_edited(tried[task.id], task) for task in tasks)
     except (UserError, OSError, pa.ArrowException):
         return False
 

@@ -44,8 +44,7 @@ def score(
     kind, tasks = sources[0].run.kind, merging.common_tasks([*sources, *earlier])
     identity = merging.common_identity(sources, regrade=regrade)
     if regrade:
-        task_file = settings.filter.train_index if kind == "filter" else settings.evaluation.file
-        tasks = _with_current_answers(tasks, task_file, out)
+        tasks = _with_current_answers(tasks, kind, settings, out)
         check_gradable(tasks, settings)
         identity |= grading_identity(tasks, settings)
     elif settings.grader not in ("auto", identity.get(GRADER, settings.grader)):
@@ -74,11 +73,12 @@ def score(
         return reduce(results)
 
 
-def _with_current_answers(tasks: Sequence[Task], task_file: str | None, folder: Path) -> list[Task]:
+def _with_current_answers(tasks: Sequence[Task], kind: str, settings: Settings, folder: Path) -> list[Task]:
     """Take each task's other acceptable answers from its file, since older folders stored only the first."""
-    current = {}
+    task_file = settings.filter.train_index if kind == "filter" else settings.evaluation.file
+    columns, current = settings.columns.named(), {}
     try:
-        for task in stream_tasks(task_file, folder, store=False) if task_file else ():
+        for task in stream_tasks(task_file, folder, store=False, columns=columns) if task_file else ():
             current[task.id, task.answer] = task.other_answers
     except UserError as error:
         logger.warning("%s Grading by the stored answers; TRAIN_INDEX or EVAL_FILE names the task file.", error)
