@@ -5,11 +5,11 @@ import gc
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from contextpilot.clients.keys import Keys
 from contextpilot.documents.document import Document
-from contextpilot.documents.search.index import SearchResult
+from contextpilot.documents.search.index import Index, SearchResult
 from contextpilot.policy.policy import Completion, Policy, Request
 from contextpilot.rollout.episode import EpisodeRunner
 from contextpilot.rollout.services import Services
@@ -25,7 +25,7 @@ class Replay:
     def __init__(self, task: Task, document: Document, policy: Policy, seed: int) -> None:
         self._task, self._policy, self._seed = task, policy, seed
         self._services = Services(Settings(), Keys())
-        self._index, self._document = document.index, replace(document, index=self)
+        self._index, self._document = document.index, replace(document, index=cast(Index, self))
         self._compressor, self._services.compressor = self._services.compressor, self
         self._answers: dict[object, Any] = {}
 

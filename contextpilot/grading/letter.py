@@ -82,8 +82,8 @@ def _read_pick(text: str, start: int, last: str, *, is_announced: bool) -> _Pick
     """Read the labels at `start`: "B", "(B)", "A, C", "A or C" or "AC"."""
     run = phrases.RUN.match(text, start)
     if run and len(set(run[1])) == len(run[1]) and max(run[1]) <= last:
-        is_label = phrases.AFTER_LABEL.match(text, run.end()) and not phrases.REJECTED.match(text, run.end())
-        return _Pick(frozenset(run[1]), run.start(1), run.end()) if is_label else None
+        is_picked = phrases.AFTER_LABEL.match(text, run.end()) and not phrases.REJECTED.match(text, run.end())
+        return _Pick(frozenset(run[1]), run.start(1), run.end()) if is_picked else None
     first = phrases.LABEL.match(text, start)
     if not first or _letter(first) > last:
         return None

@@ -65,7 +65,8 @@ class Lenient(BaseModel, defer_build=True):
         for key, value in row.items():
             if isinstance(value, str) or not is_unset(value):
                 spellings.setdefault(plain_key(key), {})[key] = value
-        matched, outdone = {}, set()
+        matched: dict[str, Any] = {}
+        outdone: set[str] = set()
         for keys in cls.aliases().values():
             given = {key: _agreed(spellings[plain_key(key)]) for key in keys if plain_key(key) in spellings}
             blank = {key for key, value in given.items() if is_unset(value)}

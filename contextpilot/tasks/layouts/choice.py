@@ -83,7 +83,7 @@ class Choice(Flat):
         if self.in_columns and (is_shown or is_open):
             return flat
         literal = {"question": flat.question, "answer": flat.answers[0]} if self.in_columns else {}
-        return replace(self._with_options(flat), literal=literal | flat.literal)
+        return replace(self._with_options(flat), literal={**literal, **flat.literal})
 
     def _with_options(self, flat: TaskFields) -> TaskFields:
         if len(self.options) < 2:
