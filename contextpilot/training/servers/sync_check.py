@@ -25,6 +25,7 @@ _SAMPLING = {
     "temperature": 1.0,
     "top_p": 1.0,
     "top_k": -1,
+    "repetition_penalty": 1.0,
     "max_tokens": 16,
     "ignore_eos": True,
     "stop_token_ids": [],
@@ -86,4 +87,5 @@ class SyncCheck:
             for name, rows in columns.items()
         }
         batch = TensorDict(nested, batch_size=len(responses))
-        return assign_non_tensor(batch, temperature=1.0, compute_loss=False, calculate_entropy=False)
+        one_row_at_a_time = {"use_dynamic_bsz": False, "micro_batch_size_per_gpu": 1}
+        return assign_non_tensor(batch, temperature=1.0, compute_loss=False, calculate_entropy=False, **one_row_at_a_time)

@@ -1,7 +1,9 @@
 """The verdict of sh/check_vllm.sh: whether a finished run changed its weights, and its servers followed them."""
 
 import json
+import math
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +32,22 @@ def main(settings_file: Path) -> int:
         names = ("rollout/sync_gap", "rollout/logprob_gap_max", "rollout/prefix_cache_hit_rate", "actor/grad_norm")
         print(f"Step {step}:", ", ".join(f"{name} {metrics[name]:.3g}" for name in names if name in metrics))
 
-    tolerance = sync_tolerance(config.actor_rollout_ref)
+    problem = find_problem(steps, sync_tolerance(config.actor_rollout_ref))
+    print(f"FAILED: {problem}" if problem else "PASSED: the weights changed, and vLLM sampled from the new ones.")
+    return int(problem is not None)
+
+
+def find_problem(steps: Mapping[int, Mapping[str, float]], tolerance: float) -> str | None:
+    """Return why the metrics of these steps do not show a working run, if they don't."""
+    if not all(math.isfinite(metrics["actor/grad_norm"]) for metrics in steps.values()):
+        return "a gradient was not finite, so verl skipped its update."
     if not all(metrics["rollout/sync_gap"] <= tolerance for metrics in steps.values()):
-        print(f"FAILED: vLLM did not follow the trainer's weights: rollout/sync_gap should be under {tolerance:g}.")
-        return 1
-    if not any(metrics["rollout/has_signal"] for step, metrics in steps.items() if step + 1 in steps):
-        print("FAILED: no step but the last had an advantage, so no new weights were checked. Try other tasks.")
-        return 1
-    print("PASSED: the weights changed, and vLLM sampled from the new ones in every step.")
-    return 0
+        return f"vLLM did not follow the trainer's weights: rollout/sync_gap should be under {tolerance:g}."
+    followed = [metrics for step, metrics in steps.items() if step + 1 in steps]
+    needed = ("rollout/has_signal", "actor/grad_norm", "actor/lr")
+    if not any(all(metrics[name] > 0 for name in needed) for metrics in followed):
+        return "no step before the last changed the weights. That takes an advantage and a learning rate."
+    return None
 
 
 if __name__ == "__main__":
