@@ -17,7 +17,7 @@ from transformers.utils.logging import disable_progress_bar
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder
 from contextpilot.outputs import make_room
-from contextpilot.training.checkpoints.store import ADAPTER, check_files, checkpoints_in, shard_files
+from contextpilot.training.checkpoints.store import ADAPTER, check_files, checkpoints_in, read_manifest, shard_files
 
 
 def save_tokenizer(checkpoint: Path, tokenizer: Any) -> None:
@@ -69,7 +69,7 @@ def _write_beside(checkpoint: Path, out: Path, dtype: str | None) -> Path:
         shutil.rmtree(scratch)
     disable_progress_bar()
     if has_adapter:
-        model = _merged_model(weights, _shards_of(checkpoint), scratch).to(precision)
+        model = _merged_model(weights, checkpoint, scratch).to(precision)
     else:
         model = _model_with(weights, described, precision)
     if (described / "generation_config.json").exists():
@@ -89,15 +89,17 @@ def _model_with(weights: Mapping[str, torch.Tensor], described: Path, precision:
     return model
 
 
-def _merged_model(weights: Mapping[str, torch.Tensor], shards: Path, out: Path) -> Any:
+def _merged_model(weights: Mapping[str, torch.Tensor], checkpoint: Path, out: Path) -> Any:
     """Build the model of a LoRA checkpoint. One saved with `save_lora_only` lacks the base model's weights."""
     from contextpilot.training.checkpoints import lora  # peft takes seconds to import.
 
+    shards = _shards_of(checkpoint)
     base, adapter = lora.split_weights(weights)
     if base:
         model = _model_with(base, shards / "huggingface", torch.float32)
     else:
-        model = AutoModelForCausalLM.from_pretrained(lora.base_model_of(shards), dtype=torch.float32)
+        folder = lora.base_model_of(shards, read_manifest(checkpoint))
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     return lora.merge_adapter(model, adapter, shards, out)
 
 

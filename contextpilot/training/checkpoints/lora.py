@@ -8,6 +8,8 @@ import torch
 from peft import LoraConfig, get_peft_model
 
 from contextpilot.errors import UserError
+from contextpilot.identity import SFT_MODEL, STARTING_MODEL
+from contextpilot.serving.model import weights_digest
 from contextpilot.training.checkpoints.store import ADAPTER
 
 
@@ -22,11 +24,13 @@ def split_weights(weights: Mapping[str, torch.Tensor]) -> tuple[dict[str, torch.
     return base, adapter
 
 
-def base_model_of(shards: Path) -> Path:
+def base_model_of(shards: Path, manifest: Mapping[str, Any] | None) -> Path:
     """Return the model that a checkpoint's adapter was trained on, for a checkpoint that holds only the adapter."""
     base = Path(str(LoraConfig.from_pretrained(str(shards / ADAPTER)).base_model_name_or_path))
-    if not (base / "config.json").is_file():
-        raise UserError(f"{shards} holds only a LoRA adapter, and its base model is no longer in {base}.")
+    run = manifest["run"] if manifest else {}
+    trained_on = run.get(STARTING_MODEL) or run.get(SFT_MODEL)
+    if not (base / "config.json").is_file() or trained_on not in (None, weights_digest(base)):
+        raise UserError(f"{shards} holds only a LoRA adapter, and the model that it was trained on is not in {base}.")
     return base
 
 
