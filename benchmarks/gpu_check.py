@@ -5,6 +5,7 @@ Its first part imports only torch and transformers, so that it runs from a bare 
 
 import argparse
 import importlib.util
+import os
 import random
 import subprocess
 import sys
@@ -211,7 +212,12 @@ def train_on_vllm(device: str, overrides: Sequence[str]) -> bool | None:
         return None
     torch.cuda.empty_cache()
     command = ["bash", str(TRAIN_ON_VLLM), "trainer.n_gpus_per_node=1", "trainer.nnodes=1", *overrides]
-    return subprocess.run(command, check=False).returncode == 0
+    from contextpilot.settings.loading.environment import TRAIN  # The first part must run with no install.
+
+    # The shell may be set up for a real run, whose model is too large for this and whose folders must stay as they are.
+    of_a_real_run = {*TRAIN, "RAY_ADDRESS", "PREFLIGHT_ONLY"}
+    environment = {name: value for name, value in os.environ.items() if name not in of_a_real_run}
+    return subprocess.run(command, env=environment, check=False).returncode == 0
 
 
 def print_settings(device: str, *, packed: bool, reason: str) -> None:

@@ -51,7 +51,9 @@ def test_packs_that_see_across_rows_or_cannot_run_fail_the_check_and_stay_off(no
 
 def test_the_second_part_needs_vllm_and_takes_one_gpu(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(gpu_check, "TRAIN_ON_VLLM", tmp_path / "train.sh")
-    (tmp_path / "train.sh").write_text('echo "$@"; exit 3')
+    (tmp_path / "train.sh").write_text('echo "$@$MODEL_PATH$SAVE_DIR"; exit 3')
+    monkeypatch.setenv("MODEL_PATH", "/the/real/model")
+    monkeypatch.setenv("SAVE_DIR", "/the/real/run")
     monkeypatch.setitem(sys.modules, "vllm", None)
     assert gpu_check.train_on_vllm("cuda", []) is None
     assert "Skipped: vLLM is not installed" in capfd.readouterr().out
