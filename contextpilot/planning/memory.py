@@ -119,6 +119,11 @@ def _forward_bytes(run: PlannedRun, tokens: int) -> float:
     return weights + moments + gathered + max(mlp, _logits(run, tokens))
 
 
+def sync_bytes(run: PlannedRun) -> float:
+    """The weights on a GPU during a sync: vLLM's, and under LoRA also the rank's whole shard, which verl loads."""
+    return _vllm_weights(run) + (_shards(run)[0] if run.lora_rank and not run.offload_policy else 0)
+
+
 def resident_bytes(run: PlannedRun) -> float:
     """What a rank keeps on its GPU while vLLM generates."""
     if run.offload_policy:

@@ -151,6 +151,12 @@ def _vllm_warnings(run: PlannedRun, gpu_gib: float) -> list[str]:
             f"The KV cache is tight: a replica would hold about {held:,} tokens and its rollouts need {wanted:,}, so "
             f"prefixes would be computed again and steps take longer. {remedy}, or lower TRAIN_BATCH_SIZE."
         )
+    sync_gib = memory.sync_bytes(run) / GIB
+    if run.lora_rank and sync_gib + ALLOWANCE_GIB > gpu_gib:
+        warnings.append(
+            f"A weight sync would run out of memory: under LoRA it holds a rank's shard beside vLLM's weights, "
+            f"{sync_gib:.0f} GiB in all. Use more GPUs, with a higher TENSOR_MODEL_PARALLEL_SIZE."
+        )
     vllm_gib = run.gpu_memory_utilization * gpu_gib
     resident_gib = memory.resident_bytes(run) / GIB
     if resident_gib and vllm_gib + resident_gib + ALLOWANCE_GIB > gpu_gib:

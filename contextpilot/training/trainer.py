@@ -1,6 +1,7 @@
 """verl's synchronous trainer, with our credit, a fixed number of optimizer steps, and episode-level validation."""
 
 import logging
+import math
 import sys
 from functools import partial
 from pathlib import Path
@@ -72,6 +73,10 @@ class Trainer(ResumingTrainer):
         """Start the ranks, the rollout servers and the agent workers, and train to the last step."""
         rollout = self.config.actor_rollout_ref.rollout
         patches.use_our_replicas(rollout.name)
+        model = self.config.actor_rollout_ref.model
+        if model.lora_rank and not model.lora.merge and "dummy" in rollout.load_format:
+            # Otherwise the first sync would send the frozen weights too, through a copy on the host for each rank.
+            rollout.load_format = "safetensors"
         logger.info("Loading the model into the ranks and the rollout servers (%s)", rollout.name)
         try:
             self.init()
@@ -191,6 +196,11 @@ class Trainer(ResumingTrainer):
         metrics["perf/mfu/actor"] = reduce_metrics({"mfu": reported.pop("mfu")})["mfu"]
         for name, value in reduce_metrics(reported).items():
             metrics[name if name.startswith("actor/") else f"actor/{name}"] = value
+        if not math.isfinite(metrics["actor/grad_norm"]):
+            logger.warning(
+                "Step %d: a gradient is not finite, so its update was skipped. If that repeats, lower the learning rate.",
+                self.global_steps,
+            )
         return batch
 
     def on_step_end(self) -> None:

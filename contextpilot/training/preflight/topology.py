@@ -67,9 +67,9 @@ def check_vllm() -> None:
 def _check_replicas(config: DictConfig) -> None:
     trainer, rollout = config.trainer, config.actor_rollout_ref.rollout
     gpus = trainer.nnodes * trainer.n_gpus_per_node
-    replica = rollout.tensor_model_parallel_size * rollout.data_parallel_size
+    replica = rollout.tensor_model_parallel_size * rollout.data_parallel_size * rollout.pipeline_model_parallel_size
     if gpus % replica:
         raise UserError(
             f"The {gpus} GPUs (NNODES x GPUS_PER_NODE) do not divide into replicas of {replica} "
-            "(TENSOR_MODEL_PARALLEL_SIZE x data_parallel_size)."
+            "(TENSOR_MODEL_PARALLEL_SIZE x data_parallel_size x pipeline_model_parallel_size)."
         )

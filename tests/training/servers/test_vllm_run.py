@@ -75,7 +75,6 @@ def lora(launch, tmp_path_factory):
         # As in recipe=qwen3-8b-lora.
         "++actor_rollout_ref.actor.checkpoint.save_lora_only=true",
         "actor_rollout_ref.actor.checkpoint.save_contents=[model,optimizer,extra]",
-        "actor_rollout_ref.rollout.load_format=safetensors",
     )
     run = {"TOTAL_TRAINING_STEPS": 5, "ROLLOUT_TOP_P": 0.8, "ROLLOUT_TOP_K": 20, "ROLLOUT_TEMPERATURE": 1.5}
     return SimpleNamespace(
