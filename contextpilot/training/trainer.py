@@ -198,7 +198,7 @@ class Trainer(ResumingTrainer):
             metrics[name if name.startswith("actor/") else f"actor/{name}"] = value
         if not math.isfinite(metrics["actor/grad_norm"]):
             logger.warning(
-                "Step %d: a gradient is not finite, so its update was skipped. If that repeats, lower the learning rate.",
+                "Step %d: a gradient is not finite, so its update was skipped. If it repeats, lower the learning rate.",
                 self.global_steps,
             )
         return batch

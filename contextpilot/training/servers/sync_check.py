@@ -87,5 +87,5 @@ class SyncCheck:
             for name, rows in columns.items()
         }
         batch = TensorDict(nested, batch_size=len(responses))
-        one_row_at_a_time = {"use_dynamic_bsz": False, "micro_batch_size_per_gpu": 1}
-        return assign_non_tensor(batch, temperature=1.0, compute_loss=False, calculate_entropy=False, **one_row_at_a_time)
+        row_by_row = {"use_dynamic_bsz": False, "micro_batch_size_per_gpu": 1}
+        return assign_non_tensor(batch, temperature=1.0, compute_loss=False, calculate_entropy=False, **row_by_row)
