@@ -37,6 +37,8 @@ _MEANINGFUL_PUNCTUATION = re.compile(
 _LONE_MARKS = {"*": re.compile(r"(?<=\w)\*"), "'": re.compile(r"(?<=\d)'(?![a-z])"), '"': re.compile(r'(?<=\d)"')}
 _AFTER_LABEL = re.compile(r"(?:and|or|to|vs|is|[&+=/<>-]|[B-Z](?! [a-z]))\W?(?: |$)")
 _KEYS = ("major", "minor", "flat", "sharp")
+# Chinese and Japanese put no spaces between words.
+_UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
 
 
 def matches_exactly(truth: str, answer: str) -> bool:
@@ -49,6 +51,13 @@ def matches_exactly(truth: str, answer: str) -> bool:
         return True
     value = _value(truth)
     return value is not None and value == _value(answer)
+
+
+def normalised_words(text: str) -> list[tuple[str, ...]]:
+    """Return each word but the articles, in the form that exact match compares. A Chinese character is a word."""
+    words = _UNSPACED.sub(r" \g<0> ", _plain(text)).split()
+    kept = [word for index, word in enumerate(words[:-1]) if not _is_article(words, index)] + words[-1:]
+    return list(filter(None, map(_tokens, kept)))
 
 
 def _value(text: str) -> Fraction | None:
