@@ -76,3 +76,9 @@ def test_a_report_that_the_user_has_replaced_is_set_aside(rig):
     plant("results/evaluation.csv")
     rig.run(*EVAL)
     assert snapshot(pattern="*.backup-*") == {"evaluation.csv.backup-1": MINE.encode()}
+
+
+def test_a_selection_is_written_beside_shards_that_a_glob_names(rig):
+    write_tasks([row("once", 1)], "part-0.jsonl")
+    rig.filter(TRAIN_INDEX="*[0-9a-f].jsonl", OUTPUT_INDEX="kept.jsonl")
+    assert selected("kept.jsonl") == ["once"]

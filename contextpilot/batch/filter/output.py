@@ -22,8 +22,9 @@ def replace_selection(
     source: Path, ids: Collection[str], output: Path, folder: Path, columns: Mapping[str, str]
 ) -> None:
     """Write the chosen rows. Until they are whole, the earlier selection stays."""
-    # Beside the output, since rows name their documents relative to it.
-    scratch = output.with_name(f".{uuid.uuid4().hex}{output.suffix}")
+    # Beside the output, since rows name their documents relative to it. It ends as the output does, or a glob of
+    # shards such as `*[0-9].parquet` would take it for one of them.
+    scratch = output.with_name(f".{uuid.uuid4().hex}.{output.name}")
     try:
         write_selection(source, ids, scratch, columns)
         written = _remember(folder, [_digest(scratch)])
