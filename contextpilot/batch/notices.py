@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from contextpilot.batch.results import Results, Run
 from contextpilot.batch.trial import Trial
-from contextpilot.identity import POLICY_API
+from contextpilot.identity import BASELINE_PROMPT, POLICY_API
 from contextpilot.rollout.diagnosis import Symptom, diagnose, symptoms_of
 from contextpilot.rollout.tree import Failure
 from contextpilot.tasks.task import Task
@@ -17,7 +17,8 @@ class EarlyDiagnosis:
     """Diagnoses the first trials to start. The first to end would mislead, since a broken episode is a short one."""
 
     def __init__(self, jobs: Sequence[tuple[Task, int]], run: Run) -> None:
-        first = jobs[:_EARLY_TRIALS]
+        # A few trials, such as those that a rerun retries, say too little. The closing diagnosis covers them.
+        first = jobs[:_EARLY_TRIALS] if len(jobs) >= _EARLY_TRIALS else ()
         self._symptoms: dict[tuple[str, int], Symptom | None] = {(task.id, number): None for task, number in first}
         self._run = run
 
@@ -52,8 +53,8 @@ def closing_notices(results: Results, tasks: Sequence[Task], trials: int) -> lis
 
 def _diagnose(symptoms: Sequence[Symptom | None], run: Run) -> str | None:
     """Diagnose by the run's recorded settings, which `score` does not have otherwise."""
-    turn_tokens = run.identity["contextpilot.limits.turn_tokens"]
-    return diagnose(symptoms, turn_tokens=turn_tokens, chat=run.identity[POLICY_API] == "chat")
+    turn_tokens, chat = run.identity["contextpilot.limits.turn_tokens"], run.identity[POLICY_API] == "chat"
+    return diagnose(symptoms, turn_tokens=turn_tokens, chat=chat, tools=BASELINE_PROMPT not in run.identity)
 
 
 def printable(text: str) -> str:

@@ -38,26 +38,34 @@ def symptoms_of(tree: Tree) -> list[Symptom | None]:
     return [_symptom(tree.task_id, path) for path in paths if not path[-1].failure]
 
 
-def diagnose(symptoms: Sequence[Symptom | None], *, turn_tokens: int, chat: bool = False) -> str | None:
-    """Name the likely cause and show a turn, if most episodes have a symptom. `chat`: a server parses the calls."""
+def diagnose(
+    symptoms: Sequence[Symptom | None], *, turn_tokens: int, chat: bool = False, tools: bool = True
+) -> str | None:
+    """Name the likely cause and show a turn, if most episodes have a symptom.
+
+    With `chat` a server parses the calls. Without `tools`, as in a baseline, the reply itself is the answer.
+    """
     found = [symptom for symptom in symptoms if symptom]
     if 2 * len(found) <= len(symptoms):
         return None
-    causes = [likely_cause(symptom, turn_tokens=turn_tokens, chat=chat) for symptom in found]
+    causes = [likely_cause(symptom, turn_tokens=turn_tokens, chat=chat, tools=tools) for symptom in found]
     ((cause, _),) = Counter(causes).most_common(1)
     example = found[causes.index(cause)]
+    ending = "no valid tool call, or at a limit before any read" if tools else "no answer"
     return (
-        f"The set-up may be broken: {len(found)} of {len(symptoms)} episodes ended with no valid tool call, or at a "
-        f"limit before any read.\n  The last turn on {example.task_id!r} ({example.stop_reason}): {example.example!r}"
-        f"\n  Likely cause: {cause}"
+        f"The set-up may be broken: {len(found)} of {len(symptoms)} episodes ended with {ending}.\n"
+        f"  The last turn on {example.task_id!r} ({example.stop_reason}): {example.example!r}\n"
+        f"  Likely cause: {cause}"
     )
 
 
-def likely_cause(symptom: Symptom, *, turn_tokens: int, chat: bool) -> str:
+def likely_cause(symptom: Symptom, *, turn_tokens: int, chat: bool, tools: bool = True) -> str:
     limit = f"contextpilot.limits.turn_tokens={turn_tokens}"
     if symptom.still_thinking:
         switch = "in the server's options" if chat else "with +contextpilot.template.arguments.enable_thinking=false"
         return f"The model was cut off while thinking, by the turn's limit. Raise {limit}, or end thinking {switch}."
+    if not tools:
+        return "The model writes no text when it has no tools, as may one that was trained only as an agent."
     if symptom.stop_reason == "turn_limit":
         gating = " Gating refuses a call out of order: try contextpilot.agent.gating=false." if symptom.gated else ""
         return f"The agent used up contextpilot.limits.turns before it read anything. {_SAME_AGENT}{gating}"

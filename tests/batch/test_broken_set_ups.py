@@ -42,6 +42,27 @@ def test_a_model_that_is_only_wrong_gets_no_warning(rig):
     assert "set-up" not in outcome.out + outcome.err
 
 
+def test_one_bad_trial_of_a_rerun_gets_no_warning(rig):
+    rig.script.fail(("once", 3))
+    rig.filter(code=3)
+    rig.script.intercept = lambda *_: "No idea."
+    outcome = rig.filter()
+    assert outcome.played == [("once", 3)] and "set-up" not in outcome.out
+
+
+def test_a_baseline_with_no_answers_is_not_blamed_on_tools(rig):
+    rig.server.respond = lambda request: tool_call("finish", answer="B") if "tools" in request.body else ""
+    out = rig.run("eval", "--baseline", *QUICK, "contextpilot.agent.gating=false").out
+    assert "5 of 5 episodes ended with no answer" in out and "tool call" not in out
+
+
+@pytest.mark.parametrize("gating", [True, False])
+def test_gating_is_suspected_only_when_it_is_on(rig, gating):
+    rig.server.respond = lambda _: tool_call("buildIndex")
+    out = rig.run("eval", *QUICK, "contextpilot.limits.turns=2", f"contextpilot.agent.gating={gating}").out
+    assert ("gating=false" in out) == gating
+
+
 @pytest.mark.parametrize(
     ("turns", "limits", "cause"),
     [

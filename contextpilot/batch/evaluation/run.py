@@ -128,7 +128,8 @@ def _report(agent: Results, baseline: Results | None, tasks: Sequence[Task], set
     unscored = overall.agent.unscored + (overall.baseline.unscored if overall.baseline else 0)
     if unscored:
         lines += ["", f"Unscored trials, which are in no mean: {unscored}. Evaluating again retries them."]
-    if 2 * overall.agent.stop_reasons.get("turn_limit", 0) > overall.agent.scored:
+    mostly_out_of_turns = 2 * overall.agent.stop_reasons.get("turn_limit", 0) > overall.agent.scored
+    if mostly_out_of_turns and agent.run.identity.get("contextpilot.agent.gating"):
         hint = "Under gating, a call out of order is refused: contextpilot.agent.gating=false offers every tool."
         lines += ["", f"Most trials ran out of turns. {hint}"]
     lines += closing_notices(agent, tasks, trials)
