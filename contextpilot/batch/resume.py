@@ -75,13 +75,13 @@ def is_edited(saved: Task, now: Task) -> bool:
     return bool(task_differences(saved, now)) and not reads_better(saved, now)
 
 
-def outdated_ids(results: Results, tasks: Sequence[Task]) -> list[str]:
+def outdated_ids(stored: Mapping[str, Task], tasks: Sequence[Task]) -> list[str]:
     """List the stored tasks whose trials ran on a worse reading of one of `tasks`."""
     current, outdated = {task.id for task in tasks}, []
     for task in tasks:
         # A row that had lost its id is stored under a derived one.
         lost_id = task.literal[0] if task.literal and task.literal[0] not in current else ""
-        saved = results.tasks.get(task.id) or results.tasks.get(lost_id)
+        saved = stored.get(task.id) or stored.get(lost_id)
         if saved and reads_better(saved, task):
             outdated.append(saved.id)
     return list(dict.fromkeys(outdated))
@@ -89,7 +89,7 @@ def outdated_ids(results: Results, tasks: Sequence[Task]) -> list[str]:
 
 def set_aside_outdated(results: Results, tasks: Sequence[Task]) -> None:
     """Move the trials of tasks that now read better out of the run, so that those alone run again."""
-    outdated = outdated_ids(results, tasks)
+    outdated = outdated_ids(results.tasks, tasks)
     for task_id in outdated:
         results.set_aside(task_id)
     if outdated:

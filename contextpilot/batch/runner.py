@@ -120,7 +120,7 @@ def check_batch(
     run = checks.run("the run's description", describe_run, *parts, needs=["contextpilot"], after=[renderer])
     earlier = checks.run("the folder's earlier trials", _resume, folder, run, tasks, after=[writable])
     is_complete = tasks and earlier is not FAILED and not _pending(earlier, tasks, settings.batch.trials)
-    if only_check or not is_complete or outdated_ids(earlier, tasks) or _serves_other_nodes(settings):
+    if only_check or not is_complete or outdated_ids(earlier.tasks, tasks) or _serves_other_nodes(settings):
         check_servers(checks, tasks, settings, keys, renderer)
     if only_check:
         checks.report()

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from contextpilot.batch.results import Results, Run, TaskEntry
+from contextpilot.batch.results import TaskEntry
 from contextpilot.batch.resume import is_edited, outdated_ids
 from contextpilot.identity import rl_identity, tasks_read_better
 from contextpilot.settings import Settings
@@ -36,11 +36,11 @@ def released_tasks():
     ]
 
 
-def test_released_tasks_keep_their_ids_and_only_those_that_read_better_are_outdated(read, tmp_path):
+def test_released_tasks_keep_their_ids_and_only_those_that_read_better_are_outdated(read):
     then, now = released_tasks(), read()
     assert [task.id for task in now] == ["lost", *(task.id for task in then[1:])]
-    results = Results(tmp_path, Run(kind="filter", identity={}, settings={}), {task.id: task for task in then})
-    assert [results.tasks[task_id].question.split("\n")[0] for task_id in outdated_ids(results, now)] == CHANGED
+    stored = {task.id: task for task in then}
+    assert [stored[task_id].question.split("\n")[0] for task_id in outdated_ids(stored, now)] == CHANGED
     assert not any(map(is_edited, then, now))
 
 
@@ -70,6 +70,7 @@ def test_a_filter_sets_the_old_trials_aside_and_reruns_those_alone(rig):
     before = snapshot("results/better")
     rig.filter(N_TRIALS=2, PREFLIGHT_ONLY=1)
     assert not Path("results/.outdated").exists()
+    assert "as they were read then: 'better'." in rig.score("results", "--regrade", "--out", "regraded").out
 
     outcome = rig.filter(N_TRIALS=2)
     assert sorted(outcome.played) == [("better", 0), ("better", 1)]

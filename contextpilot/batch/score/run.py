@@ -13,8 +13,9 @@ from contextpilot.batch.filter.run import plan_selection
 from contextpilot.batch.loop import run_until_stopped, work_through
 from contextpilot.batch.outputs import RUN, TOKENIZER, write_output
 from contextpilot.batch.results import Results, Run
-from contextpilot.batch.resume import continued, summary_settings
+from contextpilot.batch.resume import continued, outdated_ids, summary_settings
 from contextpilot.batch.score import merging
+from contextpilot.batch.tally import some_ids
 from contextpilot.batch.trial import Trial
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
@@ -76,12 +77,20 @@ def score(
 def _with_current_answers(tasks: Sequence[Task], kind: str, settings: Settings, folder: Path) -> list[Task]:
     """Take each task's other acceptable answers from its file, since older folders stored only the first."""
     task_file = settings.filter.train_index if kind == "filter" else settings.evaluation.file
-    columns, current = settings.columns.named(), {}
     try:
-        for task in stream_tasks(task_file, folder, store=False, columns=columns) if task_file else ():
-            current[task.id, task.answer] = task.other_answers
+        rows = list(stream_tasks(task_file, folder, store=False, columns=settings.columns.named())) if task_file else []
     except UserError as error:
         logger.warning("%s Grading by the stored answers; TRAIN_INDEX or EVAL_FILE names the task file.", error)
+        return list(tasks)
+    if outdated := outdated_ids({task.id: task for task in tasks}, rows):
+        logger.warning(
+            "Tasks that this version reads better, and that are still graded as they were read then: %s. "
+            "The %s, run again in %s, repeats their trials.",
+            some_ids(outdated),
+            kind,
+            folder,
+        )
+    current = {(row.id, row.answer): row.other_answers for row in rows}
     return [replace(task, other_answers=current.get((task.id, task.answer), task.other_answers)) for task in tasks]
 
 
