@@ -46,6 +46,7 @@ BASELINE_TOKENS = "contextpilot.evaluation.baseline_tokens"
 GRADER = "contextpilot.grader"
 CUSTOM_GRADER = "contextpilot.grader (your own)"
 WORD_FALLBACK = "contextpilot.documents.word_fallback"
+EPISODE_BATCHES = "contextpilot.warm_start.episode_batches"
 GRADING_PREFIXES = (GRADER, "contextpilot.judge.")
 
 # How a run behaved that was recorded before the key existed. Each setting that joins an identity needs an entry.
@@ -56,6 +57,7 @@ EARLIER_VALUES: Mapping[str, Any] = {
     "model.lora_rank": 0,
     CUSTOM_GRADER: None,
     WORD_FALLBACK: False,
+    EPISODE_BATCHES: False,
 }
 
 # These are never compared. They only tell tasks that were edited from tasks that are read better.
@@ -75,7 +77,7 @@ _EPISODE_SETTINGS = {
 _JUDGE_SETTINGS = {"judge": {"model", "prompt_file", "options"}}
 _RL_SETTINGS = {**_EPISODE_SETTINGS, "rollout": True, "training": {"optimizer_steps"}}
 _RL_VERL_KEYS = ("data.train_batch_size", "data.shuffle", "data.seed", "actor_rollout_ref.actor.optim.lr")
-_SFT_VERL_KEYS = ("optim.lr", "data.train_batch_size", "trainer.n_gpus_per_node")
+_SFT_VERL_KEYS = ("optim.lr", "data.train_batch_size", "trainer.n_gpus_per_node", EPISODE_BATCHES)
 _LORA_KEYS = ("lora_rank", "lora_alpha", "target_modules", "exclude_modules")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tokenizer_config.json", "chat_template.jinja")
 

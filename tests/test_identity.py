@@ -68,7 +68,7 @@ def test_a_released_rl_run_goes_on_without_the_word_fallback_and_a_new_one_with_
 
 
 def test_an_sft_run_keeps_its_stored_keys():
-    config = compose_sft(["device=cpu"])
+    config = compose_sft(["device=cpu", "contextpilot.warm_start.episode_batches=false"])
     check_against_release(released("sft"), sft_identity(config, MODEL, TASKS))
 
     config.model.update(lora_rank=8, target_modules=["q_proj"])

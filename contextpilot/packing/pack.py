@@ -1,10 +1,11 @@
 """Rows as one sequence: their prefix tree, depth first. A token's position is its depth."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import torch
+from torch.nn.functional import pad
 
 from contextpilot.packing.prefixes import Order, TokenRow
 
@@ -48,6 +49,15 @@ class Pack:
             token = torch.zeros(1, dtype=torch.long)
             return cls(token, token, [Stretch(0, 1, 1)], by_row, targets)
         return cls(torch.cat(token_ids), torch.cat(positions), _stretches(order), by_row, targets)
+
+    def padded(self, multiple: int) -> Self:
+        """Fill the pack up to a multiple of this many tokens, with a stretch that no other token sees."""
+        size, padding = len(self.token_ids), -len(self.token_ids) % multiple
+        if not padding:
+            return self
+        token_ids, positions = (pad(values, (0, padding)) for values in (self.token_ids, self.positions))
+        stretches = [*self.stretches, Stretch(size, size + padding, size + padding)]
+        return replace(self, token_ids=token_ids, positions=positions, stretches=stretches)
 
     @property
     def ends(self) -> torch.Tensor:

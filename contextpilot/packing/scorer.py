@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch.nn.functional import pad
 from torch.utils.checkpoint import checkpoint
 
 from contextpilot.packing.attention import NAME
@@ -13,6 +14,8 @@ from contextpilot.packing.pack import Pack
 
 # In these, only attention mixes tokens, and the logits are not scaled or capped after the output layer.
 _MODEL_TYPES = ("llama", "mistral", "qwen2", "qwen3")
+# In bf16, a CPU builds and keeps a kernel for each shape of a product, so sizes are rounded up to few.
+_CPU_BF16_MULTIPLE = 64
 
 
 class Scores(NamedTuple):
@@ -49,6 +52,8 @@ def score(model: Any, pack: Pack, *, temperature: float, logit_tokens: int, entr
     output_layer = model.get_output_embeddings()
     # Under FSDP with offloading, untied input embeddings are still on the CPU when a pass begins.
     device = output_layer.weight.device
+    multiple = _CPU_BF16_MULTIPLE if device.type == "cpu" and torch.is_autocast_enabled("cpu") else 1
+    pack = pack.padded(multiple)
     hidden = model.get_decoder()(
         input_ids=pack.token_ids[None].to(device),
         position_ids=pack.positions[None].to(device),
@@ -65,6 +70,7 @@ def score(model: Any, pack: Pack, *, temperature: float, logit_tokens: int, entr
     offsets = (predictor_of_pair % logit_tokens).to(device).split(pairs_per_slice)
     targets = (pairs % vocabulary).to(device).split(pairs_per_slice)
 
+    states = [pad(part, (0, 0, 0, -len(part) % multiple)) for part in states]
     score_slice = partial(_score_slice, output_layer, temperature, entropy)
     if len(states) > 1 and torch.is_grad_enabled():
         score_slice = partial(checkpoint, score_slice, use_reentrant=False)

@@ -36,6 +36,9 @@ class WarmStartSettings(Section):
     )
     width: PositiveInt = Field(default=96, multiple_of=32, description="The new model's hidden size.")
     layers: PositiveInt = Field(default=3, description="The new model's depth.")
+    episode_batches: bool = Field(
+        default=True, description="Shuffle whole episodes, whose rows then share a pack, and not single rows."
+    )
 
 
 class SynthSettings(Section):

@@ -30,10 +30,11 @@ _SECONDS_BETWEEN_LINES = 60
 
 
 @contextmanager
-def quiet_console(log_file: Path) -> Iterator[Console]:
+def quiet_console(log_file: Path, *, silent: bool = False) -> Iterator[Console]:
     """Send the output of this process and its children to `log_file`, and yield the console that is left to us.
 
-    Our own log messages go to both. If anything but a mistake of the user's ends the run, the log's end is shown.
+    Our own log messages go to both, or with `silent` to the log alone. If anything but a mistake of the user's ends
+    the run, the log's end is shown.
     """
     if read_variable("CONTEXTPILOT_VERBOSE", FLAG):
         yield Console(force_terminal=False)
@@ -41,7 +42,7 @@ def quiet_console(log_file: Path) -> Iterator[Console]:
     make_folder(log_file.parent, "the log folder")
     try:
         with log_file.open("a", buffering=1, errors="backslashreplace") as log, _diverted_to(log) as screen:
-            console = Console(file=screen, force_terminal=screen.isatty())
+            console = Console(file=screen, force_terminal=screen.isatty(), quiet=silent)
             with _logging_to(_ConsoleHandler(console), logging.StreamHandler(log)):
                 yield console
     except Exception as error:

@@ -113,15 +113,16 @@ def resume_sft_at_start_of_epoch(trainer: Any) -> None:
         trainer.train_dataloader.next_iter_state = None
 
 
-def report_sft_steps(trainer: Any, on_step: Callable[[dict[str, Any]], None]) -> None:
-    """Call `on_step(metrics)` after each step of verl's SFT trainer, whose loop has no hooks."""
+def hook_sft_steps(trainer: Any, before: Callable[[Any], None], after: Callable[[dict[str, Any]], None]) -> None:
+    """Call `before(batch)` and `after(metrics)` around each step of verl's SFT trainer, whose loop has no hooks."""
     from verl.utils import tensordict_utils
 
     verls_step = trainer.training_client.train_batch
 
     def train_batch(data: Any) -> Any:
+        before(data)
         output = verls_step(data=data)
-        on_step(tensordict_utils.get(output, "metrics"))
+        after(tensordict_utils.get(output, "metrics"))
         return output
 
     trainer.training_client.train_batch = train_batch

@@ -64,6 +64,30 @@ def test_stretches_longer_than_the_kernels_tiles_agree_too():
     torch.testing.assert_close(with_gradients(packed, *scores), expected, atol=1e-5, rtol=0)
 
 
+def test_padding_changes_no_score_or_gradient():
+    model = model_of("qwen3")
+    for seed in range(8):
+        pack = Pack.of(random_rows(f"padded {seed}"))
+        found, expected = (
+            with_gradients(model, *score(model, each, temperature=1.0, logit_tokens=7, entropy=True))
+            for each in (pack.padded(64), pack)
+        )
+        torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
+
+
+def test_in_bf16_a_cpu_multiplies_few_sizes_and_stays_near_fp32():
+    model, sizes = model_of("qwen3"), set()
+    packs = [Pack.of(random_rows(f"bf16 {seed}", count=5, longest_step=20)) for seed in range(6)]
+    exact = [score(model, pack, temperature=1.0, logit_tokens=512).logprobs for pack in packs]
+    for layer in (model.lm_head, model.model.layers[0].mlp.up_proj):
+        layer.register_forward_pre_hook(lambda _, inputs: sizes.add(inputs[0].shape[-2]))
+    with torch.autocast("cpu", torch.bfloat16):
+        rounded = [score(model, pack, temperature=1.0, logit_tokens=512).logprobs for pack in packs]
+    assert len({len(pack.token_ids) for pack in packs}) > 3
+    assert sizes <= {0, 64, 128}
+    torch.testing.assert_close(rounded, exact, atol=0.05, rtol=0)
+
+
 def test_a_pack_with_nothing_trained_gives_every_weight_a_zero_gradient():
     model = model_of("qwen3")
     scores = score(model, Pack.of([TokenRow.of(torch.arange(9), torch.zeros(1))]), temperature=1.0, logit_tokens=8)

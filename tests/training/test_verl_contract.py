@@ -14,6 +14,7 @@ import pytest
 import transfer_queue as tq
 from omegaconf import OmegaConf
 from verl.trainer.ppo.v1 import PPOTrainerSync
+from verl.trainer.sft_trainer import SFTTrainer
 from verl.workers.engine import FSDPEngineWithLMHead
 from verl.workers.rollout import base
 from verl.workers.rollout.replica import RolloutReplica, RolloutReplicaRegistry, get_rollout_replica_class
@@ -23,6 +24,7 @@ from contextpilot.training.checkpoints.trainer import ResumingTrainer
 from contextpilot.training.cluster.placement import QUEUE_ACTOR
 from contextpilot.training.cpu.server import EmbeddedReplica, WeightSender
 from contextpilot.training.dataset import TaskDataset
+from contextpilot.training.sft.trainer import WarmStartTrainer
 from contextpilot.training.trainer import Trainer
 from tests.support.commands import run
 
@@ -141,6 +143,15 @@ def test_the_fsdp_builder_pins_memory_for_a_forward_only_model():
     assert required_parameters(FSDPEngineWithLMHead._build_fsdp_module) == ["module"]
     assert "self.engine_config.forward_only" in source
     assert "pin_memory=True" in source
+
+
+def test_verls_sft_trainer_iterates_the_loader_that_we_build():
+    assert {name for name in vars(WarmStartTrainer) if hasattr(SFTTrainer, name) and "__" not in name} == {
+        "_build_dataloader"
+    }
+    start = inspect.getsource(SFTTrainer.__init__)
+    assert start.index("_build_dataloader()") < start.index("_init_engine()") < start.index("_build_ckpt_handler()")
+    assert "self.train_sampler.set_epoch(epoch=epoch)" in inspect.getsource(SFTTrainer.fit)
 
 
 def test_the_plugin_leaves_other_verl_runs_alone(tmp_path):

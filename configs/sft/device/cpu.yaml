@@ -1,5 +1,5 @@
 # @package _global_
-# fp32 throughout. `n_gpus_per_node` counts training ranks.
+# The weights stay in fp32. `n_gpus_per_node` counts training ranks.
 trainer:
   device: cpu
   n_gpus_per_node: 1
@@ -10,4 +10,4 @@ model:
 engine:
   use_torch_compile: false
   reshard_after_forward: false
-  mixed_precision: {param_dtype: fp32}
+  mixed_precision: {param_dtype: auto} # bf16 on a CPU that has instructions for it, and else fp32.

@@ -10,6 +10,7 @@ paths:
 contextpilot:
   warm_start:
     from_scratch: true
+    episode_batches: false
 
 data:
   train_batch_size: 8
@@ -17,6 +18,9 @@ data:
 
 model:
   path: null
+
+engine:
+  mixed_precision: {param_dtype: fp32}
 
 optim:
   lr: 3.0e-3

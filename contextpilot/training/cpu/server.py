@@ -15,7 +15,7 @@ from contextpilot.engine.embedded import EmbeddedEngine
 from contextpilot.engine.sequence import Job
 from contextpilot.settings import Sampling
 from contextpilot.training.cluster.nodes import on_node
-from contextpilot.training.cpu.threads import use_cores
+from contextpilot.training.cpu.hardware import use_cores
 
 _ACTOR_NAME = "contextpilot_embedded_server"
 

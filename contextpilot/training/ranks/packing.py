@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 PACKED = "contextpilot_logit_tokens"
 """The key of a batch that is to be scored in packs. Its value is the size of a slice of logits."""
 
-_NEEDED = {
+_NEEDED_IN_RL = {
     "actor.strategy": "fsdp2",
     "ref.strategy": "fsdp2",
     "actor.use_dynamic_bsz": True,
@@ -24,6 +24,13 @@ _NEEDED = {
     "actor.ulysses_sequence_parallel_size": 1,
     "ref.ulysses_sequence_parallel_size": 1,
     "actor.calculate_sum_pi_squared": False,
+    "model.use_liger": False,
+    "model.enable_activation_offload": False,
+}
+_NEEDED_IN_SFT = {
+    "data.use_dynamic_bsz": True,
+    "data.pad_mode": "no_padding",
+    "engine.ulysses_sequence_parallel_size": 1,
     "model.use_liger": False,
     "model.enable_activation_offload": False,
 }
@@ -45,10 +52,11 @@ def why_row_by_row(config: Any, settings: ScoringSettings, model_config: Any) ->
         return "contextpilot.scoring.packed is false"
     if settings.packed is None and config.trainer.device != "cpu":
         return "packing is not yet the default on GPUs; contextpilot.scoring.packed=true turns it on"
-    for key, needed in _NEEDED.items():
-        value = OmegaConf.select(config.actor_rollout_ref, key, throw_on_missing=True)
+    section, needs = ("actor_rollout_ref.", _NEEDED_IN_RL) if "actor_rollout_ref" in config else ("", _NEEDED_IN_SFT)
+    for key, needed in needs.items():
+        value = OmegaConf.select(config, section + key, throw_on_missing=True)
         if value != needed:
-            return f"actor_rollout_ref.{key} is {value}, and packing needs {needed}"
+            return f"{section}{key} is {value}, and packing needs {needed}"
     return why_unpackable(model_config)
 
 

@@ -10,7 +10,7 @@ from verl.workers.engine_workers import ActorRolloutRefWorker
 
 from contextpilot.training import patches
 from contextpilot.training.cpu.engine import CpuEngine
-from contextpilot.training.cpu.threads import use_cores
+from contextpilot.training.cpu.hardware import use_cores
 from contextpilot.training.ranks.packed_engine import PackedEngine, cut_into_packs
 
 EngineRegistry.register(model_type="language_model", backend="fsdp2", device="cuda", vendor="nvidia")(PackedEngine)

@@ -8,27 +8,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from omegaconf import DictConfig
-from rich.console import Console
+from omegaconf import DictConfig, OmegaConf
 
 from contextpilot.checklist import Checklist
 from contextpilot.errors import UserError
-from contextpilot.identity import sft_identity
+from contextpilot.identity import EPISODE_BATCHES, Identity, differences, sft_identity
 from contextpilot.settings.loading.compose import as_literal
 from contextpilot.settings.loading.environment import FLAG, read_variable
-from contextpilot.training import patches
 from contextpilot.training.checkpoints.export import export_final
-from contextpilot.training.checkpoints.store import LATEST, checkpoints_in, hold
+from contextpilot.training.checkpoints.store import LATEST, checkpoints_in, hold, read_manifest
 from contextpilot.training.cluster.process import check_plugin_loaded, owning_run, prepare_process
-from contextpilot.training.console import StepProgress, quiet_console
+from contextpilot.training.console import quiet_console
+from contextpilot.training.cpu.hardware import fastest_precision
 from contextpilot.training.monitor import log_file
 from contextpilot.training.ranks.libraries import drop_released_libraries
-from contextpilot.training.sft.checkpoints import check_same_run, save_checkpoints_whole
 from contextpilot.training.sft.preflight import WarmStart, sft_preflight, sft_preflight_in_verl
 from contextpilot.training.sft.trials import lessons
 from contextpilot.warmstart.demonstrations import write_demonstrations
 
 logger = logging.getLogger(__name__)
+
+_PRECISION = "engine.mixed_precision.param_dtype"
 
 
 def sft(config: DictConfig) -> None:
@@ -53,13 +53,14 @@ def _train(config: DictConfig, start: WarmStart) -> None:
     rows = write_demonstrations(tasks, agent, renderer, settings, demonstrations, lessons(start.trials))
     if rows < data.train_batch_size:
         raise UserError(f"The demonstrations are {rows} rows, fewer than TRAIN_BATCH_SIZE ({data.train_batch_size}).")
-    identity = sft_identity(config, model, demonstrations)
-    check_same_run(config, identity)
+    identity = continued_identity(config, sft_identity(config, model, demonstrations))
     if settings.warm_start.from_scratch:
         model = shutil.copytree(model, folder / "initial", dirs_exist_ok=True)
     in_epochs = rows // data.train_batch_size * trainer.total_epochs
     trainer.total_training_steps = min(in_epochs, trainer.total_training_steps or in_epochs)
     trainer.save_freq = trainer.save_freq or -1
+    if OmegaConf.select(config, _PRECISION) == "auto":
+        OmegaConf.update(config, _PRECISION, fastest_precision())
     config.model.path, data.train_files = as_literal(str(model)), as_literal(str(demonstrations))
 
     prepare_process(trainer.device, Path(config.paths.monitor_dir), local=True)
@@ -78,41 +79,44 @@ def _train(config: DictConfig, start: WarmStart) -> None:
     logger.info("The warm-started model is in %s", folder / "final")
 
 
-def _run_rank(
-    rank: int, config: DictConfig, rendezvous: str, tokenizer: Any, identity: dict[str, Any], log: Path
-) -> None:
+def continued_identity(config: DictConfig, identity: Identity) -> Identity:
+    """Return the identity to go on with, or refuse: verl would resume from a checkpoint of any model or data."""
+    folder = Path(config.trainer.default_local_dir)
+    saved = checkpoints_in(folder) if config.trainer.resume_mode == "auto" else {}
+    manifest = read_manifest(saved[max(saved)]) if saved else None
+    if manifest is None:
+        return identity
+    changes = [change for change in differences(manifest["run"], identity) if not change.startswith(EPISODE_BATCHES)]
+    if changes:
+        raise UserError(
+            f"{folder} holds a warm start that differs from this one in: {'; '.join(changes)}. "
+            "Remove it, or set another SAVE_DIR."
+        )
+    # The loader resumes by its position, so the rows keep the order that they began in.
+    return identity | {EPISODE_BATCHES: manifest["run"].get(EPISODE_BATCHES, False)}
+
+
+def _run_rank(rank: int, config: DictConfig, rendezvous: str, tokenizer: Any, identity: Identity, log: Path) -> None:
     ranks = str(config.trainer.n_gpus_per_node)
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=ranks, DIST_INIT_METHOD=rendezvous)
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0")  # verl's worker reads them; the file is what is used.
-    with quiet_console(log) as console:
+    with quiet_console(log, silent=rank > 0) as console:
         check_plugin_loaded(config.trainer.device)
 
         # verl reads the environment as it loads.
-        from verl.trainer.sft_trainer import SFTTrainer
         from verl.utils.distributed import destroy_global_process_group, initialize_global_process_group
 
         from contextpilot.training.ranks.rank import prepare_rank
+        from contextpilot.training.sft.trainer import WarmStartTrainer
 
         prepare_rank()
         if config.trainer.device != "cpu":
             # verl passes no rank, and torch reads one from the environment only for an env:// address.
             os.environ["DIST_INIT_METHOD"] = f"{rendezvous}?rank={rank}&world_size={ranks}"
             initialize_global_process_group()
-        trainer = SFTTrainer(config)
+        trainer = WarmStartTrainer(config, tokenizer, identity)
         if trainer.resume_global_step < trainer.total_training_steps:
-            save_checkpoints_whole(trainer, tokenizer, identity)
-            _fit(trainer, console if rank == 0 else None)
-        elif rank == 0:
+            trainer.run(console)
+        else:
             logger.info("%s already holds this warm start; remove it to train anew.", config.trainer.default_local_dir)
         destroy_global_process_group()
-
-
-def _fit(trainer: Any, console: Console | None) -> None:
-    """Run verl's loop, and show its progress on `console` if there is one."""
-    patches.resume_sft_at_start_of_epoch(trainer)
-    if console is None:
-        trainer.fit()
-        return
-    with StepProgress(console, trainer.total_training_steps, trainer.resume_global_step) as progress:
-        patches.report_sft_steps(trainer, lambda metrics: progress.advance(f"loss {metrics['loss']:.3f}"))
-        trainer.fit()
