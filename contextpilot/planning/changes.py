@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import combinations, product
 from typing import Any
 
-from contextpilot.planning.memory import GIB, peak_bytes
+from contextpilot.planning.memory import GIB, peak_bytes, sync_bytes
 from contextpilot.planning.run import ACTOR, MODEL, REF, ROLLOUT, PlannedRun, read_run
 
 Overrides = dict[str, Any]
@@ -29,8 +29,9 @@ def changes_that_fit(values: Mapping[str, Any], run: PlannedRun, limit_gib: floa
         for kinds in combinations(options, count):
             for chosen in product(*(options[kind] for kind in kinds)):
                 overrides = {key: value for part in chosen for key, value in part.items()}
-                peak_gib = peak_bytes(read_run(overridden(values, overrides), run.shape)) / GIB
-                if peak_gib <= limit_gib:
+                changed = read_run(overridden(values, overrides), run.shape)
+                peak_gib = peak_bytes(changed) / GIB
+                if max(peak_gib, sync_bytes(changed) / GIB) <= limit_gib:
                     arguments = [f"{key}={str(value).lower()}" for key, value in overrides.items()]
                     found.append(Change(" and ".join(kinds), arguments, round(peak_gib, 1)))
                     break

@@ -80,14 +80,21 @@ def test_the_lora_recipe_fits_one_gpu_with_no_warning(folders, monkeypatch, caps
     assert (printed.count("computed"), printed.count("estimated")) == (3, 4)
 
 
-@pytest.mark.parametrize(("size", "gpus", "gpu_gib"), [("14B", 4, 80), ("14B", 1, 40)])
+@pytest.mark.parametrize(("size", "gpus", "gpu_gib"), [("14B", 4, 80), ("14B", 1, 80), ("14B", 1, 40)])
 def test_each_named_change_makes_the_run_fit(planned, size, gpus, gpu_gib):
     changes = planned(size, f"{GPUS}={gpus}", gpu_gib=gpu_gib).changes
     assert changes
     for change in changes:
         changed = planned(size, f"{GPUS}={gpus}", *change.overrides, gpu_gib=gpu_gib)
         assert changed.fits and changed.peak_gib == pytest.approx(change.peak_gib, abs=0.06)
-        assert not any("would refuse" in warning for warning in changed.warnings)
+        assert not any("would refuse" in warning or "weight sync" in warning for warning in changed.warnings)
+
+
+def test_a_lora_sync_that_overflows_gets_a_warning(planned):
+    def warns(size):
+        return any("weight sync" in warning for warning in planned(size, f"{GPUS}=1", f"{MODEL}.lora_rank=32").warnings)
+
+    assert warns("14B") and not warns("8B")
 
 
 def test_fits_counts_the_allowance_and_a_hopeless_run_gets_no_advice(planned):
