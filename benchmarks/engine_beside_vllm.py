@@ -47,7 +47,7 @@ async def connect(url: str) -> tuple[Endpoint, PolicySettings]:
     settings = PolicySettings(base_url=url, model=names[0], api="tokens", options={"ignore_eos": True, "seed": None})
     # A retry's wait would count as the server's time.
     once = RetrySettings(attempts=1)
-    return Endpoint(SERVICE, settings, None, Keys(), once, Usage()), settings
+    return Endpoint(SERVICE, settings, Keys(), once, Usage()), settings
 
 
 def compare(url: str, model: Path, repeats: int, queries: int) -> dict[str, Any]:

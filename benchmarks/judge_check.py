@@ -100,7 +100,7 @@ async def measure(cases: list[Case], settings: Settings, replies_file: Path | No
     """Ask once for each case that `replies_file` lacks. A reply with no verdict is counted, and not retried."""
     keys, usage, judge = Keys.from_environment(), Usage(), settings.judge
     prompt = JudgePrompt(judge.prompt_file)
-    endpoint = Endpoint("judge", judge, keys.openai_api_key, keys, settings.retry, usage)
+    endpoint = Endpoint("judge", judge, keys, settings.retry, usage)
     lines = replies_file.read_bytes().splitlines() if replies_file and replies_file.exists() else []
     saved = {record["request"]: record for record in map(json.loads, lines)}
     outcomes = {case.kind: Counter(agreed=0, disagreed=0, unscored=0) for case in cases}

@@ -1,6 +1,8 @@
 """Chat messages, as the agent keeps them and a policy reads them, and the JSON that a model writes in them."""
 
 import json
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,6 +23,20 @@ class Message:
     content: str = ""
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()
+
+
+def encodable(text: str) -> str:
+    """Replace halves of surrogate pairs, which a model's JSON can spell and UTF-8 cannot carry."""
+    return re.sub("[\ud800-\udfff]", "\ufffd", text)
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    """Yield the strings in a JSON value, its keys aside."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from strings_in(item)
 
 
 def parse_json(text: str, max_depth: int) -> Any:

@@ -2,11 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
 from contextpilot.agent.results import result_of
-from contextpilot.messages import Message
+from contextpilot.messages import Message, strings_in
 
 # What a faithful quotation may still get wrong: spacing, highlight marks and JSON escapes.
 _NOISE = re.compile(r"\s|</?em>|\\[nrt]?")
@@ -25,7 +24,7 @@ def prose(message: Message) -> str:
     """The message's strings without the JSON around them; all of it where it has no strings."""
     parts: list[Any] = [result_of(message)] if message.role == "tool" else [message.reasoning, message.content]
     parts += [call.arguments for call in message.calls]
-    return "\n\n".join(text for text in _strings(parts) if text.strip()) or readable_text(message)
+    return "\n\n".join(text for text in strings_in(parts) if text.strip()) or readable_text(message)
 
 
 def find_span(text: str, start: str, stop: str) -> str | None:
@@ -58,11 +57,3 @@ def _unescaped(value: Any) -> str:
     if isinstance(value, list):
         return "[" + ", ".join(map(_unescaped, value)) + "]"
     return json.dumps(value)
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)

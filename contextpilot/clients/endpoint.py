@@ -2,18 +2,18 @@
 
 import asyncio
 import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from contextpilot.clients.connection import make_client
 from contextpilot.clients.keys import Keys
-from contextpilot.clients.refusals import ErrorReply, setting_names
+from contextpilot.clients.refusals import SETTING_NAMES, error_for
 from contextpilot.clients.replies import ChatChoice, Choice, Choices, EmbeddingsReply, Reply
-from contextpilot.clients.retry import Retrier, TryAgain, retry_after
+from contextpilot.clients.retry import Retrier, TryAgain
 from contextpilot.clients.usage import Usage
 from contextpilot.errors import RefusedError, ServiceError, UserError
+from contextpilot.messages import encodable
 from contextpilot.settings.services import EndpointSettings, RetrySettings
 
 if TYPE_CHECKING:
@@ -24,7 +24,6 @@ R = TypeVar("R", bound=Reply)
 C = TypeVar("C", bound=Choice)
 
 _EMBEDDING_BATCH = 32
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Endpoint:
@@ -38,7 +37,6 @@ class Endpoint:
         self,
         service: str,
         settings: EndpointSettings,
-        key: str | None,
         keys: Keys,
         retry: RetrySettings,
         usage: Usage,
@@ -46,16 +44,16 @@ class Endpoint:
         direct: bool = False,
         headers: Mapping[str, str] | None = None,
     ) -> None:
+        names = SETTING_NAMES[service]
         if not (settings.base_url and settings.model):
-            names = setting_names(settings)
             raise UserError(f"The {service} needs both {names.address} and {names.model}.")
         self._service = service
         self._settings = settings
-        self._key = key
         self._keys = keys
         self._usage = usage
         self._retrier = Retrier(service, retry, usage)
         self._slots = asyncio.Semaphore(settings.concurrency)
+        key = getattr(keys, names.key.lower())
         self._make_client = partial(make_client, settings.base_url, key, direct=direct, headers=headers)
         self._opening = asyncio.Lock()
         self._client: AsyncOpenAI | None = None
@@ -73,7 +71,8 @@ class Endpoint:
 
         def read_text(choice: ChatChoice) -> T:
             if choice.message.refusal:
-                raise RefusedError(self._service, f"the model declined: {self._hide(choice.message.refusal)[:300]!r}")
+                said = self._keys.hide_in(choice.message.refusal)
+                raise RefusedError(self._service, f"the model declined: {said[:300]!r}")
             if choice.finish_reason == "length" and not accept_cut_off:
                 raise TryAgain("the reply was cut off by a token limit")
             if choice.message.content is None:
@@ -125,7 +124,7 @@ class Endpoint:
             try:
                 return read(reply)
             except TryAgain as useless:
-                raise TryAgain(self._hide(str(useless)), useless.after) from None
+                raise TryAgain(self._keys.hide_in(str(useless)), useless.after) from None
 
         return await self._retrier.run(attempt, self._slots)
 
@@ -135,7 +134,7 @@ class Endpoint:
         if client.is_closed():
             raise ServiceError(self._service, "its client was closed during the request")
         url, timeout = self._settings.base_url, self._settings.timeout
-        content = _encodable(json.dumps(body, ensure_ascii=False)).encode()
+        content = encodable(json.dumps(body, ensure_ascii=False)).encode()
         failure: Exception
         try:
             # The library's own timeout starts afresh with every byte.
@@ -144,19 +143,10 @@ class Endpoint:
         except TimeoutError:
             failure = TryAgain(f"no reply from {url} within {timeout:g} s")
         except openai.APIConnectionError as error:
-            failure = TryAgain(self._hide(f"no connection to {url}: {error.__cause__!r}"))
+            failure = TryAgain(self._keys.hide_in(f"no connection to {url}: {error.__cause__!r}"))
         except openai.APIStatusError as error:
-            wait = retry_after(error.response.headers.get("retry-after"))
-            reply = ErrorReply.read(error.status_code, error.body, wait, self._hide)
-            failure = reply.as_error(self._service, self._settings, set(body), self._has_worked)
+            failure = error_for(
+                error, self._service, self._settings, self._keys, sent=set(body), has_worked=self._has_worked
+            )
         # Raised out here, so that it is not chained to the library's error, which holds the key.
         raise failure
-
-    def _hide(self, text: str) -> str:
-        text = self._keys.hide_in(_encodable(text))
-        return text.replace(self._key, "***") if self._key else text
-
-
-def _encodable(text: str) -> str:
-    """Replace halves of surrogate pairs, which a model's JSON can spell and UTF-8 cannot carry."""
-    return _SURROGATE.sub("\ufffd", text)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from typing import Self
 
 from contextpilot.errors import UserError
+from contextpilot.messages import encodable
 from contextpilot.settings.loading.secrets import Secrets
 
 
@@ -30,8 +31,9 @@ class Keys:
         return cls(**{name.lower(): value or None for name, value in values.items()})
 
     def hide_in(self, text: str) -> str:
-        """Servers quote a wrong key in their errors, and errors reach logs and trees."""
-        return Secrets(value for name, value in vars(self).items() if value and name != "es_user").hide_in(text)
+        """Make a server's words fit for logs and trees: servers quote a wrong key in their errors."""
+        secrets = Secrets(value for name, value in vars(self).items() if value and name != "es_user")
+        return encodable(secrets.hide_in(text))
 
 
 KEY_VARIABLES = tuple(field.name.upper() for field in fields(Keys))

@@ -1,14 +1,15 @@
 """Sorts an OpenAI-compatible server's errors by cause: a wrong setting, this one request, or an outage."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple
 
-from contextpilot.clients.retry import TryAgain
+from contextpilot.clients.keys import Keys
+from contextpilot.clients.retry import TryAgain, retry_after
 from contextpilot.errors import RefusedError, ServiceError, UserError
-from contextpilot.settings.policy import PolicySettings
-from contextpilot.settings.services import CompressionSettings, EmbeddingSettings, EndpointSettings, JudgeSettings
+from contextpilot.settings.services import EndpointSettings
+
+if TYPE_CHECKING:
+    from openai import APIStatusError
 
 _QUOTED_CHARS = 300
 _TOO_LONG = (
@@ -31,82 +32,76 @@ _ABOUT_MODEL = re.compile(r"(invalid|unknown) model|(the )?model\b.{0,200}(not e
 
 
 class SettingNames(NamedTuple):
+    """What the user types to set an endpoint."""
+
     address: str
     model: str
     key: str
 
 
-def setting_names(settings: EndpointSettings) -> SettingNames:
-    """Return the names that the user types to set this endpoint."""
-    if isinstance(settings, JudgeSettings):
-        return SettingNames("OPENAI_BASE_URL", "OPENAI_MODEL", "OPENAI_API_KEY")
-    if isinstance(settings, PolicySettings):
-        return SettingNames("POLICY_BASE_URL", "POLICY_MODEL", "POLICY_API_KEY")
-    for kind, name in ((CompressionSettings, "compression"), (EmbeddingSettings, "embeddings")):
-        if isinstance(settings, kind):
-            section = f"contextpilot.{name}"
-            return SettingNames(f"{section}.base_url", f"{section}.model", f"{name.upper()}_API_KEY")
-    return SettingNames("base_url", "model", "its key")
+SETTING_NAMES = {
+    "policy": SettingNames("POLICY_BASE_URL", "POLICY_MODEL", "POLICY_API_KEY"),
+    "judge": SettingNames("OPENAI_BASE_URL", "OPENAI_MODEL", "OPENAI_API_KEY"),
+    "compressor": SettingNames(
+        "contextpilot.compression.base_url", "contextpilot.compression.model", "COMPRESSION_API_KEY"
+    ),
+    "embeddings": SettingNames(
+        "contextpilot.embeddings.base_url", "contextpilot.embeddings.model", "EMBEDDINGS_API_KEY"
+    ),
+}
 
 
-@dataclass(frozen=True)
-class ErrorReply:
-    status: int
-    message: str
-    code: str
-    param: str
-    wait: float
+def error_for(
+    reply: "APIStatusError", service: str, settings: EndpointSettings, keys: Keys, *, sent: set[str], has_worked: bool
+) -> Exception:
+    """Return the exception to raise, for a request with the fields `sent`.
 
-    @classmethod
-    def read(cls, status: int, error: object, wait: float, hide: Callable[[str], str]) -> Self:
-        """Read `error`, which is the body's `error` field, or else the whole body: an object or text."""
-        fields = error if isinstance(error, dict) else {}
-        message = hide(str(fields.get("message") or fields.get("detail") or error or "no message"))
-        return cls(
-            status, " ".join(message.split())[:_QUOTED_CHARS], str(fields.get("code")), str(fields.get("param")), wait
+    Once a request has worked, a vague error is not blamed on the settings.
+    """
+    names, status, code = SETTING_NAMES[service], reply.status_code, reply.code
+    message, wait = _message_of(reply.body, keys), retry_after(reply.response.headers.get("retry-after"))
+    server, said = f"The {service} at {settings.base_url}", f"HTTP {status}: {message}"
+    if status == 401 or code == "invalid_api_key" or (status == 400 and _ABOUT_KEY.match(message)):
+        # Its message is left out, since OpenAI's shows both ends of the key.
+        return UserError(f"{server} wants another key (HTTP {status}). Set {names.key}.")
+    if _refuses_content(status, str(code), message):
+        return RefusedError(service, f"the request was refused for its length or content ({said})")
+    if status in (408, 409, 425, 429) or (status >= 500 and status != 501):
+        return TryAgain(said, wait)
+    if code == "model_not_found" or reply.param == "model" or _ABOUT_MODEL.match(message):
+        return UserError(f"{server} does not serve {settings.model!r} ({said}). Check {names.model}.")
+    if status < 400 or status in (404, 405, 501):
+        if has_worked:
+            # A proxy says this while the server behind it restarts.
+            return TryAgain(said, wait)
+        return UserError(
+            f"{server} does not offer this API ({said}). Check {names.address}, which usually ends in /v1, "
+            f"and {names.model}."
         )
+    if not has_worked and status == 403:
+        return UserError(f"{server} denies access ({said}). Check {names.key} and {names.model}.")
+    if not has_worked and str(reply.param) in sent - {"messages", "input", "prompt"}:
+        advice = _advice(str(reply.param)) if service == "policy" else ""
+        return UserError(f"{server} refuses the request option `{reply.param}` ({said}).{advice}")
+    return ServiceError(service, f"the request was refused ({said})")
 
-    def as_error(self, service: str, settings: EndpointSettings, sent: set[str], has_worked: bool) -> Exception:
-        """Return the exception to raise, for a request with the fields `sent`.
 
-        Once a request has worked, a vague error is not blamed on the settings.
-        """
-        names = setting_names(settings)
-        status, said = self.status, f"HTTP {self.status}: {self.message}"
-        server = f"The {service} at {settings.base_url}"
-        if status == 401 or self.code == "invalid_api_key" or (status == 400 and _ABOUT_KEY.match(self.message)):
-            # Its message is left out, since OpenAI's shows both ends of the key.
-            return UserError(f"{server} wants another key (HTTP {status}). Set {names.key}.")
-        if self._refuses_content():
-            return RefusedError(service, f"the request was refused for its length or content ({said})")
-        if status in (408, 409, 425, 429) or (status >= 500 and status != 501):
-            return TryAgain(said, self.wait)
-        if self.code == "model_not_found" or self.param == "model" or _ABOUT_MODEL.match(self.message):
-            return UserError(f"{server} does not serve {settings.model!r} ({said}). Check {names.model}.")
-        if status < 400 or status in (404, 405, 501):
-            if has_worked:
-                # A proxy says this while the server behind it restarts.
-                return TryAgain(said, self.wait)
-            return UserError(
-                f"{server} does not offer this API ({said}). Check {names.address}, which usually ends in /v1, "
-                f"and {names.model}."
-            )
-        if not has_worked and status == 403:
-            return UserError(f"{server} denies access ({said}). Check {names.key} and {names.model}.")
-        if not has_worked and self.param in sent - {"messages", "input", "prompt"}:
-            advice = _advice(self.param) if isinstance(settings, PolicySettings) else ""
-            return UserError(f"{server} refuses the request option `{self.param}` ({said}).{advice}")
-        return ServiceError(service, f"the request was refused ({said})")
+def _message_of(error: object, keys: Keys) -> str:
+    """Quote `error`, which is the body's `error` field, or else the whole body: an object or text."""
+    fields = error if isinstance(error, dict) else {}
+    message = keys.hide_in(str(fields.get("message") or fields.get("detail") or error or "no message"))
+    return " ".join(message.split())[:_QUOTED_CHARS]
 
-    def _refuses_content(self) -> bool:
-        """Whether a working server would refuse this request every time, and take a shorter or milder one."""
-        words = f"{self.code} {self.message}"
-        if self.status == 429:
-            # OpenAI's words for one request that alone exceeds the tokens allowed in a minute.
-            return self.message.startswith("Request too large")
-        if self.status == 500 and _ABOUT_OUTAGE.search(words):
-            return False
-        return self.status == 413 or (self.status in (400, 403, 422, 500) and bool(_ABOUT_CONTENT.search(words)))
+
+def _refuses_content(status: int, code: str, message: str) -> bool:
+    """Whether a working server would refuse this request every time, and take a shorter or milder one."""
+    words = f"{code} {message}"
+    if status == 429:
+        # OpenAI's words for one request that alone exceeds the tokens allowed in a minute.
+        return message.startswith("Request too large")
+    if status == 500 and _ABOUT_OUTAGE.search(words):
+        return False
+    return status == 413 or (status in (400, 403, 422, 500) and bool(_ABOUT_CONTENT.search(words)))
 
 
 def _advice(option: str) -> str:

@@ -72,7 +72,7 @@ def make_embedder(settings: Settings, keys: Keys, usage: Usage) -> Embedder | No
     chosen = settings.embeddings
     if not chosen.base_url:
         return None
-    return Embedder(Endpoint(_SERVICE, chosen, keys.embeddings_api_key, keys, settings.retry, usage), chosen.max_bytes)
+    return Embedder(Endpoint(_SERVICE, chosen, keys, settings.retry, usage), chosen.max_bytes)
 
 
 def _unit(vector: Vector) -> Vector:

@@ -19,7 +19,7 @@ class Judge:
         self._options = settings.options
         self._usage = usage
         self._prompt = JudgePrompt(settings.prompt_file)
-        self._endpoint = Endpoint(SERVICE, settings, keys.openai_api_key, keys, retry, usage)
+        self._endpoint = Endpoint(SERVICE, settings, keys, retry, usage)
         # Equal prompts share a call, even one in flight, so equal answers get equal grades from a judge that samples.
         self._ask_once = alru_cache(settings.cached_verdicts, key=_digest)(self._ask)
 

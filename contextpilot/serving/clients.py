@@ -31,14 +31,13 @@ class _Listing(BaseModel):
 
 @contextlib.asynccontextmanager
 async def connect(
-    settings: Settings, keys: Keys, renderer: Renderer, usage: Usage, *, own_replicas: int = 0
+    settings: Settings, keys: Keys, renderer: Renderer, usage: Usage, *, replicas: int = 0
 ) -> AsyncIterator[Policy]:
-    """Yield the policy at `policy.base_url`. `own_replicas` counts those of a vLLM that the run serves."""
-    policy, key = settings.policy, keys.policy_api_key
-    routes = [{"X-data-parallel-rank": str(rank)} for rank in range(own_replicas)] if own_replicas > 1 else [{}]
+    """Yield the policy at `policy.base_url`. `replicas` is given for a vLLM that the run serves."""
+    policy = settings.policy
+    routes = [{"X-data-parallel-rank": str(rank)} for rank in range(replicas)] if replicas > 1 else [{}]
     endpoints = [
-        Endpoint(SERVICE, policy, key, keys, settings.retry, usage, direct=own_replicas > 0, headers=route)
-        for route in routes
+        Endpoint(SERVICE, policy, keys, settings.retry, usage, direct=replicas > 0, headers=route) for route in routes
     ]
     try:
         if policy.api == "chat":

@@ -21,7 +21,7 @@ def no_proxies(monkeypatch):
 async def ask(url, **options):
     settings = EndpointSettings(base_url=url, model="test-model")
     async with aclosing(
-        Endpoint("judge", settings, "key", Keys(), RetrySettings(attempts=1), Usage(), **options)
+        Endpoint("judge", settings, Keys(openai_api_key="key"), RetrySettings(attempts=1), Usage(), **options)
     ) as to:
         return await to.chat([{"role": "user", "content": "hi"}], str)
 

@@ -11,7 +11,7 @@ from contextpilot.clients.keys import Keys
 from contextpilot.clients.retry import TryAgain
 from contextpilot.clients.usage import Usage
 from contextpilot.errors import RefusedError, ServiceError, UserError
-from contextpilot.settings.services import CompressionSettings, EmbeddingSettings, JudgeSettings, RetrySettings
+from contextpilot.settings.services import EndpointSettings, RetrySettings
 from tests.support import openai_server as fake
 from tests.support.openai_server import OpenAIServer, Reply, completion, error, in_turn
 
@@ -37,10 +37,10 @@ def usage():
 async def connect(server, usage):
     made = []
 
-    def connect(key=KEY, kind=JudgeSettings, **settings):
-        settings = kind(**{"base_url": server.url, "model": server.model, **settings})
+    def connect(key=KEY, service="judge", **settings):
+        settings = EndpointSettings(**{"base_url": server.url, "model": server.model, **settings})
         retry = RetrySettings(attempts=3, first_wait=0)
-        made.append(Endpoint("judge", settings, key, Keys(es_pass="other-secret"), retry, usage))
+        made.append(Endpoint(service, settings, Keys(openai_api_key=key, es_pass="other-secret"), retry, usage))
         return made[-1]
 
     yield connect
@@ -75,7 +75,7 @@ def test_making_one_needs_no_loop_and_does_not_import_the_library():
     code = """
 import sys
 from contextpilot.clients.endpoint import *
-Endpoint("judge", EndpointSettings(base_url=sys.argv[1], model="m"), None, Keys(), RetrySettings(), Usage())
+Endpoint("judge", EndpointSettings(base_url=sys.argv[1], model="m"), Keys(), RetrySettings(), Usage())
 assert "openai" not in sys.modules
 """
     with OpenAIServer() as server:
@@ -152,13 +152,13 @@ async def test_a_wrong_setting_is_named_at_once(server, connect, reply, named):
     assert "6789" not in str(caught.value)
 
 
-@pytest.mark.parametrize(("kind", "name"), [(CompressionSettings, "compression"), (EmbeddingSettings, "embeddings")])
-async def test_each_service_names_its_own_settings(server, connect, kind, name):
+@pytest.mark.parametrize(("service", "name"), [("compressor", "compression"), ("embeddings", "embeddings")])
+async def test_each_service_names_its_own_settings(server, connect, service, name):
     with pytest.raises(UserError, match=f"contextpilot.{name}.model"):
-        await connect(kind=kind, model="other").embed(["a"])
+        await connect(service=service, model="other").embed(["a"])
     server.key = "right"
     with pytest.raises(UserError, match=f"{name.upper()}_API_KEY"):
-        await connect(kind=kind).embed(["a"])
+        await connect(service=service).embed(["a"])
 
 
 REFUSALS = [

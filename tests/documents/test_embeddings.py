@@ -13,6 +13,8 @@ from contextpilot.errors import ServiceError, UserError
 from contextpilot.settings import Settings
 from tests.support.openai_server import OpenAIServer, error, in_turn, word_vectors
 
+KEYS = Keys(embeddings_api_key="own-key")
+
 
 @pytest.fixture
 def server():
@@ -28,7 +30,7 @@ def settings(server):
 
 @pytest.fixture
 async def embedder(settings):
-    embedder = make_embedder(settings, Keys(embeddings_api_key="own-key"), Usage())
+    embedder = make_embedder(settings, KEYS, Usage())
     yield embedder
     await embedder.aclose()
 
@@ -38,13 +40,13 @@ def inputs(server):
 
 
 def test_with_no_address_there_is_no_embedder():
-    assert make_embedder(Settings(), Keys(embeddings_api_key="own-key"), Usage()) is None
+    assert make_embedder(Settings(), KEYS, Usage()) is None
 
 
 async def test_cosines_match_numpy_while_episodes_share_a_small_cache(server, settings):
     vectors = {str(name): vector for name, vector in enumerate(np.random.default_rng(0).normal(size=(80, 7)))}
     server.respond = lambda request: [vectors[text].tolist() for text in request.body["input"]]
-    endpoint = Endpoint("embeddings", settings.embeddings, "own-key", Keys(), settings.retry, Usage())
+    endpoint = Endpoint("embeddings", settings.embeddings, KEYS, settings.retry, Usage())
     embedder, chance = Embedder(endpoint, 20, cached_texts=5), random.Random(0)
 
     async def compare(first, *rest):
@@ -59,7 +61,7 @@ async def test_cosines_match_numpy_while_episodes_share_a_small_cache(server, se
 
 async def test_a_text_is_embedded_once_until_it_is_the_longest_unused(server, settings):
     usage = Usage()
-    embedder = Embedder(Endpoint("embeddings", settings.embeddings, "own-key", Keys(), settings.retry, usage), 20, 3)
+    embedder = Embedder(Endpoint("embeddings", settings.embeddings, KEYS, settings.retry, usage), 20, 3)
     for first, *rest in ("abbc", "ab", "ad", "ab", "ac"):
         await embedder.similarities(first, rest)
     await embedder.aclose()

@@ -27,6 +27,5 @@ def make_compressor(settings: Settings, keys: Keys, usage: Usage) -> Compressor:
     if chosen.backend == "llmlingua":
         return LLMLinguaCompressor(chosen.model or DEFAULT_MODEL, Retrier(_SERVICE, settings.retry, usage))
     if chosen.backend == "endpoint":
-        endpoint = Endpoint(_SERVICE, chosen, keys.compression_api_key, keys, settings.retry, usage)
-        return EndpointCompressor(endpoint, chosen)
+        return EndpointCompressor(Endpoint(_SERVICE, chosen, keys, settings.retry, usage), chosen)
     return ExtractiveCompressor()

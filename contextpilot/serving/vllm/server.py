@@ -87,9 +87,7 @@ async def open_vllm(
         logger.info("vLLM is ready at %s.", layout.url)
 
         served = settings.policy.model_copy(update={"base_url": layout.url, "model": SERVED_NAME, "api": "tokens"})
-        client = connect(
-            settings.model_copy(update={"policy": served}), keys, renderer, usage, own_replicas=plan.replicas
-        )
+        client = connect(settings.model_copy(update={"policy": served}), keys, renderer, usage, replicas=plan.replicas)
         policy = await stack.enter_async_context(client)
         try:
             yield WatchedPolicy(policy, watch)

@@ -6,7 +6,6 @@ The client's API methods accept only servers of its major version, so plain JSON
 import asyncio
 import logging
 import ssl
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -16,6 +15,7 @@ from contextpilot.clients.retry import TryAgain, retry_after
 from contextpilot.documents.search.elasticsearch.access import authorization, server_address, ssl_context
 from contextpilot.documents.search.elasticsearch.messages import SearchRequest
 from contextpilot.errors import UserError
+from contextpilot.messages import strings_in
 from contextpilot.settings.services import SearchSettings
 
 if TYPE_CHECKING:
@@ -70,7 +70,8 @@ class Connection:
 
     def quote(self, reply: Any) -> str:
         """Put the words of a reply on one short line, with no key among them."""
-        text = self._keys.hide_in(" ".join(dict.fromkeys(_strings(reply))))
+        # Not `str(reply)`, whose escapes would keep a key from being recognised.
+        text = self._keys.hide_in(" ".join(dict.fromkeys(strings_in(reply))))
         if self._authorization:
             text = text.replace(self._authorization.partition(" ")[2], "***")
         return " ".join(text.split())[:_QUOTED_CHARS]
@@ -135,12 +136,3 @@ class Connection:
                 f"indexes {self._settings.index_prefix}-*. {problem}"
             )
         return (IndexNotFound if kind == "index_not_found_exception" else SearchRefusal)(problem, status, kind, wait)
-
-
-def _strings(value: Any) -> Iterator[str]:
-    """Yield the strings in a JSON value. Not `str(value)`, whose escapes would keep a key from being recognised."""
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _strings(item)
-    elif isinstance(value, str):
-        yield value
