@@ -33,25 +33,18 @@ class _ChatMLTokenizer:
         return self._template.render(messages=messages, **variables)
 
 
-class CountingRenderer(Renderer):
-    """Lays messages out in the shipped ChatML template, whatever template the tokenizer has."""
-
-    def __init__(self, tokenizer: Tokenizer, tool_schemas: Sequence[dict[str, Any]]) -> None:
-        super().__init__(_ChatMLTokenizer(tokenizer), tool_schemas)
-
-    def _check_template(self) -> None:
-        """Check nothing: these tokens are never read back, so the tokenizer may lose case or spaces."""
-
-
 def load_counting_renderer(path: Path, tool_schemas: Sequence[dict[str, Any]]) -> Renderer:
-    """Load one from a tokenizer's folder, or its tokenizer.json."""
+    """Load a renderer from a tokenizer's folder or tokenizer.json, with our ChatML template in place of its own.
+
+    Its tokens are never read back, so the tokenizer may lose case or spaces.
+    """
     file = path if path.is_file() else path / "tokenizer.json"
     if not file.is_file():
-        return CountingRenderer(load_tokenizer(path).backend_tokenizer, tool_schemas)
+        return Renderer(_ChatMLTokenizer(load_tokenizer(path).backend_tokenizer), tool_schemas)
     try:
         tokenizer = Tokenizer.from_file(str(file))
         # A vocabulary with no token for the unknown fails only when it meets it.
         tokenizer.encode("A word, \u8a9e and \U0001f9ed.")
     except Exception as error:  # The tokenizers library has no narrower type for a damaged file.
         raise UserError(f"Cannot load a tokenizer from {file}: {error}.") from error
-    return CountingRenderer(tokenizer, tool_schemas)
+    return Renderer(_ChatMLTokenizer(tokenizer), tool_schemas)

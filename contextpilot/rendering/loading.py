@@ -111,6 +111,7 @@ def make_renderer(tokenizer: Any, tool_schemas: Sequence[dict[str, Any]], settin
         if not tokenizer.chat_template:
             raise TemplateError("there is none")
         renderer = Renderer(tokenizer, tool_schemas, settings.arguments)
+        renderer.check_template()
     # Jinja lets a template's own TypeError through, as when it takes a call's arguments for a string.
     except (TemplateError, jinja2.TemplateError, TypeError) as error:
         raise UserError(

@@ -7,7 +7,6 @@ from contextpilot.errors import UserError
 from contextpilot.messages import Message, ToolCall
 from contextpilot.rendering.calls import ParsedTurn, parse_turn
 from contextpilot.rendering.codec import Codec
-from contextpilot.rendering.prompts import PromptRenderer
 from contextpilot.rendering.template import OPENING, ChatTemplate, Tools
 
 _PROBE_CALL = ToolCall("contextpilot_probe", {"keyword": "a word"})
@@ -26,7 +25,6 @@ class Renderer:
         self.codec = Codec(tokenizer.backend_tokenizer)
         self.tool_schemas = tool_schemas
         self._template = ChatTemplate(tokenizer, self.codec, tool_schemas, arguments or {})
-        self._prompts = PromptRenderer(self._template)
         # A lone turn is rendered after a placeholder opening, which lists the tools only if they may affect the turn.
         self._opening_tools: Tools = () if self._template.is_incremental else None
         self._opening = self._template.text(OPENING, tools=self._opening_tools)
@@ -35,11 +33,10 @@ class Renderer:
         self.stop_ids = tuple(sorted({self.end_id, tokenizer.eos_token_id} - {None}))
         # Some reasoning templates open the think block themselves.
         self._turn_prefix = "<think>" if self._opening.rstrip().endswith("<think>") else ""
-        self._check_template()
 
     def render(self, messages: Sequence[Message], tools: Tools = None) -> list[int]:
         """Return the prompt's token ids, up to where the model writes."""
-        return self._prompts.render(messages, tools)
+        return self._template.prompt_ids(messages, tools)
 
     def join(self, sampled: Sequence[int], results: Sequence[Message]) -> list[int]:
         """Return the tokens between a sampled turn and the next: the turn's end, its results, the next header."""
@@ -78,7 +75,8 @@ class Renderer:
                 return text
         raise TemplateError("it does not render a call as a <tool_call> block followed by an end token")
 
-    def _check_template(self) -> None:
+    def check_template(self) -> None:
+        """Raise `TemplateError` unless the template shows the tools and results, and its calls can be read back."""
         opening = self._template.text(OPENING)
         if not all(schema["function"]["name"] in opening for schema in self.tool_schemas):
             raise TemplateError("it does not list the tools")

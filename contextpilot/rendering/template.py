@@ -1,11 +1,16 @@
-"""Messages to text through the model's chat template."""
+"""Messages through the model's chat template.
+
+Where the template allows it, a prompt is an opening and exchanges (a turn with its results), each rendered once.
+"""
 
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 from contextpilot.messages import Message
-from contextpilot.rendering.codec import Codec
+from contextpilot.rendering.codec import Codec, cache_token_ids
 
 Tools = Sequence[dict[str, Any]] | None
 """The tool schemas that a prompt shows. None stands for all the agent's."""
@@ -27,29 +32,70 @@ INCREMENTAL_TEMPLATES = {
     "qwen3_vl": "9d879ef91075acbf",
     "ours": "f033233a604ab435",
 }
+# The roles' initials: a system message, the user's question, then assistant turns with one or more tool results each.
+_EPISODE_ROLES = re.compile("su(at+)*")
 
 
 class ChatTemplate:
     def __init__(
         self, tokenizer: Any, codec: Codec, tool_schemas: Sequence[dict[str, Any]], arguments: Mapping[str, Any]
     ) -> None:
-        self.codec = codec
+        self._codec = codec
         self._tokenizer = tokenizer
         self._tool_schemas = tool_schemas
         self._arguments = dict(arguments)
         digest = hashlib.sha256(str(tokenizer.chat_template).strip().encode()).hexdigest()[:16]
         # Tokens could merge across the seam between two parts, unless a control token stands there.
         self.is_incremental = digest in INCREMENTAL_TEMPLATES.values() and "<|im_start|>" in codec.control_ids
+        self._opening_ids = cache_token_ids(self._encode_opening, key=_cache_key)
+        self._exchange_ids = cache_token_ids(self._encode_exchange, key=_cache_key)
 
     def text(self, messages: Sequence[Message], *, prompt: bool = True, tools: Tools = None) -> str:
         """Render messages. With `prompt`, the text ends with the header of the model's next turn."""
         return self._tokenizer.apply_chat_template(
-            [self.codec.guard(as_dict(message)) for message in messages],
-            tools=self.codec.guard(self._tool_schemas if tools is None else tools) or None,
+            [self._codec.guard(as_dict(message)) for message in messages],
+            tools=self._codec.guard(self._tool_schemas if tools is None else tools) or None,
             add_generation_prompt=prompt,
             tokenize=False,
             **self._arguments,
         )
+
+    def prompt_ids(self, messages: Sequence[Message], tools: Tools) -> list[int]:
+        """Encode a prompt from cached parts if the template is incremental, and else whole."""
+        exchanges = split_exchanges(messages)
+        if exchanges is None or not self.is_incremental:
+            return self._codec.encode(self.text(messages, tools=tools))
+        token_ids = list(self._opening_ids(messages[: len(OPENING)], tools))
+        for exchange in [*exchanges, ()]:
+            token_ids += self._exchange_ids(exchange)
+        return token_ids
+
+    def _encode_opening(self, opening: Sequence[Message], tools: Tools) -> list[int]:
+        return self._codec.encode(self.text(opening, prompt=False, tools=tools))
+
+    def _encode_exchange(self, exchange: Sequence[Message]) -> list[int]:
+        """Encode what an exchange adds to an opening. An empty one stands for the header of the turn to come."""
+        opening = self.text(OPENING, prompt=False, tools=())
+        text = self.text((*OPENING, *exchange), prompt=not exchange, tools=())
+        return self._codec.encode(text.removeprefix(opening))
+
+
+def split_exchanges(messages: Sequence[Message]) -> list[Sequence[Message]] | None:
+    """Return the exchanges after the opening, or None for a conversation of another form."""
+    roles = "".join(message.role[0] for message in messages)
+    if not _EPISODE_ROLES.fullmatch(roles):
+        return None
+    starts = [index for index, role in enumerate(roles) if role == "a"]
+    return [messages[start:stop] for start, stop in pairwise([*starts, len(messages)])]
+
+
+def _cache_key(messages: Sequence[Message], tools: Tools = None) -> tuple[str, ...]:
+    """Key messages by their text. As values, calls that render differently can be equal, as 1 and 1.0 are."""
+    texts = [repr(tools)]
+    for message in messages:
+        calls = [(call.name, call.arguments) for call in message.calls]
+        texts += message.role, message.content, message.reasoning, repr(calls)
+    return tuple(texts)
 
 
 def as_dict(message: Message) -> dict[str, Any]:

@@ -7,9 +7,8 @@ from dataclasses import replace
 import pytest
 
 from contextpilot.messages import Message, ToolCall
-from contextpilot.rendering.prompts import split_exchanges
 from contextpilot.rendering.renderer import Renderer
-from contextpilot.rendering.template import INCREMENTAL_TEMPLATES, ChatTemplate, as_dict
+from contextpilot.rendering.template import INCREMENTAL_TEMPLATES, ChatTemplate, as_dict, split_exchanges
 from tests.support.tokenizers import agent_with, renderer_for, template_text, tokenizer_with
 
 OURS = template_text("ours")
