@@ -26,6 +26,7 @@ from contextpilot.documents.document import Document, build_document
 from contextpilot.documents.search.elasticsearch import SearchServer
 from contextpilot.errors import ServiceError, UserError
 from contextpilot.messages import Message, ToolCall
+from contextpilot.rendering.codec import Codec
 from contextpilot.settings import AgentSettings, DocumentSettings
 from contextpilot.settings.services import RetrySettings, SearchSettings
 
@@ -77,7 +78,7 @@ async def main() -> None:
     parser.add_argument("--tokenizer", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a Hub id")
     parser.add_argument("--chunk-tokens", type=int, default=256)
     args = parser.parse_args()
-    tokenizer = Tokenizer.from_pretrained(args.tokenizer)
+    tokenizer = Codec(Tokenizer.from_pretrained(args.tokenizer)).plain
     server = SearchServer(SearchSettings(host=args.host), Keys.from_environment(), RetrySettings(attempts=3), Usage())
     try:
         await server.check()

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from functools import lru_cache
 
 from contextpilot.agent.context import QUESTION_ID, Context, Note
 from contextpilot.agent.results import result_message
@@ -36,12 +35,7 @@ def _edited(context: Context, msg_id: int, stubs: Stubs) -> Message:
     turn_id = msg_id - 1
     while context.history[turn_id].role != "assistant":
         turn_id -= 1
-    return _edited_result(stubs.field, text, msg_id, turn_id)
-
-
-@lru_cache(maxsize=1024)
-def _edited_result(field: str, text: str, msg_id: int, turn_id: int) -> Message:
-    return result_message({field: text}, msg_id, turn_id)
+    return result_message({stubs.field: text}, msg_id, turn_id)
 
 
 def _block(tag: str, stored: Mapping[str, Note]) -> str:

@@ -1,7 +1,6 @@
 """The character offsets of a text's tokens."""
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 from tokenizers import Tokenizer
 
@@ -12,8 +11,7 @@ _BLOCK_CHARS = 1 << 16
 
 
 def token_spans(text: str, tokenizer: Tokenizer) -> Iterator[Offsets]:
-    """Yield each token's start and end. Byte-level tokens that share a character overlap."""
-    tokenizer = _for_plain_text(tokenizer)
+    """Yield each token's start and end, by a `Codec.plain`. Byte-level tokens that share a character overlap."""
     start = 0
     while start < len(text):
         end = _block_end(text, start)
@@ -34,13 +32,3 @@ def _block_end(text: str, start: int) -> int:
         if position != -1:
             return position
     return limit
-
-
-@lru_cache(maxsize=4)
-def _for_plain_text(tokenizer: Tokenizer) -> Tokenizer:
-    """Copy a tokenizer so that it never truncates or pads, and reads `<|im_end|>` as text."""
-    copy = Tokenizer.from_str(tokenizer.to_str())
-    copy.no_truncation()
-    copy.no_padding()
-    copy.encode_special_tokens = True
-    return copy

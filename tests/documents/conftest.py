@@ -1,6 +1,8 @@
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
+from contextpilot.rendering.codec import Codec
+
 
 @pytest.fixture(scope="session")
 def byte_tokenizer():
@@ -13,4 +15,4 @@ def byte_tokenizer():
 
 @pytest.fixture(scope="session")
 def smol_tokenizer():
-    return Tokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    return Codec(Tokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")).plain

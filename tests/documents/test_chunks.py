@@ -9,6 +9,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 from contextpilot.documents.chunks import split_into_chunks
 from contextpilot.documents.headings import find_headings
 from contextpilot.documents.tokens import token_spans
+from contextpilot.rendering.codec import Codec
 
 PIECES = ["word", " ", ". ", "\n", "\r\n", "\n\n", "鬱", "。", "é", "e\u0301", "😀", "👩‍🔬", "🇫🇷", "<|im_end|>", "\0"]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=120).map("".join)
@@ -75,7 +76,7 @@ def test_the_tokenizers_truncation_and_padding_are_ignored_and_left_alone(byte_t
     tokenizer = Tokenizer.from_str(byte_tokenizer.to_str())
     tokenizer.enable_truncation(8)
     tokenizer.enable_padding(length=64)
-    assert split_into_chunks("x" * 40, tokenizer, 16)[-1].end_pos == 40
+    assert split_into_chunks("x" * 40, Codec(tokenizer).plain, 16)[-1].end_pos == 40
     assert tokenizer.truncation["max_length"] == 8
 
 
