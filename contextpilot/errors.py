@@ -1,6 +1,10 @@
 """The failures that are not bugs. Any other exception stops a run with its traceback."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
 
 
 class UserError(Exception):
@@ -26,6 +30,20 @@ class Problems(UserError):
 
 def problems_in(error: UserError) -> list[str]:
     return error.problems if isinstance(error, Problems) else [str(error)]
+
+
+def first_line(error: Exception) -> str:
+    """Shorten a library's error for a message of ours."""
+    return str(error).strip().partition("\n")[0].strip()
+
+
+def first_problem(error: "ValidationError") -> str:
+    """Describe pydantic's first finding as `key: what is wrong`."""
+    first = error.errors()[0]
+    message = "expected keys with values" if first["type"] == "model_type" else first["msg"]
+    key = ".".join(map(str, first["loc"]))
+    message = message.removeprefix("Value error, ")
+    return f"{key}: {message}" if key else message
 
 
 class ServiceError(Exception):

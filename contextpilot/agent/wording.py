@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, f
 
 from contextpilot.agent.context import Edit
 from contextpilot.agent.results import ID_KEYS
-from contextpilot.errors import UserError
+from contextpilot.errors import UserError, first_problem
 from contextpilot.files import CONFIG_DIR, read_text
 
 _KEPT_TEXT = "{text}"
@@ -84,7 +84,7 @@ def load_stubs(path: str | None) -> Stubs:
         return Stubs.model_validate(data)
     except ValidationError as error:
         keys = ", ".join(Stubs.model_fields)
-        raise UserError(f"In the stubs file {path}: {_problem(error)}. It may set {keys}.") from error
+        raise UserError(f"In the stubs file {path}: {first_problem(error)}. It may set {keys}.") from error
 
 
 def load_tool_descriptions(path: str | None) -> dict[str, dict[str, Any]]:
@@ -101,7 +101,7 @@ def load_tool_descriptions(path: str | None) -> dict[str, dict[str, Any]]:
         try:
             name = _ToolSchema.model_validate(schema).function.name
         except ValidationError as error:
-            raise UserError(f"In the tool descriptions {path}, tool {number}: {_problem(error)}.") from error
+            raise UserError(f"In the tool descriptions {path}, tool {number}: {first_problem(error)}.") from error
         if name in functions:
             raise UserError(f"The tool descriptions {path} describe {name} twice.")
         functions[name] = schema["function"]
@@ -115,11 +115,3 @@ def _load(path: str, what: str) -> Any:
         return json.loads(text) if path.lower().endswith(".json") else yaml.safe_load(text)
     except (ValueError, yaml.YAMLError) as error:
         raise UserError(f"Cannot parse {what} {path}: {error}") from error
-
-
-def _problem(error: ValidationError) -> str:
-    first = error.errors()[0]
-    message = "expected keys with values" if first["type"] == "model_type" else first["msg"]
-    message = message.removeprefix("Value error, ")
-    key = ".".join(map(str, first["loc"]))
-    return f"{key}: {message}" if key else message

@@ -5,6 +5,7 @@ from typing import Generic, Self, TypeVar
 from pydantic import BaseModel, FiniteFloat, NonNegativeInt, ValidationError
 
 from contextpilot.clients.retry import TryAgain
+from contextpilot.errors import first_problem
 
 
 class _TokenUsage(BaseModel):
@@ -20,9 +21,7 @@ class Reply(BaseModel):
         try:
             return cls.model_validate_json(body)
         except ValidationError as error:
-            first = error.errors()[0]
-        field = ".".join(map(str, first["loc"])) or "its body"
-        raise TryAgain(f"the reply is not in OpenAI's format ({field}: {first['msg']})")
+            raise TryAgain(f"the reply is not in OpenAI's format ({first_problem(error)})") from None
 
 
 class Choice(BaseModel):

@@ -9,7 +9,7 @@ import jinja2
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
-from contextpilot.errors import UserError
+from contextpilot.errors import UserError, first_line
 from contextpilot.files import CONFIG_DIR, expand_home, read_text
 from contextpilot.rendering.renderer import Renderer, TemplateError
 from contextpilot.settings import TemplateSettings
@@ -64,8 +64,7 @@ def _download(name: str, patterns: list[str]) -> Path:
     try:
         return Path(snapshot_download(name, allow_patterns=patterns))
     except (HfHubHTTPError, HFValidationError, OSError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"{name} is no folder, and downloading it failed ({cause}).") from error
+        raise UserError(f"{name} is no folder, and downloading it failed ({first_line(error)}).") from error
 
 
 def is_hub_id(name: str) -> bool:
@@ -91,8 +90,7 @@ def load_tokenizer(model: Path) -> Any:
     try:
         tokenizer = AutoTokenizer.from_pretrained(model)
     except Exception as error:  # The tokenizers library has no narrower type for a damaged file.
-        cause = str(error).strip().partition("\n")[0].strip()
-        raise UserError(f"Cannot load a tokenizer from {model}: {type(error).__name__}: {cause}") from error
+        raise UserError(f"Cannot load a tokenizer from {model}: {type(error).__name__}: {first_line(error)}") from error
     # With no tokenizer files, transformers may make up an empty one from config.json.
     if not tokenizer.encode("A word.", add_special_tokens=False) or len(tokenizer) <= len(tokenizer.get_added_vocab()):
         raise UserError(f"Cannot load a tokenizer from {model}: it has no vocabulary (tokenizer.json).")

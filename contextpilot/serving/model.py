@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, PositiveInt, ValidationError
 
-from contextpilot.errors import UserError
+from contextpilot.errors import UserError, first_problem
 from contextpilot.rendering.loading import is_hub_id, locate_model, locate_tokenizer
 from contextpilot.serving.deployment import Deployment
 from contextpilot.settings import Limits, Settings
@@ -31,10 +31,7 @@ def read_shape(model: str) -> Shape:
     except OSError as error:
         raise UserError(f"Cannot read the config.json of {model}: {error.strerror}.") from error
     except ValidationError as error:
-        first = error.errors()[0]
-        raise UserError(
-            f"The config.json of {model} is damaged: {' '.join([*map(str, first['loc']), first['msg']])}."
-        ) from error
+        raise UserError(f"The config.json of {model} is damaged: {first_problem(error)}.") from error
     return shape.text_config or shape
 
 

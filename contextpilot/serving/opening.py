@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
-from contextpilot.errors import UserError
+from contextpilot.errors import UserError, first_line
 from contextpilot.policy.call_opener import CallOpener
 from contextpilot.policy.policy import Policy
 from contextpilot.rendering.loading import locate_model
@@ -54,6 +54,5 @@ def _load_embedded(model: str, settings: Settings, renderer: Renderer) -> Policy
     try:
         engine = EmbeddedEngine(folder, len(renderer.tokenizer), cache_megabytes=settings.serve.cache_megabytes)
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise UserError(f"Cannot load the model {model}: {cause}") from error
+        raise UserError(f"Cannot load the model {model}: {first_line(error)}") from error
     return EmbeddedPolicy(engine, settings.sampling)

@@ -14,7 +14,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from contextpilot.errors import Problems, UserError
+from contextpilot.errors import Problems, UserError, first_line
 from contextpilot.files import CONFIG_DIR, expand_home
 from contextpilot.settings import Settings
 from contextpilot.settings.loading.environment import TEXT, Variables, read_variable
@@ -69,7 +69,7 @@ def resolved(config: Any) -> Any:
     try:
         return OmegaConf.to_container(config, resolve=True)
     except OmegaConfBaseException as error:
-        raise UserError(f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}") from error
+        raise UserError(f"Cannot resolve {error.full_key}: {first_line(error)}") from error
 
 
 def freeze(config: DictConfig) -> None:
@@ -158,7 +158,7 @@ def _describe(error: Exception) -> str:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
         return f"Line {error.problem_mark.line + 1} of {error.problem_mark.name} is not valid YAML: {error.problem}."
     if not isinstance(error, HydraException):
-        return f"Cannot read a config file: {str(error).splitlines()[0]}"
+        return f"Cannot read a config file: {first_line(error)}"
     if str(error).startswith("Ambiguous value"):
-        return f"{str(error).splitlines()[0]}. Write a list as [a,b], quote a text, or sweep `train` with --multirun."
+        return f"{first_line(error)}. Write a list as [a,b], quote a text, or sweep `train` with --multirun."
     return " ".join(str(error).splitlines()[:2])
