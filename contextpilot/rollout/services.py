@@ -13,8 +13,6 @@ from contextpilot.errors import ServiceError, UserError
 from contextpilot.grading.grader import Grader
 from contextpilot.settings import Settings
 
-_PROBE_ATTEMPTS = 4
-
 
 class Services:
     """The grader, compressor, embedder and search of one event loop. Nothing is contacted until it is used."""
@@ -38,9 +36,8 @@ class Services:
 
 async def service_problems(settings: Settings, keys: Keys, *, judge: bool) -> list[str]:
     """Sends each service in use a small request, and returns the problems. `judge`: whether any task needs one."""
-    retry = settings.retry.model_copy(update={"attempts": min(settings.retry.attempts, _PROBE_ATTEMPTS)})
     try:
-        services = Services(settings.model_copy(update={"retry": retry}), keys)
+        services = Services(settings.for_probe(), keys)
     except UserError as error:
         return [str(error)]
     try:

@@ -3,8 +3,9 @@
 import importlib.util
 import os
 import shutil
+from collections.abc import Iterator
 
-from contextpilot.checklist import Checklist
+from contextpilot.checklist import Checklist, refuse_any
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.usage import Usage
 from contextpilot.errors import ServiceError, UserError, problems_in
@@ -19,7 +20,7 @@ from contextpilot.serving.vllm.nodes import head_address, is_own_address
 from contextpilot.settings import Settings
 from contextpilot.settings.policy import ServeSettings
 
-_PROBE_ATTEMPTS, _PROBE_TOKENS = 4, 16
+_PROBE_TOKENS = 16
 
 
 async def policy_problems(settings: Settings, keys: Keys, renderer: Renderer) -> list[str]:
@@ -37,10 +38,9 @@ async def policy_problems(settings: Settings, keys: Keys, renderer: Renderer) ->
 
 async def _check_server(settings: Settings, keys: Keys, renderer: Renderer) -> None:
     policy = settings.policy
-    retry = settings.retry.model_copy(update={"attempts": min(settings.retry.attempts, _PROBE_ATTEMPTS)})
     messages = (Message("system", "Be brief."), Message("user", PROBE_QUESTION))
     request = Request(renderer.render(messages), messages, _PROBE_TOKENS, renderer.stop_ids, seed=0, session="probe")
-    async with connect(settings.model_copy(update={"retry": retry}), keys, renderer, Usage()) as client:
+    async with connect(settings.for_probe(), keys, renderer, Usage()) as client:
         await client.complete(request)
     if policy.api == "tokens":
         windows = await listed_models(str(policy.base_url), keys.policy_api_key)
@@ -55,9 +55,7 @@ def _check_serving(settings: Settings, plan: Deployment, renderer: Renderer) -> 
     checks.run("the vocabulary", check_vocabulary, plan.model, shape, renderer.tokenizer)
     checks.run("the window", _check_window, settings, shape, plan.model, plan.window if vllm else None)
     if vllm:
-        checks.run("vLLM", _check_vllm, serve)
-        replicas = checks.run("the replicas", _check_replicas, plan)
-        checks.run("the GPUs", _check_gpus, serve, plan, after=[replicas])
+        checks.run("vLLM", refuse_any, list(_vllm_problems(serve, plan)))
         checks.run("the attention heads", check_heads, shape, plan.tensor_parallel, "GEN_TP")
         checks.run("the nodes", _check_nodes, serve)
     else:
@@ -77,30 +75,23 @@ def _check_window(settings: Settings, shape: Shape, model: str, served: int | No
         check_window(native, f"the window of {model}", settings.limits)
 
 
-def _check_vllm(serve: ServeSettings) -> None:
+def _vllm_problems(serve: ServeSettings, plan: Deployment) -> Iterator[str]:
     if serve.python and not shutil.which(os.path.expanduser(serve.python)):
-        raise UserError(f"contextpilot.serve.python={serve.python} is no program.")
+        yield f"contextpilot.serve.python={serve.python} is no program."
     if not serve.python and importlib.util.find_spec("vllm") is None:
-        raise UserError(
+        yield (
             "Serving on GPUs needs vLLM: create the conda environment from agent_rl_env.yml, name another "
             "environment with contextpilot.serve.python, or use the CPUs with contextpilot.serve.engine=embedded."
         )
-
-
-def _check_replicas(plan: Deployment) -> None:
     if plan.replicas % plan.nodes:
-        raise UserError(
+        yield (
             f"GEN_DP={plan.replicas} counts the replicas of all nodes, so it must be a multiple of "
             f"VLLM_NNODES={plan.nodes}."
         )
-
-
-def _check_gpus(serve: ServeSettings, plan: Deployment) -> None:
-    if serve.python:  # Another environment's vLLM may run on devices that ours cannot see.
-        return
-    found, wanted = count_gpus(), plan.tensor_parallel * plan.replicas_a_node
-    if found < wanted:
-        raise UserError(f"vLLM needs {wanted} GPUs on this node (GEN_TP x GEN_DP / VLLM_NNODES) and finds {found}.")
+    elif not serve.python:  # Another environment's vLLM may run on devices that ours cannot see.
+        found, wanted = count_gpus(), plan.tensor_parallel * plan.replicas_a_node
+        if found < wanted:
+            yield f"vLLM needs {wanted} GPUs on this node (GEN_TP x GEN_DP / VLLM_NNODES) and finds {found}."
 
 
 def _check_nodes(serve: ServeSettings) -> None:

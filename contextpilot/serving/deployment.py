@@ -8,20 +8,11 @@ from contextpilot.files import expand_home
 from contextpilot.settings import Settings
 from contextpilot.settings.policy import ServeSettings
 
-_TENSOR_PARALLEL = 4
-
-
-@dataclass(frozen=True)
-class Preset:
-    model: str
-    window: int
-    tensor_parallel: int
-
-
 PRESETS = {
-    "qwen3-8b": Preset("Qwen/Qwen3-8B", window=40960, tensor_parallel=2),
-    "qwen3-14b": Preset("Qwen/Qwen3-14B", window=40960, tensor_parallel=4),
+    "qwen3-8b": ServeSettings(model="Qwen/Qwen3-8B", max_model_len=40960, tensor_parallel=2),
+    "qwen3-14b": ServeSettings(model="Qwen/Qwen3-14B", max_model_len=40960, tensor_parallel=4),
 }
+_TENSOR_PARALLEL = 4
 
 
 @dataclass(frozen=True)
@@ -40,8 +31,10 @@ class Deployment:
 
 def make_plan(settings: Settings) -> Deployment:
     serve = settings.serve
-    preset = _find_preset(serve.preset) if serve.preset else None
-    model = serve.model or (preset and preset.model)
+    preset = PRESETS.get(serve.preset.lower()) if serve.preset else ServeSettings()
+    if preset is None:
+        raise UserError(f"MODEL_PRESET={serve.preset} is unknown. The presets are {', '.join(PRESETS)}.")
+    model = serve.model or preset.model
     if not model:
         raise UserError(
             "No policy is named. Set POLICY_BASE_URL and POLICY_MODEL for a server that is running, or MODEL_PATH "
@@ -49,15 +42,15 @@ def make_plan(settings: Settings) -> Deployment:
         )
     return Deployment(
         model=full_name(model),
-        window=serve.max_model_len or (preset.window if preset else None),
-        tensor_parallel=serve.tensor_parallel or (preset.tensor_parallel if preset else _TENSOR_PARALLEL),
+        window=serve.max_model_len or preset.max_model_len,
+        tensor_parallel=serve.tensor_parallel or preset.tensor_parallel or _TENSOR_PARALLEL,
         replicas=serve.data_parallel or serve.nodes,
         nodes=serve.nodes,
     )
 
 
 def full_name(name: str) -> str:
-    """A folder's name whatever the working directory, or a Hub id as it is."""
+    """Return a folder's absolute path, or a Hub id as it is."""
     path = expand_home(name)
     return str(path.resolve()) if path.exists() else name
 
@@ -75,9 +68,3 @@ def count_gpus() -> int:
     import torch
 
     return torch.cuda.device_count()
-
-
-def _find_preset(name: str) -> Preset:
-    if name.lower() not in PRESETS:
-        raise UserError(f"MODEL_PRESET={name} is unknown. The presets are {', '.join(PRESETS)}.")
-    return PRESETS[name.lower()]

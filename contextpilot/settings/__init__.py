@@ -1,6 +1,6 @@
 """The `contextpilot` node of the configuration. Its defaults stand in this package and nowhere else."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 
@@ -50,3 +50,8 @@ class Settings(Section):
     embeddings: EmbeddingSettings = EmbeddingSettings()
     retry: RetrySettings = RetrySettings()
     unscored: UnscoredSettings = UnscoredSettings()
+
+    def for_probe(self) -> Self:
+        """Return these settings with at most four tries of a request, so that a preflight soon reports an outage."""
+        retry = self.retry.model_copy(update={"attempts": min(self.retry.attempts, 4)})
+        return self.model_copy(update={"retry": retry})

@@ -144,10 +144,9 @@ async def _until_ready(url: str, process: ServerProcess, keys: Keys, timeout: fl
 
 def _free_port(address: str, port: int = 0) -> int:
     """Return `port`, or any for 0, if it is free: vLLM would share one in use, and requests would go to either."""
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
-        with socket.create_server(
-            (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-        ) as probe:
+        with socket.create_server((address, port), family=family) as probe:
             return probe.getsockname()[1]
     except OSError as error:
         raise UserError(
