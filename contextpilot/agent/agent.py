@@ -40,7 +40,7 @@ class Transition:
 
 class Agent:
     def __init__(self, settings: AgentSettings, tools: Sequence[Tool] = ()) -> None:
-        """`tools` are offered beside those that the settings name."""
+        """Load the tools and the wording that the settings name. `tools` are offered beside those."""
         self._tools, self.tool_schemas = tools_on_offer(settings, tools)
         self._keys_last = settings.memory_layout == "last"
         self._system_prompt = load_system_prompt(settings.system_prompt_file, settings.memory_layout)

@@ -21,7 +21,7 @@ class Arguments(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_unused(cls, given: Any) -> Any:
-        """Models fill the optional arguments that they do not use with null or ""."""
+        """Drop optional arguments that are null or "", as models write those that they do not use."""
         given = unpack(given)
         if not isinstance(given, dict):
             return given

@@ -23,7 +23,7 @@ async def ask_async(
     tools: Sequence[Tool] = (),
     on_step: Callable[[Step], object] | None = None,
 ) -> Result:
-    """`ask`, for a running event loop. Several may run at once."""
+    """Answer a question as `ask` does, in a running event loop. Several may run at once."""
     if inspect.iscoroutinefunction(on_step):
         raise UserError("on_step must be a plain function, not an `async def`.")
     prepared = await asyncio.to_thread(prepare, question, path, text, overrides, tools)

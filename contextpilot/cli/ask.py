@@ -109,7 +109,7 @@ def _one_line(text: str) -> str:
 
 
 def _show(text: str, stream: Any) -> None:
-    """Model and document text stays text, whatever the terminal and its encoding."""
+    """Print a model's or a document's text as mere text, whatever the terminal and its encoding."""
     text = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
     encoding = stream.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding), file=stream, flush=True)
@@ -117,7 +117,7 @@ def _show(text: str, stream: Any) -> None:
 
 @contextlib.contextmanager
 def _all_to_standard_error() -> Iterator[None]:
-    """Also what compiled libraries and child processes write."""
+    """Send all output to standard error, also what compiled libraries and child processes write."""
     logging.getLogger("contextpilot").handlers = [logging.StreamHandler(sys.stderr)]
     stream = sys.stdout
     stream.flush()

@@ -41,7 +41,7 @@ class SweepJob(NamedTuple):
 
 def run_sweep(arguments: argparse.Namespace, compose: Compose) -> int:
     """Run every job, even after one has failed, and return the first exit code that is not 0."""
-    jobs = [with_own_folders(job, compose) for job in expand_sweep(arguments.overrides)]
+    jobs = [with_job_folders(job, compose) for job in expand_sweep(arguments.overrides)]
     if arguments.cfg or arguments.resolve:
         for job in jobs:
             print(f"--- # {job.name}")
@@ -75,7 +75,7 @@ def expand_sweep(overrides: Sequence[str]) -> list[SweepJob]:
     return [SweepJob(_name([each[index] for index in swept]), list(each)) for each in itertools.product(*choices)]
 
 
-def with_own_folders(job: SweepJob, compose: Compose) -> SweepJob:
+def with_job_folders(job: SweepJob, compose: Compose) -> SweepJob:
     """Add overrides that put the job's files in subfolders of its name. Bad settings raise before any job runs."""
     config = compose(job.overrides)
     read_settings(config)

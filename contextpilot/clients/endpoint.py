@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from contextpilot.clients.connection import make_client
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.refusals import SETTING_NAMES, error_for
-from contextpilot.clients.replies import ChatChoice, Choice, Choices, EmbeddingsReply, Reply
+from contextpilot.clients.replies import BaseChoice, ChatChoice, Choices, EmbeddingsReply, Reply
 from contextpilot.clients.retry import Retrier, TryAgain
 from contextpilot.clients.usage import Usage
 from contextpilot.errors import RefusedError, ServiceError, UserError
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Reply)
-C = TypeVar("C", bound=Choice)
+C = TypeVar("C", bound=BaseChoice)
 
 _EMBEDDING_BATCH = 32
 

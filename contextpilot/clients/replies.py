@@ -24,11 +24,11 @@ class Reply(BaseModel):
             raise TryAgain(f"the reply is not in OpenAI's format ({first_problem(error)})") from None
 
 
-class Choice(BaseModel):
+class BaseChoice(BaseModel):
     finish_reason: str | None = None
 
 
-C = TypeVar("C", bound=Choice)
+C = TypeVar("C", bound=BaseChoice)
 
 
 class Choices(Reply, Generic[C]):
@@ -52,7 +52,7 @@ class ChatMessage(BaseModel):
         return self.content or ""
 
 
-class ChatChoice(Choice):
+class ChatChoice(BaseChoice):
     message: ChatMessage = ChatMessage()
 
 

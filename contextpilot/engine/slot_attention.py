@@ -16,7 +16,7 @@ class DecodeAttention:
     """Attention for the last token of each span. It reads the slots in place, since a copy costs more than the sums."""
 
     def __init__(self, spans: Sequence[ScheduledTokens], head_starts: np.ndarray, group: int, rows: int) -> None:
-        """`head_starts` is the first row of each key head, and `group` the query heads that share one."""
+        """Index the rows to read. `head_starts` has each key head's first; `group` query heads share a key head."""
         tables = []
         for span in spans:
             # A slot table is a few ascending runs, which the stable sort merges twice as fast.

@@ -3,7 +3,7 @@
 from typing import Any
 
 from contextpilot.clients.endpoint import Endpoint
-from contextpilot.clients.replies import Choice, Choices
+from contextpilot.clients.replies import BaseChoice, Choices
 from contextpilot.clients.retry import TryAgain
 from contextpilot.policy.chat_messages import RepliedMessage, chat_messages
 from contextpilot.policy.policy import Completion, Request, with_options
@@ -15,7 +15,7 @@ from contextpilot.settings.policy import PolicySettings
 _SEEDS = 1 << 31
 
 
-class _TurnChoice(Choice):
+class _TurnChoice(BaseChoice):
     message: RepliedMessage
 
 

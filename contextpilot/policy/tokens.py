@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, NonNegativeInt
 
 from contextpilot.clients.endpoint import Endpoint
-from contextpilot.clients.replies import Choice, Choices
+from contextpilot.clients.replies import BaseChoice, Choices
 from contextpilot.clients.retry import TryAgain
 from contextpilot.errors import UserError
 from contextpilot.policy.entropy import TOP_LOGPROBS, turn_entropy
@@ -21,7 +21,7 @@ class _Logprobs(BaseModel):
     top_logprobs: list[dict[str, float]]
 
 
-class TokensChoice(Choice):
+class TokensChoice(BaseChoice):
     token_ids: list[NonNegativeInt] | None = None
     logprobs: _Logprobs | None = None
 

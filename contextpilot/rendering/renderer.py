@@ -20,7 +20,7 @@ class Renderer:
     def __init__(
         self, tokenizer: Any, tool_schemas: Sequence[dict[str, Any]], arguments: Mapping[str, Any] | None = None
     ) -> None:
-        """`tokenizer` is a transformers tokenizer with a chat template, and `arguments` are the template's."""
+        """Wrap a transformers tokenizer that has a chat template. `arguments` are the template's variables."""
         self.tokenizer = tokenizer
         self.codec = Codec(tokenizer.backend_tokenizer)
         self.tool_schemas = tool_schemas

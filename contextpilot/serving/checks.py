@@ -13,7 +13,7 @@ from contextpilot.messages import Message
 from contextpilot.policy.policy import PROBE_QUESTION, Request
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.serving.clients import connect, listed_models
-from contextpilot.serving.deployment import Deployment, count_gpus, make_plan, uses_vllm
+from contextpilot.serving.deployment import Deployment, count_gpus, deployment_of, uses_vllm
 from contextpilot.serving.model import Shape, check_heads, check_vocabulary, check_window, read_shape
 from contextpilot.serving.opening import require_torch
 from contextpilot.serving.vllm.nodes import head_address, is_own_address
@@ -28,7 +28,7 @@ async def policy_problems(settings: Settings, keys: Keys, renderer: Renderer) ->
         if settings.policy.base_url:
             await _check_server(settings, keys, renderer)
         else:
-            _check_serving(settings, make_plan(settings), renderer)
+            _check_serving(settings, deployment_of(settings), renderer)
     except UserError as error:
         return problems_in(error)
     except ServiceError as error:
@@ -48,15 +48,15 @@ async def _check_server(settings: Settings, keys: Keys, renderer: Renderer) -> N
             check_window(window, f"the window at {policy.base_url}", settings.limits)
 
 
-def _check_serving(settings: Settings, plan: Deployment, renderer: Renderer) -> None:
+def _check_serving(settings: Settings, deployment: Deployment, renderer: Renderer) -> None:
     checks, serve = Checklist(), settings.serve
     vllm = uses_vllm(serve)
-    shape = checks.run("the model", read_shape, plan.model)
-    checks.run("the vocabulary", check_vocabulary, plan.model, shape, renderer.tokenizer)
-    checks.run("the window", _check_window, settings, shape, plan.model, plan.window if vllm else None)
+    shape = checks.run("the model", read_shape, deployment.model)
+    checks.run("the vocabulary", check_vocabulary, deployment.model, shape, renderer.tokenizer)
+    checks.run("the window", _check_window, settings, shape, deployment.model, deployment.window if vllm else None)
     if vllm:
-        checks.run("vLLM", refuse_any, list(_vllm_problems(serve, plan)))
-        checks.run("the attention heads", check_heads, shape, plan.tensor_parallel, "GEN_TP")
+        checks.run("vLLM", refuse_any, list(_vllm_problems(serve, deployment)))
+        checks.run("the attention heads", check_heads, shape, deployment.tensor_parallel, "GEN_TP")
         checks.run("the nodes", _check_nodes, serve)
     else:
         checks.run("torch", require_torch)
@@ -75,7 +75,7 @@ def _check_window(settings: Settings, shape: Shape, model: str, served: int | No
         check_window(native, f"the window of {model}", settings.limits)
 
 
-def _vllm_problems(serve: ServeSettings, plan: Deployment) -> Iterator[str]:
+def _vllm_problems(serve: ServeSettings, deployment: Deployment) -> Iterator[str]:
     if serve.python and not shutil.which(os.path.expanduser(serve.python)):
         yield f"contextpilot.serve.python={serve.python} is no program."
     if not serve.python and importlib.util.find_spec("vllm") is None:
@@ -83,13 +83,13 @@ def _vllm_problems(serve: ServeSettings, plan: Deployment) -> Iterator[str]:
             "Serving on GPUs needs vLLM: create the conda environment from agent_rl_env.yml, name another "
             "environment with contextpilot.serve.python, or use the CPUs with contextpilot.serve.engine=embedded."
         )
-    if plan.replicas % plan.nodes:
+    if deployment.replicas % deployment.nodes:
         yield (
-            f"GEN_DP={plan.replicas} counts the replicas of all nodes, so it must be a multiple of "
-            f"VLLM_NNODES={plan.nodes}."
+            f"GEN_DP={deployment.replicas} counts the replicas of all nodes, so it must be a multiple of "
+            f"VLLM_NNODES={deployment.nodes}."
         )
     elif not serve.python:  # Another environment's vLLM may run on devices that ours cannot see.
-        found, wanted = count_gpus(), plan.tensor_parallel * plan.replicas_a_node
+        found, wanted = count_gpus(), deployment.tensor_parallel * deployment.replicas_a_node
         if found < wanted:
             yield f"vLLM needs {wanted} GPUs on this node (GEN_TP x GEN_DP / VLLM_NNODES) and finds {found}."
 

@@ -29,7 +29,7 @@ class Deployment:
         return self.replicas // self.nodes
 
 
-def make_plan(settings: Settings) -> Deployment:
+def deployment_of(settings: Settings) -> Deployment:
     serve = settings.serve
     preset = PRESETS.get(serve.preset.lower()) if serve.preset else ServeSettings()
     if preset is None:

@@ -53,9 +53,9 @@ def weights_digest(model: str | Path) -> str | None:
     return f"sha256:{sampled.hexdigest()}"
 
 
-def served_window(settings: Settings, plan: Deployment, shape: Shape) -> int:
+def served_window(settings: Settings, deployment: Deployment, shape: Shape) -> int:
     usable = settings.limits.context_tokens
-    return plan.window or min(usable, shape.max_position_embeddings or usable)
+    return deployment.window or min(usable, shape.max_position_embeddings or usable)
 
 
 def check_vocabulary(model: str | Path, shape: Shape, tokenizer: Any) -> None:

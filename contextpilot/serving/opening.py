@@ -14,7 +14,7 @@ from contextpilot.policy.policy import Policy
 from contextpilot.rendering.loading import locate_model
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.serving.clients import connect
-from contextpilot.serving.deployment import make_plan, uses_vllm
+from contextpilot.serving.deployment import deployment_of, uses_vllm
 from contextpilot.serving.vllm.server import open_vllm
 from contextpilot.settings import Settings
 
@@ -28,10 +28,10 @@ async def open_policy(settings: Settings, keys: Keys, renderer: Renderer, usage:
         async with connect(settings, keys, renderer, usage) as policy:
             yield policy
     elif uses_vllm(settings.serve):
-        async with open_vllm(settings, make_plan(settings), keys, renderer, usage) as policy:
+        async with open_vllm(settings, deployment_of(settings), keys, renderer, usage) as policy:
             yield policy
     else:
-        model = make_plan(settings).model
+        model = deployment_of(settings).model
         logger.info("Running %s on this node's CPUs, with the embedded engine.", model)
         yield CallOpener(await asyncio.to_thread(_load_embedded, model, settings, renderer), renderer)
 

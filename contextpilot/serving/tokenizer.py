@@ -8,7 +8,7 @@ from contextpilot.errors import UserError
 from contextpilot.rendering.counting import load_counting_renderer
 from contextpilot.rendering.loading import is_hub_id, load_tokenizer, locate_tokenizer, make_renderer
 from contextpilot.rendering.renderer import Renderer
-from contextpilot.serving.deployment import make_plan
+from contextpilot.serving.deployment import deployment_of
 from contextpilot.settings import Settings
 
 
@@ -31,7 +31,7 @@ def uses_chat(settings: Settings) -> bool:
 def model_name(settings: Settings) -> str:
     policy = settings.policy
     if not policy.base_url:
-        return make_plan(settings).model
+        return deployment_of(settings).model
     if not policy.model:
         raise UserError(f"POLICY_BASE_URL needs POLICY_MODEL: a name that {policy.base_url.rstrip('/')}/models lists.")
     return policy.model

@@ -32,7 +32,7 @@ class Limits(Section):
         return max(0, min(self.turn_tokens, self.episode_tokens - generated))
 
     def longest_row(self, train_on_cleanup: bool) -> int:
-        """Only a cleanup turn is taken from a prompt past the stop threshold."""
+        """The most tokens in a prompt and its turn. Only a cleanup turn follows a prompt past `stop_tokens`."""
         return min(
             self.context_tokens, self.context_tokens if train_on_cleanup else self.stop_tokens + self.turn_tokens
         )

@@ -13,7 +13,7 @@ from contextpilot.identity import POLICY_MODEL, policy_identity
 from contextpilot.serving import checks
 from contextpilot.serving import deployment as plan
 from contextpilot.serving.checks import policy_problems
-from contextpilot.serving.deployment import Deployment, make_plan
+from contextpilot.serving.deployment import Deployment, deployment_of
 from contextpilot.settings import Settings
 from contextpilot.settings.loading import environment
 from tests.support import openai_server as fake
@@ -43,13 +43,13 @@ def problems(tmp_path, renderer):
 
 
 def test_a_preset_fills_in_only_what_is_not_set():
-    assert make_plan(Settings(serve={"preset": "qwen3-8b"})) == Deployment("Qwen/Qwen3-8B", 40960, 2, 1, 1)
-    assert make_plan(Settings(serve={"preset": "Qwen3-14B", "nodes": 2})) == Deployment(
+    assert deployment_of(Settings(serve={"preset": "qwen3-8b"})) == Deployment("Qwen/Qwen3-8B", 40960, 2, 1, 1)
+    assert deployment_of(Settings(serve={"preset": "Qwen3-14B", "nodes": 2})) == Deployment(
         "Qwen/Qwen3-14B", 40960, 4, 2, 2
     )
     mine = {"model": "me/mine", "tensor_parallel": 1, "data_parallel": 8, "max_model_len": 32768}
-    assert make_plan(Settings(serve={"preset": "qwen3-8b", **mine})) == Deployment("me/mine", 32768, 1, 8, 1)
-    assert make_plan(Settings(serve={"model": "me/mine"})) == Deployment("me/mine", None, 4, 1, 1)
+    assert deployment_of(Settings(serve={"preset": "qwen3-8b", **mine})) == Deployment("me/mine", 32768, 1, 8, 1)
+    assert deployment_of(Settings(serve={"model": "me/mine"})) == Deployment("me/mine", None, 4, 1, 1)
 
 
 @pytest.mark.parametrize(
@@ -148,5 +148,5 @@ def test_a_template_names_only_real_variables_and_fills_nodes_of_8_gpus(name, no
     assert set(re.findall(r"^(?:# )?([A-Z_]+)=", path.read_text(), re.M)) <= environment.FILTER.keys()
     given = dotenv_values(path).items()
     serve = {environment.POLICY[key][0].rpartition(".")[2]: value for key, value in given if key in environment.POLICY}
-    planned = make_plan(Settings(serve=serve))
+    planned = deployment_of(Settings(serve=serve))
     assert (planned.nodes, planned.replicas_a_node * planned.tensor_parallel) == (nodes, 8)

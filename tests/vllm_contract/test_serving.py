@@ -21,7 +21,7 @@ from contextpilot.policy.chat import ChatPolicy
 from contextpilot.policy.entropy import TOP_LOGPROBS, turn_entropy
 from contextpilot.policy.policy import Request
 from contextpilot.policy.tokens import TokensChoice, TokensPolicy
-from contextpilot.serving.deployment import make_plan
+from contextpilot.serving.deployment import deployment_of
 from contextpilot.serving.vllm.command import NodeLayout, vllm_command
 from contextpilot.settings import Settings
 from tests.support.serving import OPENING
@@ -51,7 +51,7 @@ def test_each_ranks_command_line_is_accepted_and_takes_its_role(parser, monkeypa
     settings = Settings(
         serve={"preset": preset, "nodes": nodes, "data_parallel": replicas}, policy={"tokenizer": "a/b"}
     )
-    plan = make_plan(settings)
+    plan = deployment_of(settings)
     _, _, module, *words = vllm_command(settings, plan, NodeLayout(HEAD, 8123, rank, HEAD), 32768)
     assert module == f"{serve.__package__}.main"
     arguments = parser.parse_args(words)

@@ -28,12 +28,12 @@ class NodeLayout:
         return f"http://{f'[{self.head}]' if ':' in self.head else self.head}:{self.port}/v1"
 
 
-def vllm_command(settings: Settings, plan: Deployment, layout: NodeLayout, window: int) -> list[str]:
+def vllm_command(settings: Settings, deployment: Deployment, layout: NodeLayout, window: int) -> list[str]:
     serve = settings.serve
     options: dict[str, object] = {
         "served-model-name": SERVED_NAME,
-        "tensor-parallel-size": plan.tensor_parallel,
-        "data-parallel-size": plan.replicas,
+        "tensor-parallel-size": deployment.tensor_parallel,
+        "data-parallel-size": deployment.replicas,
         "max-model-len": window,
         "gpu-memory-utilization": serve.gpu_memory_utilization,
         # As in training: log-probs are those of the distribution that was sampled.
@@ -43,9 +43,9 @@ def vllm_command(settings: Settings, plan: Deployment, layout: NodeLayout, windo
     flags = ["--enable-prefix-caching"]
     if settings.policy.tokenizer:
         options["tokenizer"] = full_name(settings.policy.tokenizer)
-    if plan.nodes > 1:
+    if deployment.nodes > 1:
         options |= {
-            "data-parallel-size-local": plan.replicas_a_node,
+            "data-parallel-size-local": deployment.replicas_a_node,
             "data-parallel-address": layout.head,
             "data-parallel-rpc-port": serve.rpc_port,
         }
@@ -53,19 +53,19 @@ def vllm_command(settings: Settings, plan: Deployment, layout: NodeLayout, windo
         options |= {"host": layout.head, "port": layout.port}
         flags.append("--disable-uvicorn-access-log")
     else:
-        options["data-parallel-start-rank"] = layout.rank * plan.replicas_a_node
+        options["data-parallel-start-rank"] = layout.rank * deployment.replicas_a_node
         flags.append("--headless")
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
     python = os.path.expanduser(serve.python or sys.executable)
-    return [python, "-m", "vllm.entrypoints.cli.main", "serve", plan.model, *words, *flags, *serve.arguments]
+    return [python, "-m", "vllm.entrypoints.cli.main", "serve", deployment.model, *words, *flags, *serve.arguments]
 
 
-def vllm_environment(plan: Deployment, layout: NodeLayout, key: str | None) -> dict[str, str]:
+def vllm_environment(deployment: Deployment, layout: NodeLayout, key: str | None) -> dict[str, str]:
     withheld = {*KEY_VARIABLES, *_OUR_VARIABLES, "VLLM_API_KEY"}
     variables = {name: value for name, value in os.environ.items() if name not in withheld}
     variables |= {"VLLM_NO_USAGE_STATS": "1", "PYTHONUNBUFFERED": "1"}
     # Without it, vLLM learns its address from a socket to a public one.
-    if plan.nodes == 1 or not variables.get("VLLM_HOST_IP"):
+    if deployment.nodes == 1 or not variables.get("VLLM_HOST_IP"):
         variables["VLLM_HOST_IP"] = layout.address
     # On the command line, every user of the machine could read it.
     return variables | ({"VLLM_API_KEY": key} if key else {})

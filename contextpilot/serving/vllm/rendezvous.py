@@ -26,7 +26,7 @@ class HeadNode:
     rank = 0
 
     def __init__(self, serve: ServeSettings, address: str, terms: dict[str, Any], fail: Fail) -> None:
-        """`terms` is what all nodes must agree on. `fail` is told when the engine can no longer work."""
+        """Prepare to admit the nodes that agree on `terms`. `fail` is told when the engine can no longer work."""
         self._serve, self.address, self._terms, self._fail = serve, address, terms, fail
         self._links: dict[int, asyncio.StreamWriter] = {}
         self._finished: set[int] = set()

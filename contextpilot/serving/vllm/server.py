@@ -65,21 +65,21 @@ class WatchedPolicy:
 
 @asynccontextmanager
 async def open_vllm(
-    settings: Settings, plan: Deployment, keys: Keys, renderer: Renderer, usage: Usage
+    settings: Settings, deployment: Deployment, keys: Keys, renderer: Renderer, usage: Usage
 ) -> AsyncIterator[Policy]:
     serve, watch = settings.serve, Watch()
-    window = served_window(settings, plan, await asyncio.to_thread(read_shape, plan.model))
+    window = served_window(settings, deployment, await asyncio.to_thread(read_shape, deployment.model))
     async with AsyncExitStack() as stack:
-        member = _rendezvous(settings, plan, window, watch) if plan.nodes > 1 else None
+        member = _rendezvous(settings, deployment, window, watch) if deployment.nodes > 1 else None
         if member:
             stack.callback(member.close)
             await member.join()
             layout = NodeLayout(head_address(serve), serve.port, member.rank, member.address)
         else:
             layout = NodeLayout(LOOPBACK, _free_port(LOOPBACK), 0, LOOPBACK)
-        command = vllm_command(settings, plan, layout, window)
+        command = vllm_command(settings, deployment, layout, window)
         process = stack.enter_context(
-            running(command, vllm_environment(plan, layout, keys.policy_api_key), serve.log_file)
+            running(command, vllm_environment(deployment, layout, keys.policy_api_key), serve.log_file)
         )
         logger.info("Starting vLLM, with its log in %s: %s", process.log, keys.hide_in(shlex.join(command)))
         stack.callback(asyncio.create_task(_report_exit(process, keys, watch)).cancel)
@@ -87,7 +87,9 @@ async def open_vllm(
         logger.info("vLLM is ready at %s.", layout.url)
 
         served = settings.policy.model_copy(update={"base_url": layout.url, "model": SERVED_NAME, "api": "tokens"})
-        client = connect(settings.model_copy(update={"policy": served}), keys, renderer, usage, replicas=plan.replicas)
+        client = connect(
+            settings.model_copy(update={"policy": served}), keys, renderer, usage, replicas=deployment.replicas
+        )
         policy = await stack.enter_async_context(client)
         try:
             yield WatchedPolicy(policy, watch)
@@ -101,12 +103,12 @@ async def open_vllm(
             await _serve_until_all_finish(member, watch)
 
 
-def _rendezvous(settings: Settings, plan: Deployment, window: int, watch: Watch) -> HeadNode | WorkerNode:
+def _rendezvous(settings: Settings, deployment: Deployment, window: int, watch: Watch) -> HeadNode | WorkerNode:
     terms = {
-        "model": weights_digest(plan.model) or plan.model,
-        "GEN_TP": plan.tensor_parallel,
-        "GEN_DP": plan.replicas,
-        "VLLM_NNODES": plan.nodes,
+        "model": weights_digest(deployment.model) or deployment.model,
+        "GEN_TP": deployment.tensor_parallel,
+        "GEN_DP": deployment.replicas,
+        "VLLM_NNODES": deployment.nodes,
         "VLLM_MAX_MODEL_LEN": window,
         "contextpilot.serve.port": settings.serve.port,
         "contextpilot.serve.rpc_port": settings.serve.rpc_port,

@@ -53,7 +53,7 @@ class IndexBuilder:
                 if "shards open" not in str(refusal) or not await self.catalog.free_shards():
                     raise
         if not created.shards_acknowledged:
-            raise TryAgain(f"{self.connection.address} found no place for a new index. Is its disk full?")
+            raise TryAgain(f"{self.connection.address} has no room for a new index. Is its disk full?")
 
     async def _fill(self, draft: str, texts: Sequence[str]) -> None:
         for request in await asyncio.to_thread(list, messages.add_chunks(_write_alias(draft), texts)):
