@@ -45,6 +45,7 @@ dependencies:
       - huggingface-hub==1.33.0
       - hydra-core==1.3.8
       - ijson==3.6.0
+      - immutabledict==4.3.1
       - jinja2==3.1.6
       - lxml==6.1.3
       - markdownify==1.2.4

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field, replace
 from enum import IntEnum, auto
 from typing import Any, Literal
 
+from immutabledict import immutabledict
+
 from contextpilot.agent.arguments import Arguments, FreeText, Text
-from contextpilot.agent.frozen_map import FrozenMap
 from contextpilot.messages import Message
 
 QUESTION_ID = 1
@@ -74,9 +75,9 @@ class Progress:
 class Context:
     history: tuple[Message, ...]
     """Every message as first written. A message's position is its `msg_id`."""
-    edits: FrozenMap[int, Edit] = field(default_factory=FrozenMap)
-    notes: FrozenMap[str, Note] = field(default_factory=FrozenMap)
-    memories: FrozenMap[str, Memory] = field(default_factory=FrozenMap)
+    edits: immutabledict[int, Edit] = field(default_factory=immutabledict)
+    notes: immutabledict[str, Note] = field(default_factory=immutabledict)
+    memories: immutabledict[str, Memory] = field(default_factory=immutabledict)
     indexed: bool = False
     scanning: bool = False
     scan_cursor: int = 0
@@ -90,17 +91,17 @@ class Context:
     """Calls in a row to `last_tool`."""
     progress: Progress = Progress()
     """Changes only under gating."""
-    extras: FrozenMap[str, Any] = field(default_factory=FrozenMap)
+    extras: immutabledict[str, Any] = field(default_factory=immutabledict)
     """State of custom tools. Branches share the values, so they must be immutable."""
 
     def with_messages(self, *messages: Message) -> "Context":
         return replace(self, history=self.history + messages)
 
     def with_edit(self, msg_id: int, edit: Edit) -> "Context":
-        return replace(self, edits=self.edits.with_item(msg_id, edit))
+        return replace(self, edits=self.edits.set(msg_id, edit))
 
     def with_extra(self, key: str, value: Any) -> "Context":
-        return replace(self, extras=self.extras.with_item(key, value))
+        return replace(self, extras=self.extras.set(key, value))
 
     def is_deleted(self, msg_id: int) -> bool:
         return msg_id in self.edits and self.edits[msg_id].kind == "deleted"

@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import TypeVar
 
+from immutabledict import immutabledict
+
 from contextpilot.agent.arguments import Arguments, Content, FreeText, Key, Mode, Text
 from contextpilot.agent.context import Context, Note
-from contextpilot.agent.frozen_map import FrozenMap
 from contextpilot.agent.mistake import Mistake, choices, clip
 from contextpilot.agent.tool import Effect, Outcome, Workspace, tool
 
@@ -36,7 +37,7 @@ class UpdateArguments(KeyArguments):
 )
 async def note(context: Context, args: WriteArguments, workspace: Workspace) -> Outcome:
     status = "replaced" if args.key in context.notes else "success"
-    notes = context.notes.with_item(args.key, Note(args.summary, args.content))
+    notes = context.notes.set(args.key, Note(args.summary, args.content))
     return Outcome(replace(context, notes=notes), {"status": status, "key": args.key})
 
 
@@ -57,11 +58,11 @@ def look_up(stored: Mapping[str, Stored], key: str, kind: str) -> Stored:
     return stored[key]
 
 
-def updated(stored: FrozenMap[str, Stored], args: UpdateArguments, kind: str) -> FrozenMap[str, Stored]:
+def updated(stored: immutabledict[str, Stored], args: UpdateArguments, kind: str) -> immutabledict[str, Stored]:
     """Deletes an item, or updates its text. A summary is one line in every prompt, so a new one replaces the old."""
     item = look_up(stored, args.key, kind)
     if args.mode == "delete":
-        return stored.without(args.key)
+        return stored.delete(args.key)
     names = [name for name in type(args).model_fields if name.startswith("new_")]
     if all(getattr(args, name) in (None, "") for name in names):
         raise Mistake(f"Nothing to {args.mode}. Give at least one of {', '.join(names)}.")
@@ -70,4 +71,4 @@ def updated(stored: FrozenMap[str, Stored], args: UpdateArguments, kind: str) ->
     if args.new_content:
         kept = f"{item.content}\n" if args.mode == "append" else ""
         item = replace(item, content=kept + args.new_content)
-    return stored.with_item(args.key, item)
+    return stored.set(args.key, item)

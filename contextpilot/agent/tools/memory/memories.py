@@ -47,7 +47,7 @@ class UpdateMemoryArguments(UpdateArguments):
 async def memorize(context: Context, args: MemorizeArguments, workspace: Workspace) -> Outcome:
     status = "replaced" if args.key in context.memories else "success"
     structure = _structure(args.entities, args.episodes, args.relations, args.source)
-    memories = context.memories.with_item(args.key, Memory(args.summary, args.content, **structure))
+    memories = context.memories.set(args.key, Memory(args.summary, args.content, **structure))
     return Outcome(replace(context, memories=memories), {"status": status, "key": args.key})
 
 
@@ -85,7 +85,7 @@ async def update_memory(context: Context, args: UpdateMemoryArguments, workspace
         changes = _structure(args.new_entities, args.new_episodes, args.new_relations, args.new_source)
         if args.mode == "append":
             changes = {name: tuple(dict.fromkeys(getattr(memory, name) + new)) for name, new in changes.items()}
-        memories = memories.with_item(args.key, replace(memory, **changes))
+        memories = memories.set(args.key, replace(memory, **changes))
     return Outcome(replace(context, memories=memories), {"status": "success", "key": args.key})
 
 
