@@ -75,6 +75,17 @@ def test_another_programs_line_stops_nothing_and_is_not_misread(load, caplog, li
     assert "secret" not in caplog.text
 
 
+@pytest.mark.parametrize("line", ['"N_TRIALS"=4', "$N_TRIALS=4", "- N_TRIALS=4"])
+def test_a_line_of_ours_that_starts_with_a_sign_is_not_passed_over(load, line):
+    with pytest.raises(UserError, match=r"Line 2 .* is not NAME=value"):
+        load(f"  # N_TRIALS=3\n{line}\n")
+
+
+def test_another_programs_name_may_have_dots_and_hyphens(load, caplog):
+    load("app.log-level=debug\n")
+    assert (os.environ["app.log-level"], caplog.text) == ("debug", "")
+
+
 def test_values_may_span_lines_and_build_on_earlier_ones(load):
     assert load('PEM="a\nN_TRIALS=b"\nRESULTS_DIR=/a\nRESULTS_DIR=${RESULTS_DIR}/b\n')["RESULTS_DIR"] == "/a/b"
     assert (os.environ["PEM"], os.environ.get("N_TRIALS")) == ("a\nN_TRIALS=b", None)

@@ -14,9 +14,9 @@ from contextpilot.files import read_lines
 
 logger = logging.getLogger("dotenv")  # Our own logger prints to stdout, where a command may be about to print JSON.
 
-# A name, and a value that is the rest of the line or that runs over several lines in quotes.
+# Any line but a comment: its first word, and a value that is the rest of the line or spans lines in quotes.
 _STATEMENT = re.compile(
-    r"""^[ \t]*(?:export[ \t]+)?'?(?P<name>\w+)'?
+    r"""^[ \t]*(?=[^\s\#])(?:export[ \t]+)?[^\w\n]*(?P<name>[\w.-]*)'?
     (?:[ \t]*=[ \t]*(?P<value>(?:"(?:\\.|[^"\\])*"|'[^']*')[ \t]*(?:\#.*)?$|.*))?""",
     re.MULTILINE | re.VERBOSE,
 )
