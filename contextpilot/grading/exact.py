@@ -14,6 +14,7 @@ _SAME_CHARACTERS = str.maketrans(dict.fromkeys("‐‑‒–—−", "-") | dict
 _SAME_SPELLINGS = (
     (re.compile(r"(?<![a-z])per ?cent\b"), "%"),
     (re.compile(r"&"), " and "),
+    (re.compile(r"^(?:minus|negative) (?=\d)"), "-"),
     (re.compile(r">="), "≥"),
     (re.compile(r"<="), "≤"),
     (re.compile(r"!="), "≠"),
@@ -29,6 +30,7 @@ _MEANINGFUL_PUNCTUATION = re.compile(
     | (?<=\d)\ ?[/:](?=\ ?\d)                       # 1/2, 1:2
     | (?<=[a-z])\#                                  # C#
     | (?<![\w-])-(?=[a-zπ√∞](?![a-z]))              # -x
+    | (?<=\b[a-z])\ ?-(?=\ ?[a-z]\b)                # x-y
     | (?:(?<=\b[a-z])|(?<=\bab))-(?=[ .,]|$)        # B-, AB-
     """,
     re.VERBOSE,

@@ -83,7 +83,7 @@ def _read_pick(text: str, start: int, last: str, *, is_announced: bool) -> _Pick
     run = phrases.RUN.match(text, start)
     if run and len(set(run[1])) == len(run[1]) and max(run[1]) <= last:
         is_picked = phrases.AFTER_LABEL.match(text, run.end()) and not phrases.REJECTED.match(text, run.end())
-        return _Pick(frozenset(run[1]), run.start(1), run.end()) if is_picked else None
+        return _Pick(frozenset(run[1]), run.start(1), run.end(), _is_hedged(text, run.end())) if is_picked else None
     first = phrases.LABEL.match(text, start)
     if not first or _letter(first) > last:
         return None
@@ -92,8 +92,12 @@ def _read_pick(text: str, start: int, last: str, *, is_announced: bool) -> _Pick
     is_label = _is_label(text, first) if is_announced else first["bracketed"] or phrases.AFTER_LABEL.match(text, end)
     if not is_label or phrases.REJECTED.match(text, end):
         return None
-    is_hedged = any(phrases.ALTERNATIVE.search(label[0]) for label in labels[1:]) or text.startswith("?", end)
-    return _Pick(frozenset(map(_letter, labels)), first.start("label"), end, is_hedged)
+    has_alternative = any(phrases.ALTERNATIVE.search(label[0]) for label in labels[1:])
+    return _Pick(frozenset(map(_letter, labels)), first.start("label"), end, has_alternative or _is_hedged(text, end))
+
+
+def _is_hedged(text: str, end: int) -> bool:
+    return bool(phrases.HEDGE.match(text, end))
 
 
 def _further_labels(text: str, first: re.Match[str], last: str) -> list[re.Match[str]]:

@@ -17,20 +17,22 @@ ANSWER_MARKUP = _any_of(
 )
 LATEX_SPACE = _any_of(r"\\[,;:! ]", r"\\q?quad\b", "~")
 MARKUP = _any_of(
+    r"\\(?=\. )|\[(?=\[[a-z]\]\])",
     r"\\(?:text[a-z]*|math[a-z]+|bf|rm|boldsymbol|underline|displaystyle|left|right|[()\[\]{}])",
     r"</?(?:b|i|u|p|em|strong|code|final_answer)>|<\|end_of_box\|>",
     r"""[*_`$"“”‘{}✅✓✔\u200b-\u200d\ufeff\ufe0f]|(?<![a-z])'|'(?![a-z])""",
 )
 
-# Labels. A bare letter is none in "B-52", "D.C.", "C++" or "I'm".
+# Labels. A bare letter is none in "B-52", "D.C.", "C++" or "I'm", though it is one in "B-Paris".
+_HYPHEN_AND_TEXT = r"-(?=(?-i:[A-Z][a-z])|[^\x00-\x7f])"
 _NOUN = r"(?:(?:options?|choices?|letter|answers?|both|选项|选择?) ?:? ?){0,2}"
 _LETTER = (
     r"(?P<label>[(\[【「<] ?(?P<bracketed>[a-z]) ?[)\]】」>]"
-    r"|[(\[]?\b(?P<bare>[a-z])\b(?![+#']|-[a-z0-9]|\.[a-z]\.))(?:选?项)?"
+    rf"|[(\[]?\b(?P<bare>[a-z])\b(?![+#']|(?!{_HYPHEN_AND_TEXT})-[a-z0-9]|\.[a-z]\.))(?:选?项)?"
 )
 _CAPITAL = r"(?-i:(?:\([A-Z]\)|\b[A-Z]\b))"
 _OR = r"\b(?:or|maybe|perhaps|possibly|alternatively|otherwise|vs|versus)\b|或者?是?|还是"
-_LINK = rf"(?:(?:[,;/&、和与及]|\b(?:and|also|as well as)\b|{_OR}) ?){{1,4}}"
+_LINK = rf"(?:(?:[,;/&|+、和与及跟]|以及|\b(?:and|also|plus|as well as|followed by)\b|{_OR}) ?){{1,4}}"
 _ITEMS = rf"{_NOUN}{_CAPITAL}(?: ?{_LINK}{_CAPITAL}){{0,9}}(?:选?项)?"
 LABEL = _any_of(rf"\s{{0,2}}{_NOUN}{_LETTER}")
 NEXT_LABEL = _any_of(rf"[.):]?\s?(?:\(?(?P<link>{_LINK}))?{_NOUN}{_LETTER}")
@@ -38,7 +40,7 @@ RUN = _any_of(rf"\s{{0,2}}{_NOUN}[(\[]?(?-i:([A-Z]{{2,26}}))\b(?!/)")
 ALTERNATIVE = _any_of(_OR)
 
 # What follows a label.
-_STOP = r" ?(?:$|[\n)\]:,;!?(。、.–—]|- )"
+_STOP = rf" ?(?:$|[\n)\]:,;!?(。、.–—→]|- |->|{_HYPHEN_AND_TEXT})"
 _REASON = r" (?:because|since|as|given|based|according|due)\b|因为|由于"
 _RIGHT = (
     r" (?:is|are|seems|would be|must be) (?:both |all |clearly )?(?:(?:the|my) )?(?:only |most )?"
@@ -46,6 +48,13 @@ _RIGHT = (
     r"| ?(?:都|均|才)?(?:是|为)?(?:正确|对的|答案|最佳)"
 )
 AFFIRMED = _any_of(_RIGHT)
+# A question, or an alternative in any words: "B or none of them". After a full stop, the option's text may follow.
+HEDGE = _any_of(
+    r"[?吗]",
+    r"\)?,? ?\(?(?:or\b|或(?!许)|还是)",
+    r"\)?\.{1,3} or (?:not|maybe|perhaps|possibly|none|else)\b",
+    rf" (?:to|through) {_CAPITAL}",
+)
 AFTER_LABEL = _any_of(_STOP, _REASON, _RIGHT)
 AFTER_LIST_ITEM = _any_of(_STOP, _REASON, _RIGHT, rf" ?{_LINK}", r" [a-z](?: [a-z]){0,9}\.?$")
 AFTER_CAPITAL_A = _any_of(
@@ -71,22 +80,28 @@ _SURELY = r"(?:(?:therefore|thus|then|clearly|definitely|indeed|actually|(?:most
 _IS = rf"(?:is|are|(?:would|should|must|will|has to|seems to|appears to) be)\b,? ?{_SURELY}[:\-–—]?"
 _CLAUSE_START = r"(?:^|[.,;:!?\n。] ?|\b(?:so|thus|therefore|hence|but|that|think|believe|only),? |所以|因此|故|只有)"
 _THEREFORE = r"\b(?:so|thus|therefore|hence)\b,?|所以|因此|综上(?:所述)?,?"
+_QUALIFIER = rf"\b(?:not|never|neither|either|but|except|than|and|unlikely|{_CAPITAL})\b|{_OR}"
 ANNOUNCEMENTS = (
     _any_of(
-        rf"\banswers?(?: (?:to|for) (?:the|this|your) question| here| choice| option)? ?(?:{_IS}|[:=\n–—]|- |->|→)",
-        rf"\b(?:correct|right|best|final|my|most \w+) (?:option|choice|letter|statement|one|match)s? ?(?:{_IS}|:)",
+        r"\banswers?(?: (?:to|for) (?:the|this|your) question| here| choice| option|, (?:therefore|then),)?"
+        rf" ?(?:{_IS}|[:=\n–—]|- |->|→)|^ans[:.]",
+        r"\b(?:correct|right|best|final|my|selected|most \w+) (?:option|choice|letter|statement|one|match)s?"
+        rf" ?(?:{_IS}|:|- )",
         rf"\bfinal answer(?= {_CAPITAL})",
         rf"\bthe (?:option|choice) {_IS}|(?:^|\n)(?:choice|conclusion|correct|selected) ?:",
-        r"\b(?:I|we)(?:'d|'ll| would| will)? (?:choose|pick|select|go with|say|answer)\b:?",
+        r"\b(?:I|we)(?:'d|'ll| would| will)? (?:choose|pick|select|go with|say|answer)\b:?|\bI(?:'m| am) going with\b",
         r"(?:答案|(?:正确|最佳|最合适)的?(?:选项|选择|一项)|正确的) ?(?:应该?|应当|就)?(?:[是为选:] ?){1,3}|答案|答 ?:",
         r"(?:我|故|应该?|应当|所以|因此|本题|^|[,。\n])选择?(?!项) ?:?",
         rf"\bnot {_CAPITAL},? but\b|不是 ?{_CAPITAL},? ?而是",
     ),
+    # "The answer is Paris (B)."
+    _any_of(rf"\banswer is (?:(?!{_QUALIFIER})[^.,;()\n]){{1,80}} (?:\(option |(?=\())(?=\(?{_CAPITAL}\)\.?$)"),
     # "B is correct"
     _any_of(rf"{_CLAUSE_START}(?={_ITEMS}(?: \([^()\n]{{1,80}}\))?(?:{_RIGHT}))"),
     # A conclusion: "So it is B.", or a label alone on the last line.
     _any_of(
-        rf"(?:(?:{_THEREFORE}|^|[.,;\n]) ?(?:it's |it is |I think (?:it's |it is )?|是)|{_THEREFORE}|\n\n"
+        rf"(?:(?:{_THEREFORE}|^|[.,;\n]) ?(?:it's |it is |it must be |I think (?:it's |it is )?|是)"
+        rf"|{_THEREFORE}|\n\n|^(?:definitely|clearly)"
         r"|(?:\bis|\bsupports|,) (?=option )|^(?:based on|according to) [^,.\n]{1,60},)"
         rf" ?(?={_ITEMS}[.。!]?$)"
     ),
@@ -104,7 +119,10 @@ UNASSERTED = _any_of(
 )
 
 # More options with their own text. "John D. Rockefeller" and "Both (A) and (C)" list none.
-_OPTION = r"(?-i:\((?P<bracketed>[A-Z])\)|\b(?P<bare>[A-Z])(?:[.):] |、|\.(?=[^\x00-\x7f]))(?![A-Z]\.))"
+_OPTION = (
+    r"(?-i:\((?P<bracketed>[A-Z])\)"
+    rf"|\b(?P<bare>[A-Z])(?:[.):] |、|\.(?=[^\x00-\x7f])|{_HYPHEN_AND_TEXT}| ?(?:- |->|[–—→]))(?![A-Z]\.))"
+)
 OPTION_IN_LINE = _any_of(rf"(?:{_LINK}|\n|(?<!both)(?<=\w) (?=\(?[A-Z]\) \w+))(?:option )?{_OPTION}")
 OPTION_ON_LINE = _any_of(rf"\n(?:option )?{_OPTION}")
 MENTIONED_OPTION = _any_of(_OPTION, rf"\boption {_CAPITAL}")
@@ -128,11 +146,12 @@ RETRACTION = _any_of(
 RIVALS = (
     _any_of(
         rf"(?:{_OR}|\bbut it(?:'s| is)|\b(?:could|might|may) (?:also |well |equally )?be"
+        r"|\b(?:or is it|unless it(?:'s| is)|if not|else|correction:)"
         rf"|\b(?:wait|actually|no), (?:it's|it is)?|也?可能是|也许是?),? ?{_NOUN}(?=\(?{_CAPITAL}){_LETTER}"
     ),
     _any_of(
         rf"(?={_CAPITAL}){_LETTER}(?= (?:(?:is|seems) (?:also|equally) (?:possible|plausible|likely|correct|right)"
-        r"|is (?:possible|plausible)\.?$|(?:could|might|may) (?:also )?be (?:correct|right|the answer)"
+        r"|is (?:possible|plausible)(?: too)?\.?$|(?:could|might|may) (?:also )?be (?:correct|right|the answer)"
         r"|too\b|as well\.?$)"
         r"| ?也(?:有?可能|对|正确|可以))"
     ),

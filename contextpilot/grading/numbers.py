@@ -93,7 +93,7 @@ def value_of(text: str) -> Fraction | None:
     """Return the value of a text that is one number, such as 1 1/2, 1 000 or 1.5e3, and None for any other."""
     bare = text.strip().rstrip(".。")
     wrapped = _WRAPPED.fullmatch(bare)
-    bare = wrapped[1] if wrapped else bare
+    bare = re.sub(r"^10\^", "1e", wrapped[1] if wrapped else bare)
     number = _WHOLE.fullmatch(bare) if len(bare) <= _LONGEST_VALUE else None
     if not number:
         return None

@@ -25,10 +25,10 @@ EQUAL = {
         "C#¦c#.¦C♯",
     ],
     "numbers": [
-        "1,000¦1000.¦1000.0¦1 000¦1\u202f000¦1e3¦+1000¦one thousand¦a thousand¦一千¦1×10³¦１０００",
+        "1,000¦1000.¦1000.0¦1 000¦1\u202f000¦1e3¦+1000¦one thousand¦a thousand¦一千¦1×10³¦10^3¦１０００",
         "0.5¦.5¦0.50¦1/2¦½¦1 / 2",
         "1.5¦1½¦1 1/2¦3/2",
-        "-5¦−5¦–5¦—5¦－5¦-5.0¦(-5)",
+        "-5¦−5¦–5¦—5¦－5¦-5.0¦(-5)¦minus five¦negative 5",
         "3.14¦(3.14)¦3.140¦**3.14**",
         "24¦twenty-four¦Twenty four¦二十四¦٢٤",
         "24 次¦２４次。¦二十四次",
@@ -100,6 +100,7 @@ DIFFERENT = {
         "10^-3¦10^3",
     ],
     "symbols": ["C¦C++¦C#", "A¦A+¦A-¦A*", "x¦-x", "x != 1¦x = 1", r"\sqrt{2}¦2¦2\pi", r"\frac{1}{2}¦12¦\frac{2}{1}"],
+    "operators": ["x-y¦xy¦x+y"],
     "a and A": [
         "vitamin A¦vitamin",
         "plan A failed¦plan failed¦plan B failed",

@@ -14,7 +14,10 @@ PICKS = {
     "a label": "X¦x¦(X)¦[x]¦'X'¦**X**¦ X.\n¦X)¦`X`¦<b>X</b>¦- X¦Option X¦\u200bX¦(X).¦It's X.¦I think it is X",
     "with its text": "X. Paris¦X) Paris¦(X) Paris¦X - Paris¦X.Paris¦X: a or b¦X. A man on a boat¦X. Both Y and Z"
     "¦X. Vitamin Y¦X. Washington, D.C.¦X. John Y. Smith¦X. Vitamin Y or Z¦X. No¦X. Not mentioned¦X) False"
-    "¦X. He did not leave¦(X) Both (Y) and (Z)¦Option X: Paris¦X. I, Robot¦X. Neither Y nor Z",
+    "¦X. He did not leave¦(X) Both (Y) and (Z)¦Option X: Paris¦X. I, Robot¦X. Neither Y nor Z"
+    r"¦X-Paris¦Answer: X-Paris¦X-巴黎¦X -> Paris¦X\. Paris¦X. Paris or Rome¦X. None of the above¦X. Maybe he left",
+    "in other words": "Ans: X¦It must be X.¦Definitely X¦Correct option - X¦[[X]]¦I'm going with X¦Selected option: X"
+    "¦The answer is Paris (X).¦The answer is Paris (option X).¦The answer, therefore, is X.",
     "whose text is letters": "(X) Y,Z,F¦X. Y, Z¦X) Y and Z¦The correct answer is (X) Y,Z,F¦(X) Y¦Answer: X. Y and Z",
     "announced": "Answer: X¦**Answer:** X¦The correct answer is (X).¦The correct answer is X Paris¦answer: x"
     '¦The answer is: X¦Final answer: X¦Final Answer\n\nX¦## Answer\nX¦{"answer": "X"}¦The answer is option X.'
@@ -59,6 +62,12 @@ NO_PICKS = {
     "¦答案是X或Y¦X或者Y¦可能是X¦答案是X，也可能是Y¦X还是Y¦X. Or maybe Y.¦The answer is X?"
     "¦The answer is X vs Y¦The answer is X if it is late, otherwise Y.¦The answer is X. Alternatively, Y."
     "¦The answer is X. Wait, it's Y.",
+    "a hedge in words": "The answer is X or none of them¦X, or maybe not¦Answer: X or another option¦X (or Rome)"
+    "¦答案是X或者都不是¦答案是X吗？¦The answer is X or E¦The answer is X. Or not.¦The answer is X... or is it Y?"
+    "¦The answer is X; if not, Y.¦The answer is X, else Y¦The answer is X, unless it is Y¦Answer: X. Correction: Y"
+    "¦The answer is X, but Y is possible too¦The answer is Rome or Paris (X).¦The answer is not Paris (X).",
+    "several in other words": "Answer: X | Y¦Answer: X + Y¦The answer is X to Y¦The answer is X plus Y¦答案是X以及Y¦X-Y"
+    "¦X-Oslo, Y-Paris¦X-Oslo\nY-Paris¦X - Oslo\nY - Paris¦X -> Oslo, Y -> Paris¦X-Oslo or Y-Paris¦X-cells",
     "a negation": "Not X¦The answer is not X¦The answer isn't X¦X is wrong¦(X) is not correct¦Option X is incorrect."
     "¦X is not the correct answer¦I don't think the answer is X.¦It is not true that the answer is X¦Anything but X"
     "¦The wrong answer is X¦Incorrect answer: X¦Neither X nor Y is correct¦(X) cannot be right¦I would not choose X"
@@ -71,7 +80,7 @@ SETS = (
     r"¦\boxed{XY}¦\boxed{X}, \boxed{Y}¦The correct answers are X and Y.¦X and Y are correct¦X, Y because it says so"
     "¦X. Oslo\nY. Paris¦X. Oslo, Y. Paris¦Answer:\n- X. Oslo.\n- Y. Paris.¦X\nY¦Z is wrong. Answer: X, Y¦X and Y, not Z"
 )
-NO_SETS = "X or Y¦X, Y or Z¦X and Y, maybe Z¦XY or XZ¦Not X and Y¦X and Y are wrong¦XXY¦Answer: XY. Answer: XZ¦X, Y?"
+NO_SETS = "X or Y¦X, Y or Z¦X and Y, maybe Z¦XY or XZ¦Not X and Y¦X and Y are wrong¦XXY¦Answer: XY. Answer: XZ¦X, Y?¦XY, or none"
 
 
 def spelled(table):

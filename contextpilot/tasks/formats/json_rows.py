@@ -18,6 +18,10 @@ _SPANS_LINES = re.compile(r"\s*(\[|\{[ \t]*\n)")
 _NOT_SPACE = re.compile(r"\S")
 # ijson reads the first half of a surrogate pair as "?" when it stands alone.
 _HALF_SURROGATE = re.compile(r"\\u(?<!\\\\u)[dD][89abAB]..(?!\\u[dD][c-fC-F])....")
+# It also keeps a number's digits, but not how its exponent was written.
+_EXPONENT = re.compile(r'":(?<!\\":)[\s\[]{0,40}-?[\d.]{1,40}[eE]')
+_OVERLAP_CHARS = 100
+_PLAIN_DIGITS = 100
 
 
 class WrittenFloat(float):
@@ -107,6 +111,7 @@ class _Feed:
 
     def __init__(self, file: TextIO) -> None:
         self._file = file
+        self._previous = ""
         self.row_chars = 0
 
     def read(self, size: int) -> bytes:
@@ -114,8 +119,9 @@ class _Feed:
             raise BadText(limits.too_long())
         text = self._file.read(size and min(max(_READ_CHARS, self.row_chars), limits.ROW_CHARS - self.row_chars))
         self.row_chars += len(text)
-        if _HALF_SURROGATE.search(text):
-            raise ijson.JSONError("a lone surrogate")
+        recent, self._previous = self._previous + text, (self._previous + text[-_OVERLAP_CHARS:])[-_OVERLAP_CHARS:]
+        if _HALF_SURROGATE.search(recent) or _EXPONENT.search(recent):
+            raise ijson.JSONError("a value that ijson would change")
         return text.encode(errors="surrogateescape")
 
 
@@ -125,7 +131,7 @@ class _Pairs(list[tuple[str, Any]]):
 
 def _checked(value: Any, depth: int = 1) -> Any:
     if isinstance(value, Decimal):
-        return _number(_spelling(value))
+        return _number(format(value, "f") if abs(value.adjusted()) < _PLAIN_DIGITS else str(value))
     if not isinstance(value, list):
         return value
     if depth > limits.ROW_DEPTH:
@@ -139,13 +145,6 @@ def _checked(value: Any, depth: int = 1) -> Any:
             raise BadText(f"the key {key[:60]!r} stands twice, with different values")
         fields[key] = item
     return fields
-
-
-def _spelling(number: Decimal) -> str:
-    """The likeliest written form. ijson keeps a number's digits, but not how its exponent was written."""
-    if number.as_tuple().exponent in range(-20, 1):
-        return format(number, "f")
-    return repr(float(number)) if "e" in repr(float(number)) else str(number).replace("E+", "e")
 
 
 def _number(text: str) -> float:

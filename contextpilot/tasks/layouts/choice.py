@@ -20,8 +20,9 @@ def _option_columns(row: dict[str, Any]) -> dict[str, Any]:
     families: dict[str, dict[str, Any]] = {}
     for key, value in row.items():
         match = _OPTION_COLUMN.fullmatch(plain_key(key))
-        if match and value is not None:
-            families.setdefault(match[3] or match[1], {})[(match[4] or match[2]).upper()] = value
+        if match and not isinstance(value, list | dict | None):
+            family, label = match[3] or match[1], match[4] or match[2]
+            families.setdefault(family, {})[label.upper()] = str(value) if isinstance(value, bool) else value
     for prefix, columns in sorted(families.items(), reverse=True):
         numbers = sorted(filter(str.isdigit, columns), key=int)
         if len(numbers) > 1:
@@ -52,6 +53,13 @@ def _lettered(given: Any) -> dict[str, str]:
     return {letter: text for letter, text in sorted(options.items()) if text}
 
 
+def _are_options(given: Any) -> bool:
+    try:
+        return bool(_lettered(given))
+    except ValueError:
+        return False
+
+
 class Choice(Flat):
     """A flat row with options, in a list or in columns of their own."""
 
@@ -65,25 +73,36 @@ class Choice(Flat):
 
     @classmethod
     def fits(cls, row: dict[str, Any]) -> bool:
-        options = [row.get("options"), row.get("choices"), *_option_columns(row).values()]
+        listed = [row.get("options"), row.get("choices")]
+        if "question" not in row and not _are_options(row.get("options")):
+            listed = [row.get("choices")]  # Beside a `prompt`, they may be some program's options.
+        options = [*listed, *_option_columns(row).values()]
         return bool(row.keys() & {"question", "prompt"}) and not all(is_unset(each) or each == [] for each in options)
 
     @classmethod
     def parse(cls, row: Any) -> Self:
         columns = _option_columns(row)
         listed = {plain_key(key) for key, value in row.items() if not is_unset(value)} & {"options", "choices"}
-        return super().parse(row | {"options": columns, "in_columns": True} if columns and not listed else row)
+        if columns and (cls is LongBench or not listed):
+            row = row | {"options": columns, "in_columns": True}
+        return super().parse(row)
 
     def fields(self) -> TaskFields:
         flat = super().fields()
+        if not self.in_columns and self.bare_question is not None:
+            return self._with_options(flat)
+        # At face value, such a row is a flat one with some more fields.
         labelled = [rf"\b{letter}\W+{re.escape(text)}" for letter, text in self.options.items()]
         is_shown = all(re.search(option, flat.question) for option in labelled)
-        # Beside an answer in words that is none of them, columns `a` and `b` are no options.
-        is_open = re.search(r"[^\W\d_]{3}", self.answer[0]) and not self._letters_of(self.answer[0])
-        if self.in_columns and (is_shown or is_open):
+        if is_shown or (self.in_columns and self._is_open(flat.answers[0])):
             return flat
-        literal = {"question": flat.question, "answer": flat.answers[0]} if self.in_columns else {}
+        literal = {"question": flat.question, "answer": flat.answers[0]}
         return replace(self._with_options(flat), literal={**literal, **flat.literal})
+
+    def _is_open(self, answer: str) -> bool:
+        """Whether the answer cannot mean an option, as 7 cannot beside the columns `a` and `b` of a sum."""
+        may_be_label = re.fullmatch(r"\W*[A-Za-z]\W*", answer) or answer in map(str, range(len(self.options) + 1))
+        return not may_be_label and not self._letters_of(answer)
 
     def _with_options(self, flat: TaskFields) -> TaskFields:
         if len(self.options) < 2:

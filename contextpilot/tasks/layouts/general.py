@@ -20,6 +20,7 @@ _FILE_NAME = re.compile(
 )
 _PATH_CHARS = 4096
 _TITLE_CHARS = 200
+_ABSTRACT_RATIO = 5
 
 
 class _Message(Lenient):
@@ -72,6 +73,11 @@ def _ground_truth(reward_model: Any) -> Any:
 
 def _is_title(text: str) -> bool:
     return len(text) <= _TITLE_CHARS and not re.search(r"\n|[.!?。！？]\W*$", text.strip())
+
+
+def _may_describe(text: str, longer: str) -> bool:
+    """Whether a text may be the title or the abstract of a longer one."""
+    return _is_title(text.rstrip("!?！？ ")) or len(longer) > _ABSTRACT_RATIO * len(text)
 
 
 class Verl(Layout):
@@ -133,7 +139,7 @@ class Verl(Layout):
             return "", path, {"document": text}
         if is_name and longest != key:
             return _usable(longest, texts[longest]), "", {"document": text}
-        if key == "document" and longest != key:
+        if key == "document" and longest != key and _may_describe(text, texts[longest]):
             raise UserError(f"`document` is shorter than `{longest}`, and either may be the document. Keep one.")
         if is_name and isinstance(self.other_text, str) and len(self.other_text) > len(text):
             raise UserError(f"`{key}` holds {text!r}, which looks like a title. The document is missing.")

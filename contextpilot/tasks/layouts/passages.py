@@ -1,5 +1,6 @@
 """Passage QA data sets. A task's document is its own row's passages, each under its title."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any, ClassVar
 
@@ -11,6 +12,8 @@ from contextpilot.tasks.layouts.values import Answers, Hint, Items, Label, Shown
 
 UNANSWERABLE = "unanswerable"
 ABSTAIN_INSTRUCTION = f'\n\nIf the document does not say, answer "{UNANSWERABLE}".'
+_DOCUMENT_KEYS = {"document", "documentcontent", "documentpath"}
+_NESTED = re.compile(r"""\s*(\[\[|\{\s*["'])""")
 
 
 def _document(passages: Iterable[tuple[str, str]]) -> str:
@@ -49,9 +52,9 @@ class HotpotQA(Layout):
 
     @classmethod
     def fits(cls, row: dict[str, Any]) -> bool:
-        context = row.get("context")
+        context = None if row.keys() & _DOCUMENT_KEYS else row.get("context")
         if isinstance(context, str):
-            return "supportingfacts" in row and context.lstrip().startswith(("[[", "{"))
+            return "supportingfacts" in row and bool(_NESTED.match(context))
         return isinstance(context, dict) or (isinstance(context, list) and "supportingfacts" in row)
 
     def fields(self) -> TaskFields:
@@ -89,7 +92,7 @@ class MuSiQue(Layout):
 
     @classmethod
     def fits(cls, row: dict[str, Any]) -> bool:
-        return "paragraphs" in row and not row.keys() & {"document", "documentcontent", "documentpath", "context"}
+        return "paragraphs" in row and not row.keys() & {*_DOCUMENT_KEYS, "context"}
 
     def fields(self) -> TaskFields:
         if not self.answerable:

@@ -18,7 +18,7 @@ from contextpilot.tasks.formats.text_file import BadText
 _FLOAT_DIGITS = 15
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _TEXT_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*+)++\]|[({{](?:(?:{_QUOTED}),\s*)+(?:{_QUOTED})?[)}}]")
-_ONE_NUMBER = re.compile(r"\[\s*(-?[\d.]+)?\s*\]")
+_ONE_NUMBER = re.compile(r"\[\s*(-?\d[\d.]*)?\s*\]")
 _Value = TypeVar("_Value")
 
 
@@ -79,7 +79,7 @@ def _written_out(cell: str) -> str | list[str]:
         return _items_of(text)
     if _ONE_NUMBER.fullmatch(text):
         return text.strip("[] ")
-    if re.fullmatch(r"\[[-\d.\s,]+\]|(\[np\.\w+\(|array\(\[|\[+\{?'|\{').*[\])}]", text, re.DOTALL):
+    if re.fullmatch(r"\[\s*-?\d[-\d.\s,]+\]|(\[np\.\w+\(|array\(\[|\[+\{?'|\{').*[\])}]", text, re.DOTALL):
         raise ValueError(
             f"is {text[:60]!r}, which may be one answer or several. Write a list of quoted texts, such as "
             """["1", "2"] for two answers or ["[1, 2]"] for one."""

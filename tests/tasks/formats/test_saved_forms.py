@@ -150,7 +150,7 @@ def test_a_numeric_answer_keeps_its_form(tmp_path, written):
 
 
 @pytest.mark.parametrize("other", ["1", "NaN", "-Infinity", '"\\ud800 and more"', '"\\udc00"'])
-@pytest.mark.parametrize("written", ["3.10", "1e3", "0.0000001"])
+@pytest.mark.parametrize("written", ["3.10", "1e3", "0.0000001", "1e-3", "2.50E+2", "6.02e23"])
 def test_an_array_reads_like_its_lines_with_all_that_python_writes(tmp_path, written, other):
     rows = [answering('"A"'), answering(f'{written}, "other": {other}'), answering('"B"')]
     tasks = read(tmp_path, "t.json", f"[{','.join(rows)}]")

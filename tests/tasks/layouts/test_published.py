@@ -53,6 +53,29 @@ def test_options_are_shown_and_the_row_keeps_its_id_and_category(read, options):
     assert essence(task) == ("t", ASKED, ("B",), "People", "A-B", TEXT)
 
 
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"a": 3, "b": 4},
+        {"a": [1], "b": {"x": 1}},
+        {"a": True, "b": False},
+        {"options": {"temperature": 1}},
+        {"options": "fast"},
+        {"context": {"year": 1871}},
+    ],
+)
+def test_another_programs_fields_are_ignored(read, fields):
+    row = {"prompt": "How many?", "answer": "7", "document": TEXT}
+    assert essence(*read([row | fields])) == essence(*read([row]))
+
+
+@pytest.mark.parametrize(("prompt", "asked"), [("Who?", ASKED), ("Who? A. Maren B. Peder",) * 2])
+def test_options_beside_a_prompt_are_shown_once_and_change_no_id(read, prompt, asked):
+    row = {"prompt": prompt, "answer": "B", "document": TEXT}
+    (task,) = read([row | {"options": ["Maren", "Peder"]}])
+    assert (task.id, task.question) == (read([row])[0].id, asked)
+
+
 def test_several_right_options_are_a_set_of_letters(read):
     row = FLAT | {"options": ["x", "y", "z"]}
     tasks = read([row | {"answer": "C, A"}, row | {"id": "u", "answer": ["A", "C"], "rubric": "letters"}])
@@ -79,6 +102,7 @@ def test_answers_may_be_listed_in_some_rows(read):
         ("('a', 'b')", ("a", "b")),
         ("[1871]", ("1871",)),
         ("1871.0", ("1871.0", "1871")),
+        ("[...]", ("[...]",)),
         ("[sic] he said", ("[sic] he said",)),
     ],
 )
@@ -106,6 +130,7 @@ def test_an_ambiguous_cell_is_refused(read, rows, cause):
     [
         {"document": "The Light", "context": TEXT},
         {"document": TEXT, "context": "A remark."},
+        {"document": TEXT, "context": "A remark that is longer than the text."},
         {"document": None, "options": ["x", "y"], "context": "Chapter 2", "document_path": "a.txt"},
     ],
 )
@@ -119,6 +144,7 @@ def test_a_title_is_not_the_document(read, tmp_path, fields):
     [
         ({"document": None, "context": "a.txt"}, "`context` holds 'a.txt', a file's name"),
         ({"document": "Who kept it?", "context": TEXT}, "either may be the document"),
+        ({"document": "Acme Ltd.", "context": TEXT * 9}, "either may be the document"),
         ({"document": "The Light", "text": TEXT}, "looks like a title.*'text'"),
         ({"answer": None, "gold_label": "B"}, "the answer is missing.*Its fields are.*'gold_label'.*--column"),
     ],
