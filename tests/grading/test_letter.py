@@ -80,7 +80,10 @@ SETS = (
     r"¦\boxed{XY}¦\boxed{X}, \boxed{Y}¦The correct answers are X and Y.¦X and Y are correct¦X, Y because it says so"
     "¦X. Oslo\nY. Paris¦X. Oslo, Y. Paris¦Answer:\n- X. Oslo.\n- Y. Paris.¦X\nY¦Z is wrong. Answer: X, Y¦X and Y, not Z"
 )
-NO_SETS = "X or Y¦X, Y or Z¦X and Y, maybe Z¦XY or XZ¦Not X and Y¦X and Y are wrong¦XXY¦Answer: XY. Answer: XZ¦X, Y?¦XY, or none"
+NO_SETS = (
+    "X or Y¦X, Y or Z¦X and Y, maybe Z¦XY or XZ¦Not X and Y¦X and Y are wrong¦XXY¦Answer: XY. Answer: XZ¦X, Y?"
+    "¦XY, or none"
+)
 
 
 def spelled(table):

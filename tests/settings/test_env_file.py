@@ -83,7 +83,7 @@ def test_a_line_of_ours_that_starts_with_a_sign_is_not_passed_over(load, line):
 
 def test_another_programs_name_may_have_dots_and_hyphens(load, caplog):
     load("app.log-level=debug\n")
-    assert (os.environ["app.log-level"], caplog.text) == ("debug", "")
+    assert (os.environ["app.log-level"], caplog.text) == ("debug", "")  # noqa: SIM112
 
 
 def test_values_may_span_lines_and_build_on_earlier_ones(load):
