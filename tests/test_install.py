@@ -50,6 +50,7 @@ def test_every_help_needs_the_standard_library_and_the_command_modules_alone(tmp
     assert {name for name in others if not name.startswith("contextpilot.cli")} == {
         "contextpilot",
         "contextpilot.errors",
+        "contextpilot.files",
     }
 
 

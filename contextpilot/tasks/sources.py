@@ -34,7 +34,7 @@ def check_not_in_source(out: Path, source: Path) -> None:
     """Refuse an output that is a file of the source, or that would be read as one the next time."""
     if any(out.resolve() == path.resolve() for path in source_files(source)):
         raise UserError(f"The output {out} would replace the input. Choose another name.")
-    would_be_read = out.resolve().parent == source.resolve()
+    would_be_read = os.path.isdir(source) and out.resolve().parent == source.resolve()
     if _is_glob(source):
         base, pattern = _split_glob(source)
         name = Path(os.path.relpath(out.resolve(), base.resolve()))

@@ -90,7 +90,7 @@ PASSING_FAULTS = {
     "HTTP 503: Loading model": error(503, "Loading model", type="unavailable_error"),
     "no connection": fake.DROP,
     "Invalid JSON": Reply("<html>Please sign in</html>"),
-    "should be an object": Reply([1]),
+    "expected keys with values": Reply([1]),
     "choices: Field required": Reply({"error": {"message": "upstream failed"}}),
     "no choices": Reply({"choices": []}),
     "valid string": completion(7),

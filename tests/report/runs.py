@@ -36,7 +36,7 @@ async def write_run(folder):
     write_metadata(monitor, EXPERIMENT, make_settings(**sections), renderer.tokenizer.backend_tokenizer)
     task = make_task(folder, TEXT.replace("On day 2 ", f"{MARKUP} "))
     runner, policy = make_runner(**sections), ScriptedPolicy(renderer, with_markup)
-    writer = Monitor(monitor, EXPERIMENT, FEW_TOOLS)
+    writer = Monitor(monitor, EXPERIMENT, FEW_TOOLS, make_settings(**sections).limits.turn_tokens)
     for step in range(4):
         name = f"{file_stem(EXPERIMENT, step)}_query_0000.json"
         if step:
