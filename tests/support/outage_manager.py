@@ -14,7 +14,7 @@ class Away:
 
 class OutageWorker(AgentWorker):
     def policy_for(self, query, sampling):
-        works = query.step == 3 or (query.step, query.place) == (1, 1)
+        works = query.step == 3 or (query.step, query.index) == (1, 1)
         return super().policy_for(query, sampling) if works else Away()
 
 

@@ -83,7 +83,8 @@ def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Che
         checks.run("the vLLM package", check_vllm)
 
     if config.trainer.resume_mode == "resume_path" or checkpoints_in(Path(str(config.trainer.default_local_dir))):
-        needs = ["contextpilot", "data", _ACTOR, NODES, GPUS, "trainer.resume_mode"]
+        tasks_in_order = [_TRAIN_FILES, _BATCH, DOCUMENT_DIR, "data.train_max_samples", "data.seed", "data.shuffle"]
+        needs = ["contextpilot", *tasks_in_order, _ACTOR, NODES, GPUS, "trainer.resume_mode"]
         checks.run("the checkpoint to resume from", check_resumable, config, needs=needs, after=[model.weights, agent])
 
     # Rows that could not be read may need the judge.

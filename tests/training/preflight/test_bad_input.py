@@ -41,7 +41,7 @@ def test_the_run_that_the_other_tests_spoil_would_launch():
         ("+contextpilot.rollout.branchng=none", "Did you mean contextpilot.rollout.branching?"),
         ("row_budget=5", "Did you mean contextpilot.rollout.row_budget?"),
         ("recipe=qwen3-9b", "qwen3-8b"),
-        ("device=tpu", "cpu, cuda"),
+        ("device=tpu", "cpu, cpu_vllm, cuda"),
         ("trainer.save_freq", "write key=value"),
         ("trainer.project_name=a b(", "quote a value"),
         ("trainer.project_name=${nothing}", "'nothing' not found"),
