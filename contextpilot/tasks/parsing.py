@@ -40,14 +40,19 @@ class ParsedRow:
     has_id: bool
 
 
-def parse_rows(source: Path, faults: RowFaults | None = None, columns: Columns | None = None) -> Iterator[ParsedRow]:
-    """Yield the good rows of a file, a folder or a glob. If there were bad ones, end with a UserError naming them."""
+def parse_rows(
+    source: Path, faults: RowFaults | None = None, columns: Columns | None = None, *, by_article: bool = False
+) -> Iterator[ParsedRow]:
+    """Yield the good rows of a file, a folder or a glob. If there were bad ones, end with a UserError naming them.
+
+    With `by_article`, a SQuAD question's document is its own article, and not the whole file.
+    """
     faults, columns, file_faults = faults or RowFaults(), columns or {}, []
     seen: dict[str, tuple[str, str]] = {}
     for path in source_files(source):
         contents, name = Contents(path), data_set_name(path, source)
         try:
-            for number, (line, raw) in enumerate(_flat_rows(path, name, columns), start=1):
+            for number, (line, raw) in enumerate(_flat_rows(path, name, columns, by_article), start=1):
                 try:
                     row = _with_unique_id(_parse(raw, path, number, name, contents, columns), seen)
                 except UserError as error:
@@ -63,13 +68,13 @@ def parse_rows(source: Path, faults: RowFaults | None = None, columns: Columns |
         raise Problems(problems)
 
 
-def _flat_rows(path: Path, name: str, columns: Columns) -> Iterator[Located]:
+def _flat_rows(path: Path, name: str, columns: Columns, by_article: bool) -> Iterator[Located]:
     """Yield the file's rows, in which each question of a nested file counts as one."""
     rows = partial(read_rows, path, partial(is_header, columns=columns))
     may_abstain = cache(lambda: any(_is_unanswerable(row) for _, row in rows()))
     for line, row in rows():
         if nested.is_squad(row):
-            yield from ((None, question) for question in nested.squad_rows(row, path, name))
+            yield from ((None, question) for question in nested.squad_rows(row, path, name, by_article=by_article))
         elif nested.is_novelqa(row):
             yield from ((None, question) for question in nested.novelqa_rows(row, path))
         elif isinstance(row, dict) and layout_of(row) is SquadRow and may_abstain():
@@ -110,6 +115,7 @@ def _parse(raw: Any, path: Path, number: int, name: str, contents: Contents, col
         category=fields.category,
         rubric=fields.rubric,
         other_answers=tuple(other_answers),
+        evidence=tuple(dict.fromkeys(fields.evidence)),
         row_digest=text_digest(repr([written, content.file_digest])),
     )
     if literal_reading != task.reading:

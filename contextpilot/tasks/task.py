@@ -49,6 +49,8 @@ class Task:
     """How it is graded, where the answer alone does not say: see `grading.rubric`."""
     other_answers: tuple[str, ...] = ()
     """Further answers that count as right. They are no part of the task's id or of a run's identity."""
+    evidence: tuple[str, ...] = field(default=(), compare=False)
+    """The passages of the document that the answer rests on. Only the teacher and `data build` use them."""
     row_digest: str = field(default="", compare=False)
     """A digest of the row and its document's file as written, which stays the same when they come to read better."""
     literal: tuple[str, str, str, str] | None = field(default=None, compare=False)

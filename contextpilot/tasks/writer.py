@@ -18,6 +18,7 @@ from contextpilot.tasks.task import Task
 
 # The published dataset's name for the agent loop, so that these rows mix with its rows.
 _AGENT_NAME = "statelm_tool_agent"
+_LISTS = ("other_answers", "evidence")
 _GROUP_BYTES = 16 << 20
 _GROUP_ROWS = 4096
 # Past this size parquet gives up on a dictionary, and stores a shared document once for every row.
@@ -54,6 +55,7 @@ def full_row(task: Task, **document: str) -> dict[str, Any]:
     """Build a row that holds all of `task`. Give `document` or `document_path`."""
     row = task_row(task_id=task.id, question=task.question, answer=task.answer, source=task.source, **document)
     row["extra_info"] |= {"category": task.category, "rubric": task.rubric, "other_answers": list(task.other_answers)}
+    row["extra_info"]["evidence"] = list(task.evidence)
     return row
 
 
@@ -156,18 +158,15 @@ def _table(rows: list[dict[str, Any]], schema: pa.Schema | None) -> pa.Table:
 
 def _column(name: str, values: list[Any], kind: pa.DataType | None) -> pa.Array:
     if name == "extra_info" and kind is None:
-        # Its list of other answers may be empty in all of the first rows, and still needs a type.
-        return pa.array(values, pa.array([*values, *_with_an_other_answer(values)]).type)
+        # Its lists may be empty in all of the first rows, and still need a type.
+        lists = {key: [""] for key in _LISTS if any(key in (extra or ()) for extra in values)}
+        return pa.array(values, pa.array([*values, lists or None]).type)
     if name != DOCUMENT_COLUMN or kind not in (None, pa.string(), pa.large_string()):
         return pa.array(values, kind)
     distinct = dict.fromkeys(text for text in values if text is not None)
     index_of = {text: index for index, text in enumerate(distinct)}
     indices = pa.array([index_of.get(text) for text in values], pa.int32())
     return pa.DictionaryArray.from_arrays(indices, pa.array(list(distinct), pa.string()))
-
-
-def _with_an_other_answer(extras: list[Any]) -> list[dict[str, Any]]:
-    return [{"other_answers": [""]}] if any("other_answers" in (extra or ()) for extra in extras) else []
 
 
 def _conform(table: pa.Table, schema: pa.Schema, written: int) -> pa.Table:

@@ -3,16 +3,19 @@
 import base64
 import json
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from contextpilot.errors import UserError
 from contextpilot.files import replacing
+from contextpilot.outputs import make_room
 
 
-def write_json_rows(rows: Iterable[dict[str, Any]], path: Path) -> int:
-    """Write all the rows or leave `path` as it was."""
+def write_json_rows(
+    rows: Iterable[dict[str, Any]], path: Path, is_earlier_output: Callable[[Path], bool] = lambda _: True
+) -> int:
+    """Write all the rows or leave `path` as it was. A file there that is no earlier output is set aside."""
     array, count = path.suffix.lower() == ".json", 0
     try:
         # For a lone surrogate, Python's escape is also JSON's.
@@ -23,6 +26,8 @@ def write_json_rows(rows: Iterable[dict[str, Any]], path: Path) -> int:
                 file.write(json.dumps(_plain(row), ensure_ascii=False))
                 file.write("" if array else "\n")
             file.write("\n]\n" if array else "")
+            file.close()
+            make_room(path, is_earlier_output)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror or error}.") from error
     return count

@@ -29,6 +29,7 @@ class TaskFields:
     source: str = ""
     category: str = ""
     rubric: str = ""
+    evidence: tuple[str, ...] = ()
     literal: Mapping[str, str] = field(default_factory=dict)
     """The `id`, `question`, `answer` or `document` at face value, where the layout knows better: the question without
     its options, say. Derived ids and stored runs rest on these, so a layout that reads better fills this in."""

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, PlainValidator
 
 from contextpilot.errors import UserError
 from contextpilot.tasks.layouts.base import Layout, Lenient, TaskFields, first_of
-from contextpilot.tasks.layouts.values import Answers, Hint, Items, Label, Text, as_text, is_unset, unpack
+from contextpilot.tasks.layouts.values import Answers, Hint, Items, Label, Passages, Text, as_text, is_unset, unpack
 
 ANSWERS = ("answer", "ground_truth", "reward_model.ground_truth", "answers")
 LETTERS = "letters"
@@ -56,6 +56,7 @@ class _ExtraInfo(Lenient):
     category: Hint = ""
     rubric: Hint = ""
     other_answers: Items[Text] = []  # noqa: RUF012
+    evidence: Passages = ()
 
 
 class _RewardModel(Lenient):
@@ -102,6 +103,7 @@ class Verl(Layout):
     id: Label = first_of("extra_info.instance_id", "extra_info.example_id", default="")
     category: Hint = first_of("extra_info.category", default="")
     rubric: Hint = first_of("extra_info.rubric", default="")
+    evidence: Passages = first_of("extra_info.evidence", "evidence", default=())
 
     def fields(self) -> TaskFields:
         document, path, literal = self._choose_document()
@@ -120,6 +122,7 @@ class Verl(Layout):
             source=self.data_source,
             category=self.extra_info.category or self.category,
             rubric=rubric,
+            evidence=self.extra_info.evidence or self.evidence,
             literal=literal,
         )
 

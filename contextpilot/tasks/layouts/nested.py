@@ -25,6 +25,11 @@ class _Question(Lenient):
     def unanswerable(self) -> bool:
         return self.is_impossible or not self.answers
 
+    @property
+    def other_answers(self) -> list[str]:
+        texts = [] if self.unanswerable else [answer.text.strip() for answer in self.answers[1:]]
+        return list(filter(None, texts))
+
 
 class _Paragraph(Lenient):
     context: Shown
@@ -59,8 +64,8 @@ def is_squad(row: Any) -> bool:
     return isinstance(articles, list) and any(isinstance(each, dict) and "paragraphs" in each for each in articles)
 
 
-def squad_rows(content: dict[str, Any], path: Path, source: str) -> Iterator[dict[str, Any]]:
-    """Yield a row in verl's layout for each question. All share one document: the whole file's text."""
+def squad_rows(content: dict[str, Any], path: Path, source: str, *, by_article: bool) -> Iterator[dict[str, Any]]:
+    """Yield a row in verl's layout for each question. Its document is the whole file's text, or only its article's."""
     try:
         articles = _Squad.parse(content).data
     except UserError as error:
@@ -71,22 +76,27 @@ def squad_rows(content: dict[str, Any], path: Path, source: str) -> Iterator[dic
         raise UserError(f"{path} has no questions.")
     if not any(paragraph.context.strip() for paragraph in paragraphs):
         raise UserError(f"{path}: the document is empty, since every `context` is.")
-    document = "\n\n".join(block for article in articles for block in _blocks(article))
+    whole_text = "\n\n".join(block for article in articles for block in _blocks(article))
     # Every question gets the instruction, or it would give the unanswerable ones away.
     may_abstain = any(question.unanswerable for question in questions)
     instruction = ABSTAIN_INSTRUCTION if may_abstain else ""
-    for question in questions:
-        row = task_row(
-            task_id=question.id,
-            question=question.question + instruction if question.question.strip() else "",
-            answer=UNANSWERABLE if question.unanswerable else question.answers[0].text,
-            source=source,
-            document=document,
-        )
-        row["extra_info"]["rubric"] = "open"  # An answer such as "B" is a span of the text, not a choice.
-        others = [] if question.unanswerable else [answer.text.strip() for answer in question.answers[1:]]
-        row["extra_info"]["other_answers"] = list(filter(None, others))
-        yield row
+    for article in articles:
+        document = "\n\n".join(_blocks(article)) if by_article else whole_text
+        for paragraph in article.paragraphs:
+            for question in paragraph.qas:
+                row = task_row(
+                    task_id=question.id,
+                    question=question.question + instruction if question.question.strip() else "",
+                    answer=UNANSWERABLE if question.unanswerable else question.answers[0].text,
+                    source=source,
+                    document=document,
+                )
+                row["extra_info"] |= {
+                    "rubric": "open",  # An answer such as "B" is a span of the text, not a choice.
+                    "other_answers": question.other_answers,
+                    "evidence": [paragraph.context],
+                }
+                yield row
 
 
 def _blocks(article: _Article) -> Iterator[str]:

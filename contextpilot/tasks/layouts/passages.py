@@ -26,14 +26,23 @@ def _document(passages: Iterable[tuple[str, str]]) -> str:
     return "\n\n".join(blocks)
 
 
-def _as_columns(context: Any) -> Any:
-    """Turn the published `[title, sentences]` pairs into Hugging Face's parallel lists."""
-    context = unpack(context)
-    if not isinstance(context, list):
-        return context
-    if not all(isinstance(pair, list) and len(pair) == 2 for pair in context):
-        raise ValueError("must be a list of [title, sentences] pairs.")
-    return {"title": [pair[0] for pair in context], "sentences": [pair[1] for pair in context]}
+def _as_columns(name: str) -> BeforeValidator:
+    """Turn the published `[title, value]` pairs into Hugging Face's parallel lists, `title` and `name`."""
+
+    def convert(pairs: Any) -> Any:
+        pairs = unpack(pairs)
+        if not isinstance(pairs, list):
+            return pairs
+        if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+            raise ValueError(f"must be a list of [title, {name}] pairs.")
+        return {"title": [pair[0] for pair in pairs], name: [pair[1] for pair in pairs]}
+
+    return BeforeValidator(convert)
+
+
+class _SupportingFacts(Lenient):
+    title: Items[Shown] = []  # noqa: RUF012
+    sent_id: Items[int] = []  # noqa: RUF012
 
 
 class _Paragraphs(Lenient):
@@ -48,7 +57,8 @@ class HotpotQA(Layout):
     question: Text
     answer: Answers
     type: Hint = ""
-    context: Annotated[_Paragraphs, BeforeValidator(_as_columns)]
+    context: Annotated[_Paragraphs, _as_columns("sentences")]
+    supporting_facts: Annotated[_SupportingFacts, _as_columns("sent_id")] | None = None
 
     @classmethod
     def fits(cls, row: dict[str, Any]) -> bool:
@@ -72,12 +82,23 @@ class HotpotQA(Layout):
             source="hotpotqa",
             category=self.type,
             rubric="open",
+            evidence=self._supporting_sentences(),
         )
+
+    def _supporting_sentences(self) -> tuple[str, ...]:
+        facts = self.supporting_facts or _SupportingFacts()
+        paragraphs = dict(zip(self.context.title, self.context.sentences, strict=True))
+        sentences = []
+        for title, index in zip(facts.title, facts.sent_id, strict=False):
+            # The published files name a few sentences that their paragraphs lack.
+            sentences += paragraphs.get(title, [])[index : index + 1]
+        return tuple(filter(None, map(str.strip, sentences)))
 
 
 class _Passage(Lenient):
     title: Shown = ""
     paragraph_text: Shown
+    is_supporting: bool = False
 
 
 class MuSiQue(Layout):
@@ -99,7 +120,10 @@ class MuSiQue(Layout):
             raise UserError("its paragraphs lack the answer (`answerable` is false). Use the MuSiQue-Ans files.")
         answers = (*self.answer, *filter(None, map(str.strip, self.answer_aliases)))
         document = _document((passage.title, passage.paragraph_text) for passage in self.paragraphs)
-        return TaskFields(self.question.strip(), answers, document, id=self.id, source="musique", rubric="open")
+        evidence = tuple(passage.paragraph_text.strip() for passage in self.paragraphs if passage.is_supporting)
+        return TaskFields(
+            self.question.strip(), answers, document, id=self.id, source="musique", rubric="open", evidence=evidence
+        )
 
 
 class _Spans(Lenient):
@@ -129,4 +153,5 @@ class SquadRow(Layout):
     def fields(self) -> TaskFields:
         question = self.question.strip() + (ABSTAIN_INSTRUCTION if self.may_abstain else "")
         answers = tuple(text.strip() for text in self.answers.text) or (UNANSWERABLE,)
-        return TaskFields(question, answers, _document([(self.title, self.context)]), id=self.id, rubric="open")
+        document = _document([(self.title, self.context)])
+        return TaskFields(question, answers, document, id=self.id, rubric="open", evidence=(self.context.strip(),))

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, TypeVar
@@ -142,9 +143,24 @@ def unpack(value: Any) -> Any:
 
 
 Text = Annotated[str, PlainValidator(lambda value: as_text(spell(value)))]
+
+
+def as_passages(value: Any) -> tuple[str, ...]:
+    """Read one passage or a list of them. Any other value is some other program's field of the same name."""
+    with suppress(ValueError):  # A passage may begin with a bracket.
+        value = unpack(value)
+    items = value if isinstance(value, list) else [value]
+    return tuple(item.strip() for item in items if isinstance(item, str) and not is_unset(item) and _is_unicode(item))
+
+
+def _is_unicode(text: str) -> bool:
+    return not re.search("[\ud800-\udfff]", text)
+
+
 Shown = Annotated[str, PlainValidator(as_shown)]
 Label = Annotated[str, PlainValidator(as_label)]
 Hint = Annotated[str, PlainValidator(lambda value: as_label(value) if isinstance(spell(value), str) else "")]
 """A label, unless it is a list or an object: that is some other program's field of the same name."""
 Answers = Annotated[tuple[str, ...], PlainValidator(as_answers)]
+Passages = Annotated[tuple[str, ...], PlainValidator(as_passages)]
 Items = Annotated[list[_Value], BeforeValidator(unpack)]

@@ -1,0 +1,1 @@
+"""`data build` and `data split`: long-document tasks from passage QA, and their split for training."""
