@@ -1,1 +1,1 @@
-"""The scripted teacher, distillation of solved trials, and a small model to start from."""
+"""The scripted teachers, distillation of solved trials, and a small model to start from."""

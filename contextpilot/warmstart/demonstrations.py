@@ -21,11 +21,12 @@ from contextpilot.rollout.query import QueryRunner
 from contextpilot.rollout.rows import Row, build_rows
 from contextpilot.rollout.segments import episode_segments
 from contextpilot.rollout.services import Services
-from contextpilot.rollout.tree import Tree
+from contextpilot.rollout.tree import Tree, Turn
 from contextpilot.settings import Settings
 from contextpilot.tasks.task import Task
 from contextpilot.warmstart.distil import Lesson, distil
-from contextpilot.warmstart.teacher import Teacher
+from contextpilot.warmstart.reader import GIVING_UP, ReadingTeacher
+from contextpilot.warmstart.teacher import Teacher, is_generated, is_teachable
 
 logger = logging.getLogger(__name__)
 
@@ -39,10 +40,11 @@ def demonstrate(tasks: Sequence[Task], agent: Agent, renderer: Renderer, setting
     """Yields the teacher's episode of each task, solved or not, from the loop that RL uses."""
     # The teacher needs no service: embedded search gives what a server would.
     runner = QueryRunner(settings, agent, renderer, Services(Settings(grader="exact"), Keys()))
-    teacher = Teacher(renderer, agent.tool_names)
+    tools = agent.tool_names
     with asyncio.Runner() as loop:
         # By document, so that each is indexed once.
         for task in sorted(tasks, key=lambda task: task.document.digest):
+            teacher = Teacher(renderer, tools) if is_generated(task) else ReadingTeacher(task, renderer, tools)
             yield loop.run(runner.evaluate(task, teacher))
 
 
@@ -81,18 +83,29 @@ def _flawless(tasks: Sequence[Task], agent: Agent, renderer: Renderer, settings:
     """The teacher's episodes that earned the full reward."""
     if not tasks:
         return
-    failures: Counter[str] = Counter()
-    trees: Iterable[Tree] = demonstrate(tasks, agent, renderer, settings)
+    teachable = list(filter(is_teachable, tasks))
+    failures = Counter({"had options and no evidence": len(tasks) - len(teachable)})
+    trees: Iterable[Tree] = demonstrate(teachable, agent, renderer, settings)
     if sys.stdout.isatty():  # Anywhere else the bar would leave an empty line.
-        trees = track(trees, "Demonstrating", len(tasks), transient=True)
+        trees = track(trees, "Demonstrating", len(teachable), transient=True)
     for tree in trees:
         last = tree.nodes[-1]
         if last.reward == 1:
             yield tree
         else:
-            failures["a wrong answer or call" if last.stop_reason == "finished" else str(last.stop_reason)] += 1
-    solved = f"The teacher solved {len(tasks) - failures.total()} of {len(tasks)} tasks"
-    left_out = "".join(f"; {count} ended in {reason}" for reason, count in failures.most_common())
-    if 2 * failures.total() > len(tasks):
-        raise UserError(f"{solved}{left_out}. The limits or the chunks are too small for these tasks.")
-    logger.info("%s%s.", solved, left_out)
+            failures[f"ended in {_failure(last)}"] += 1
+    solved = len(tasks) - failures.total()
+    left_out = "".join(f"; {count} {reason}" for reason, count in failures.most_common() if count)
+    summary = f"The teacher solved {solved} of {len(tasks)} tasks{left_out}."
+    # Every generated task can be solved, whereas a real question may share no word with its evidence.
+    if not solved or (2 * solved < len(tasks) and all(map(is_generated, tasks))):
+        raise UserError(f"{summary} The limits or the chunks are too small for these tasks, or no search finds them.")
+    logger.info("%s", summary)
+    if solved < len(tasks):
+        logger.info("The %.1f%% that it could not solve are left out.", 100 * failures.total() / len(tasks))
+
+
+def _failure(last: Turn) -> str:
+    if last.message == GIVING_UP:
+        return "searches that missed the evidence"
+    return "a wrong answer or call" if last.stop_reason == "finished" else str(last.stop_reason)

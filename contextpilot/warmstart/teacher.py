@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from contextpilot.errors import UserError
+from contextpilot.grading.rubric import last_option
 from contextpilot.messages import Message, ToolCall
 from contextpilot.policy.policy import Completion, Request
 from contextpilot.rendering.renderer import Renderer
@@ -21,9 +22,19 @@ def check_teachable(tasks: Sequence[Task], tool_names: Collection[str]) -> None:
     missing = [name for name in _NEEDED_TOOLS if name not in tool_names]
     if missing:
         raise UserError(f"The scripted teacher needs {', '.join(missing)} among contextpilot.agent.tools.")
-    for task in tasks:
-        if read_question(task.question) is None:
-            raise UserError(f"{task.origin}: the scripted teacher solves only tasks from `contextpilot data synth`.")
+    if not any(map(is_teachable, tasks)):
+        raise UserError(
+            f"{tasks[0].origin}: the scripted teacher needs `evidence` for a question with options, and none has it."
+        )
+
+
+def is_generated(task: Task) -> bool:
+    return not task.evidence and read_question(task.question) is not None
+
+
+def is_teachable(task: Task) -> bool:
+    """Whether a label can say which chunk to answer from. An option's letter stands in no document."""
+    return bool(task.answer) and (bool(task.evidence) or not last_option(task))
 
 
 class Teacher:
