@@ -2,4 +2,6 @@
 defaults:
   - method_defaults
   - _self_
+  - model_under_presets
   - agent: default
+  - model_over_presets

@@ -2,7 +2,9 @@
 defaults:
   - method_defaults
   - _self_
+  - model_under_presets
   - agent: default
+  - model_over_presets
 
 contextpilot:
   sampling:

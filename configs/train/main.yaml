@@ -3,9 +3,11 @@ defaults:
   - ppo_trainer
   - method_defaults
   - _self_
+  - model_under_presets # The settings that MODEL_PATH carries go in one of two places: see `compose`.
   - agent: default
   - device: cuda
   - recipe: qwen3-8b
+  - model_over_presets
 
 paths:
   run_dir: runs/contextpilot_longbenchv2

@@ -17,19 +17,59 @@ from omegaconf.errors import OmegaConfBaseException
 from contextpilot.errors import Problems, UserError, first_line
 from contextpilot.files import CONFIG_DIR, expand_home
 from contextpilot.settings import Settings
+from contextpilot.settings.loading.carried import load_carried
 from contextpilot.settings.loading.environment import TEXT, Variables, read_variable
 from contextpilot.settings.loading.mistakes import GROUPS, invalid_settings, known_keys, unknown_key
 from contextpilot.settings.loading.resolvers import register_resolvers
 
 # A misspelt key or an unreadable value leaves open which run is meant, so other checks would mislead.
 THE_REST = "everything but the settings"
+_RUN_A_MODEL = ("ask", "eval", "filter", "train")
 
 
 def compose(command: str, overrides: Sequence[str], variables: Variables, search: Sequence[Path] = ()) -> DictConfig:
-    """Compose configs/`command`/main.yaml. `search` lists more folders of configs."""
+    """Compose configs/`command`/main.yaml. `search` lists more folders of configs.
+
+    The settings that the model carries beat the command's defaults and a shipped recipe, and lose to all that the
+    user chose: overrides, variables, an `agent` preset and a recipe of their own.
+    """
     register_resolvers()
     ConfigStore.instance().store("method_defaults", {"contextpilot": Settings().model_dump(mode="json")})
     parsed = parse_overrides(overrides)
+    groups = {override.key_or_group: override.value() for override in parsed if override.key_or_group in GROUPS}
+    _store_carried()
+    config = _compose(command, parsed, variables, search)
+    model = _model_folder(config) if command in _RUN_A_MODEL else None
+    carried = load_carried(model) if model and groups.get("agent") != "default" else {}
+    if not carried:
+        return config
+    has_own_recipe = "recipe" in groups and not (CONFIG_DIR / command / f"recipe/{groups['recipe']}.yaml").exists()
+    _store_carried(**{"under_presets" if "agent" in groups or has_own_recipe else "over_presets": carried})
+    return _compose(command, parsed, variables, search)
+
+
+def _store_carried(**layers: dict[str, Any]) -> None:
+    """Fill the two places that a command's list of defaults keeps for the model's settings."""
+    for place in ("under_presets", "over_presets"):
+        ConfigStore.instance().store(f"model_{place}", {"contextpilot": as_literal(layers.get(place, {}))})
+
+
+def _model_folder(config: DictConfig) -> str | None:
+    def value(key: str) -> Any:
+        return OmegaConf.select(config, key, throw_on_resolution_failure=False)
+
+    if "actor_rollout_ref" in config:
+        name = value("actor_rollout_ref.model.path")
+    elif not value("contextpilot.policy.base_url"):
+        name = value("contextpilot.serve.model")
+    else:
+        # With the chat API any tokenizer will do, so its folder need not be the model's.
+        own_tokenizer = value("contextpilot.policy.api") == "tokens" and value("contextpilot.policy.tokenizer")
+        name = own_tokenizer or value("contextpilot.policy.model")
+    return name if isinstance(name, str) else None
+
+
+def _compose(command: str, parsed: Sequence[Override], variables: Variables, search: Sequence[Path]) -> DictConfig:
     problems: list[str] = []
     values = _read_variables(variables, {override.key_or_group for override in parsed}, problems)
     folders = ",".join(f"'file://{folder}'" for folder in (CONFIG_DIR, *search, *_custom_folders(command, parsed)))

@@ -17,12 +17,16 @@ from transformers.utils.logging import disable_progress_bar
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder
 from contextpilot.outputs import make_room
+from contextpilot.settings import Settings
+from contextpilot.settings.loading.carried import carried_files, save_carried
 from contextpilot.training.checkpoints.store import ADAPTER, check_files, checkpoints_in, read_manifest, shard_files
 
 
-def save_tokenizer(checkpoint: Path, tokenizer: Any) -> None:
-    """Save the run's tokenizer in a checkpoint. verl saves the model's own, which may lack the run's chat template."""
-    tokenizer.save_pretrained(_shards_of(checkpoint) / "huggingface")
+def save_agent(checkpoint: Path, tokenizer: Any, settings: Settings) -> None:
+    """Save the agent's settings and tokenizer in a checkpoint. verl saves the model's own, which may lack tools."""
+    described = _shards_of(checkpoint) / "huggingface"
+    tokenizer.save_pretrained(described)
+    save_carried(settings, described)
 
 
 def export_checkpoint(path: Path, out: Path, dtype: str | None) -> Path:
@@ -76,6 +80,8 @@ def _write_beside(checkpoint: Path, out: Path, dtype: str | None) -> Path:
         model.generation_config = GenerationConfig.from_pretrained(described)
     model.save_pretrained(scratch)
     AutoTokenizer.from_pretrained(described).save_pretrained(scratch)
+    for path in carried_files(described):
+        shutil.copy(path, scratch)
     return scratch
 
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from verl.trainer.ppo.v1 import PPOTrainerSync
 
-from contextpilot.training.checkpoints.export import save_tokenizer
+from contextpilot.settings.loading.compose import read_settings
+from contextpilot.training.checkpoints.export import save_agent
 from contextpilot.training.checkpoints.identity import run_identity
 from contextpilot.training.checkpoints.resume import Resume
 from contextpilot.training.checkpoints.store import publish, staged
@@ -43,7 +44,7 @@ class ResumingTrainer(PPOTrainerSync):
         trainer, step = self.config.trainer, self.global_steps
         folder = Path(trainer.default_local_dir)
         self.actor_rollout_wg.save_checkpoint(str(staged(folder, step) / "actor"), None, step, max_ckpt_to_keep=None)
-        save_tokenizer(staged(folder, step), self._agents_tokenizer)
+        save_agent(staged(folder, step), self._agents_tokenizer, read_settings(self.config))
         self.last_checkpoint = publish(
             folder, step, trainer.max_actor_ckpt_to_keep, self._identity, self.tracker.run_id
         )

@@ -12,7 +12,7 @@ from verl.utils import tensordict_utils
 from contextpilot.identity import EPISODE_BATCHES, Identity
 from contextpilot.settings.loading.compose import read_settings
 from contextpilot.training import patches
-from contextpilot.training.checkpoints.export import save_tokenizer
+from contextpilot.training.checkpoints.export import save_agent
 from contextpilot.training.checkpoints.store import publish, staged
 from contextpilot.training.console import StepProgress
 from contextpilot.training.ranks.packing import PACKED, packs_rows
@@ -60,6 +60,6 @@ class WarmStartTrainer(SFTTrainer):
 
     def _publish(self, step: int) -> None:
         if self.rank == 0:
-            save_tokenizer(staged(self._folder, step), self._agents_tokenizer)
+            save_agent(staged(self._folder, step), self._agents_tokenizer, read_settings(self.config))
             publish(self._folder, step, self.config.trainer.max_ckpt_to_keep, self._identity)
         torch.distributed.barrier()
