@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from contextpilot.errors import ServiceError, UserError
 
 if TYPE_CHECKING:
-    from contextpilot.api import Result, Step, ask, ask_async
+    from contextpilot.api import Passage, Result, Step, ask, ask_async
 
-__all__ = ["Result", "ServiceError", "Step", "UserError", "ask", "ask_async"]
+__all__ = ["Passage", "Result", "ServiceError", "Step", "UserError", "ask", "ask_async"]
 
 if importlib.util.find_spec("torch") is None:
     # transformers would warn of that as it loads, though a light install uses only its tokenizers.

@@ -3,23 +3,25 @@
 import os
 import threading
 from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig
 
 from contextpilot.agent.agent import Agent
 from contextpilot.agent.tool import Tool
+from contextpilot.api import joined
+from contextpilot.api.joined import JoinedFiles
 from contextpilot.errors import UserError
 from contextpilot.files import unix_line_ends, without_mark
 from contextpilot.settings.loading import environment
 from contextpilot.settings.loading.compose import compose, read_settings
-from contextpilot.tasks.extract.documents import read_document
 from contextpilot.tasks.limits import check_length
 
 if TYPE_CHECKING:
     from contextpilot.batch.question import Question
+
+Paths = str | os.PathLike[str] | list[Any] | tuple[Any, ...]
 
 # Hydra's state and transformers' lazy imports belong to the whole process.
 _preparing = threading.Lock()
@@ -36,11 +38,11 @@ def compose_ask(overrides: Sequence[str]) -> DictConfig:
 
 def prepare(
     question: str,
-    path: str | os.PathLike[str] | None,
+    path: Paths | None,
     text: str | None,
     overrides: Sequence[str] = (),
     tools: Sequence[Tool] = (),
-) -> "Question":
+) -> tuple["Question", JoinedFiles]:
     if (path is None) == (text is None):
         raise UserError("Give the document either as path=FILE or as text=STRING.")
     if isinstance(overrides, str) or not isinstance(overrides, Sequence):
@@ -49,9 +51,12 @@ def prepare(
         raise UserError("tools must be a list of functions that `contextpilot.agent.tool(...)` has decorated.")
     question = _checked(question, "The question")
     if path is None:
-        name, text = "document.txt", _checked(text, "The text")
+        document = joined.of_text(_checked(text, "The text"))
     else:
-        name, text = os.fsencode(Path(path).name).decode(errors="replace"), read_document(Path(path))
+        paths = path if isinstance(path, list | tuple) else [path]
+        if not paths or not all(isinstance(each, str | os.PathLike) for each in paths):
+            raise UserError("path must name a file or a folder, or be a list of such names.")
+        document = joined.of_paths(paths)
     with _preparing:
         environment.load_env_file()
         settings = read_settings(compose_ask(overrides))
@@ -59,7 +64,7 @@ def prepare(
         # Only now, so that a mistake in the above is told without the wait for transformers.
         from contextpilot.batch.question import prepare_question
 
-        return prepare_question(question, name, text, settings, agent)
+        return prepare_question(question, document.name, document.text, settings, agent), document
 
 
 def _checked(text: object, named: str) -> str:

@@ -1,6 +1,7 @@
 """What a question gives back. Unlike the tree's own records, these keep their fields from release to release."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ class Step:
     number: int
     """From 1."""
     tool: str | None
-    """None where the model made no valid call, which ends the episode."""
+    """None where the model made no valid call in three tries, which ends the episode."""
     arguments: dict[str, Any]
     result: dict[str, Any]
     """What the tool returned; `{"error": ...}` for a mistake of the model's."""
@@ -28,6 +29,17 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Passage:
+    """Text that the agent read. Lines count from 1, and in a page or a PDF they are those of its extracted text."""
+
+    file: str
+    first_line: int
+    last_line: int
+    chunk_id: int
+    text: str
+
+
+@dataclass(frozen=True)
 class Result:
     answer: str | None
     """None unless `stop_reason` is `finished`."""
@@ -36,6 +48,17 @@ class Result:
     steps: tuple[Step, ...]
     likely_cause: str | None = None
     """What in the set-up may be wrong, if the episode ended with no valid call, or at a limit before any read."""
+    passages: tuple[Passage, ...] = ()
+    """All that the agent read, in the order of first reading."""
+
+
+def chunks_read(steps: Sequence[Step]) -> list[int]:
+    ids = []
+    for step in steps:
+        if step.tool in ("readChunk", "readMultiChunks"):
+            chunks = step.result.get("retrieved_chunk") or step.result.get("retrieved_chunks") or []
+            ids += [chunk["chunk_id"] for chunk in chunks]
+    return list(dict.fromkeys(ids))
 
 
 def step_of(turn: Turn, number: int) -> Step:

@@ -1,6 +1,7 @@
 """One question on one document: a single episode that is neither graded nor saved."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,11 +9,13 @@ from contextpilot.agent.agent import Agent
 from contextpilot.batch.session import open_session
 from contextpilot.checklist import refuse_any
 from contextpilot.clients.keys import Keys
+from contextpilot.documents.chunks import Chunk
 from contextpilot.errors import UserError
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.diagnosis import likely_cause, symptoms_of
 from contextpilot.rollout.episode import OnTurn
 from contextpilot.rollout.fitting import check_questions_fit
+from contextpilot.rollout.insisting import InsistingRunner
 from contextpilot.rollout.services import service_problems
 from contextpilot.rollout.tree import Tree
 from contextpilot.serving.checks import policy_problems
@@ -41,12 +44,15 @@ class Question:
         policy = await policy_problems(self.settings, self.keys, self.renderer)
         refuse_any([*policy, *await service_problems(self.settings, self.keys, judge=False)])
 
-    async def play(self, on_turn: OnTurn) -> Tree:
+    async def play(self, on_turn: OnTurn) -> tuple[Tree, Sequence[Chunk]]:
+        """Return the episode, and the document's chunks as the agent had them."""
         # A server that the user names needs no probe: the first turn is one.
         if not self.settings.policy.base_url:
             await self.check_servers()
         async with open_session(self.settings, self.keys, self.agent, self.renderer) as session:
-            return await session.runner.evaluate(self.task, session.policy, on_turn=on_turn)
+            document = await session.runner.documents.open(self.task.document)
+            tree = await session.runner.evaluate(self.task, session.policy, on_turn=on_turn, loop=InsistingRunner)
+            return tree, document.chunks
 
     def likely_cause(self, tree: Tree) -> str | None:
         """What in the set-up may have kept this episode from an answer."""

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from contextpilot.cli.options import add_settings_options, print_settings
-from contextpilot.errors import ServiceError
+from contextpilot.errors import ServiceError, UserError
 
 if TYPE_CHECKING:
     from contextpilot.api import Step
@@ -30,9 +30,10 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]
 
 
 def add_commands(commands: Any) -> None:
-    summary = "answer one question on one document"
-    parser = commands.add_parser("ask", help=summary, description=summary, epilog=_EXIT_CODES)
-    parser.add_argument("file", metavar="FILE", help="text, Markdown, HTML or PDF")
+    summary = "answer one question on a document, several, or a folder of them"
+    usage = "%(prog)s FILE [FILE ...] QUESTION [--json] [key=value ...] [--cfg job [--resolve]]"
+    parser = commands.add_parser("ask", help=summary, description=summary, usage=usage, epilog=_EXIT_CODES)
+    parser.add_argument("file", metavar="FILE", help="text, Markdown, HTML or PDF, or a folder of such files")
     parser.add_argument("question", metavar="QUESTION")
     parser.add_argument("--json", action="store_true", help="print one JSON object; the steps go to standard error")
     add_settings_options(parser)
@@ -43,6 +44,7 @@ def _ask(arguments: argparse.Namespace) -> int:
     from contextpilot.api.inputs import compose_ask
     from contextpilot.settings.loading.environment import FLAG, read_variable
 
+    _take_files(arguments)
     if arguments.cfg or arguments.resolve:
         print_settings(compose_ask(arguments.overrides), arguments)
         return 0
@@ -54,17 +56,38 @@ def _ask(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps(outcome))
     elif outcome["answer"] is not None:
+        for passage in outcome["passages"]:
+            _show(_describe_passage(passage, outcome["answer"]), sys.stdout)
         _show(f"\n{outcome['answer']}", sys.stdout)
     if outcome["error"]:
         _show(f"contextpilot: {outcome['error']}", sys.stderr)
     return {"finished": 0, "service_failure": OUTAGE}.get(outcome["stop_reason"], NO_ANSWER)
 
 
+def _take_files(arguments: argparse.Namespace) -> None:
+    """Sort the positional arguments: the last before the overrides is the question, and those before it are files."""
+    arguments.files = [arguments.file]
+    while arguments.overrides and os.path.lexists(arguments.question) and not _is_override(arguments.overrides[0]):
+        arguments.files.append(arguments.question)
+        arguments.question = arguments.overrides.pop(0)
+    stray = [item for item in arguments.overrides[:1] if "=" not in item and not item.startswith("~")]
+    if stray:
+        raise UserError(
+            f"{arguments.question!r} is no file, and {stray[0].split(' ')[0]!r} after it is no key=value. "
+            "Give the files, then the question in quotes, then any overrides."
+        )
+
+
+def _is_override(argument: str) -> bool:
+    return bool(re.match(r"[+~]*[\w.@/-]+=|~[\w.]+$", argument)) and not os.path.lexists(argument)
+
+
 def _play(arguments: argparse.Namespace) -> dict[str, Any]:
     from contextpilot.api import ask
     from contextpilot.stopping import owning_processes
 
-    steps = []
+    steps: list[dict[str, Any]] = []
+    so_far: dict[str, Any] = {"steps": steps, "passages": []}
 
     def on_step(step: "Step") -> None:
         steps.append(asdict(step))
@@ -72,13 +95,14 @@ def _play(arguments: argparse.Namespace) -> dict[str, Any]:
 
     with owning_processes():
         try:
-            result = ask(arguments.question, path=arguments.file, overrides=arguments.overrides, on_step=on_step)
+            result = ask(arguments.question, path=arguments.files, overrides=arguments.overrides, on_step=on_step)
         except ServiceError as error:
-            return {"answer": None, "stop_reason": "service_failure", "error": str(error), "steps": steps}
+            return {"answer": None, "stop_reason": "service_failure", "error": str(error), **so_far}
     why = None if result.answer is not None else f"No answer: {_WHY_NO_ANSWER[result.stop_reason]}."
     if result.likely_cause:
         why = f"{why} Likely cause: {result.likely_cause}"
-    return {"answer": result.answer, "stop_reason": result.stop_reason, "error": why, "steps": steps}
+    so_far["passages"] = [asdict(passage) for passage in result.passages]
+    return {"answer": result.answer, "stop_reason": result.stop_reason, "error": why, **so_far}
 
 
 def _only_check(arguments: argparse.Namespace) -> None:
@@ -86,7 +110,8 @@ def _only_check(arguments: argparse.Namespace) -> None:
 
     from contextpilot.api.inputs import prepare
 
-    asyncio.run(prepare(arguments.question, arguments.file, None, arguments.overrides).check_servers())
+    question, _ = prepare(arguments.question, arguments.files, None, arguments.overrides)
+    asyncio.run(question.check_servers())
     print("The checks pass. PREFLIGHT_ONLY is set, so nothing is asked.")
 
 
@@ -101,6 +126,17 @@ def _describe(step: "Step") -> str:
     if said := step.text or step.reasoning:
         lines.append(f"     # {_one_line(said)}")
     return "\n".join([*lines, f"     -> {_one_line(json.dumps(step.result, ensure_ascii=False))}"])
+
+
+def _describe_passage(passage: dict[str, Any], answer: str) -> str:
+    """Name a passage's place, and quote it around the answer if it holds that, and else from its start."""
+    first, last, text = passage["first_line"], passage["last_line"], " ".join(passage["text"].split())
+    place = f"line {first}" if first == last else f"lines {first} to {last}"
+    found = re.search(re.escape(answer), text, re.IGNORECASE)
+    start = text.rfind(" ", 0, max(0, found.start() - _SHOWN_CHARS // 2)) + 1 if found else 0
+    return (
+        f"\nRead {' '.join(passage['file'].splitlines())}, {place}:\n  {'...' * bool(start)}{_one_line(text[start:])}"
+    )
 
 
 def _one_line(text: str) -> str:

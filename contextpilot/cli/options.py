@@ -1,7 +1,9 @@
 """The options of every command that takes settings."""
 
 import argparse
+import math
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,6 +15,19 @@ class _SetConfigDir(argparse.Action):
 
     def __call__(self, parser: Any, namespace: Any, folder: Any, option_string: Any = None) -> None:
         os.environ["CONTEXTPILOT_CONFIG_DIR"] = folder
+
+
+def number_in(kind: type, least: float, most: float = math.inf) -> Callable[[str], Any]:
+    """Make an argument type for numbers within bounds."""
+
+    def number(text: str) -> Any:
+        value = kind(text)
+        if not least <= value <= most:
+            bounds = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+            raise argparse.ArgumentTypeError(f"must be {bounds}, not {text}")
+        return value
+
+    return number
 
 
 def add_settings_options(parser: argparse.ArgumentParser) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from contextpilot.policy.policy import Completion, Policy, Request
+from contextpilot.policy.policy import FINISH, Completion, Policy, Request
 from contextpilot.rendering.renderer import Renderer
 
 
@@ -10,9 +10,10 @@ class CallOpener:
     def __init__(self, policy: Policy, renderer: Renderer) -> None:
         self._policy = policy
         self._opening = renderer.call_opening()
+        self._answer_opening = renderer.call_opening(FINISH)
 
     async def complete(self, request: Request) -> Completion:
-        opening = self._opening
+        opening = self._answer_opening if request.require_answer else self._opening
         has_tools = request.tools is None or len(request.tools) > 0
         if not (request.require_call and has_tools and request.max_tokens > len(opening)):
             return await self._policy.complete(request)

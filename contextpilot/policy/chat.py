@@ -6,13 +6,14 @@ from contextpilot.clients.endpoint import Endpoint
 from contextpilot.clients.replies import BaseChoice, Choices
 from contextpilot.clients.retry import TryAgain
 from contextpilot.policy.chat_messages import RepliedMessage, chat_messages
-from contextpilot.policy.policy import Completion, Request, with_options
+from contextpilot.policy.policy import FINISH, Completion, Request, with_options
 from contextpilot.rendering.renderer import Renderer
 from contextpilot.settings import Sampling
 from contextpilot.settings.policy import PolicySettings
 
 # Some servers read a seed as a signed 32-bit number.
 _SEEDS = 1 << 31
+_LAST_TURN = "This is your last turn. Call finish with your best answer."
 
 
 class _TurnChoice(BaseChoice):
@@ -56,6 +57,10 @@ class ChatPolicy:
             self._settings.limit_field: request.max_tokens,
         }
         tools = self._renderer.tool_schemas if request.tools is None else request.tools
+        if request.require_answer:
+            # Not every server takes a `tool_choice` that names the tool.
+            tools = [schema for schema in tools if schema["function"]["name"] == FINISH]
+            body["messages"].append({"role": "user", "content": _LAST_TURN})
         if tools:
             body["tools"] = tools
             if request.require_call:

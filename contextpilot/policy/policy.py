@@ -8,6 +8,7 @@ from contextpilot.messages import Message
 from contextpilot.rendering.calls import ParsedTurn
 
 SERVICE = "policy"
+FINISH = "finish"
 PROBE_QUESTION = "Say OK."
 """What a preflight asks of a server."""
 
@@ -27,6 +28,8 @@ class Request:
     """The tools that `token_ids` was rendered with: None is the renderer's own, and `()` is none."""
     require_call: bool = False
     """The turn is to be a tool call. The policies of `open_policy` heed it, and training's do not."""
+    require_answer: bool = False
+    """The turn is to be a call of `finish`. The same policies heed it."""
 
 
 @dataclass(frozen=True)

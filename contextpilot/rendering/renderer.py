@@ -52,10 +52,11 @@ class Renderer:
         body, end, _ = text.removeprefix(self._opening).rpartition(self._end)
         return self.codec.encode(body + end)
 
-    def call_opening(self) -> list[int]:
-        """Return the tokens with which a turn goes straight into a call."""
-        turn = self.encode_turn(Message("assistant", calls=(_PROBE_CALL,)))
-        return next(turn[:end] for end in range(len(turn)) if "<tool_call>" in self.codec.decode(turn[:end]))
+    def call_opening(self, tool: str | None = None) -> list[int]:
+        """Return the tokens with which a turn goes straight into a call: of any tool, or of this one."""
+        turn = self.encode_turn(Message("assistant", calls=(ToolCall(tool, {}) if tool else _PROBE_CALL,)))
+        mark = f'"{tool}"' if tool else "<tool_call>"
+        return next(turn[:end] for end in range(len(turn)) if mark in self.codec.decode(turn[:end]))
 
     def parse(self, sampled: Sequence[int]) -> ParsedTurn:
         body = sampled[:-1] if sampled and sampled[-1] in self.stop_ids else sampled

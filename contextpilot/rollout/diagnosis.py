@@ -15,7 +15,10 @@ _CALL_AS_TEXT = re.compile(r'<tool_call>|<function=|\[TOOL_CALLS\]|"name"\s*:')
 _EXAMPLE_CHARS = 300
 # A chat server counts with its own tokenizer, so a turn that it cut off may look a little shorter here.
 _NEARLY_FULL = 0.9
-_SAME_AGENT = "A trained model needs the `agent` setting that it was trained with, such as agent=tiny or agent=small."
+_SAME_AGENT = (
+    "A trained model needs the `agent` setting that it was trained with, such as agent=tiny or agent=small, "
+    "unless it is read from a folder that carries it."
+)
 
 
 @dataclass(frozen=True)

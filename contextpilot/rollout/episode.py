@@ -50,7 +50,7 @@ class EpisodeRunner:
         stop_reason = self._prompt_too_long(state)
         while stop_reason is None:
             states[len(turns)] = state
-            turn, state = await self._take_turn(state, seed)
+            turn, state = await self._next_turn(state, seed)
             self._add(turns, turn)
             stop_reason = turn.stop_reason or self._allowance_spent(state)
             if stop_reason is None:
@@ -78,28 +78,33 @@ class EpisodeRunner:
             return "turn_limit"
         return None if limits.tokens_to_generate(state.generated) else "token_limit"
 
-    async def _take_turn(self, state: State, seed: int) -> tuple[Turn, State]:
+    async def _next_turn(self, state: State, seed: int) -> tuple[Turn, State]:
+        return await self._take_turn(state, self._request(state, seed))
+
+    def _request(self, state: State, seed: int) -> Request:
+        agent, limits = self.prompter.agent, self.prompter.limits
+        return Request(
+            token_ids=state.prompt,
+            messages=agent.messages(state.context),
+            max_tokens=min(limits.tokens_to_generate(state.generated), limits.context_tokens - len(state.prompt)),
+            stop_token_ids=self.prompter.renderer.stop_ids,
+            seed=derive_seed(seed, state.turns),
+            session=state.session,
+            tools=agent.gated_schemas(state.context),
+            require_call=agent.gated,
+        )
+
+    async def _take_turn(self, state: State, request: Request) -> tuple[Turn, State]:
         turn = Turn()  # What stands for the turn if the policy gives none.
         try:
-            turn = await self._sample(state, seed)
+            turn = await self._sample(state, request)
             return await self._act(turn, state)
         except ServiceError as error:
             return unscored(turn, "service_failure", error), state
 
-    async def _sample(self, state: State, seed: int) -> Turn:
-        agent, renderer, limits = self.prompter.agent, self.prompter.renderer, self.prompter.limits
-        completion = await self.policy.complete(
-            Request(
-                token_ids=state.prompt,
-                messages=agent.messages(state.context),
-                max_tokens=min(limits.tokens_to_generate(state.generated), limits.context_tokens - len(state.prompt)),
-                stop_token_ids=renderer.stop_ids,
-                seed=derive_seed(seed, state.turns),
-                session=state.session,
-                tools=agent.gated_schemas(state.context),
-                require_call=agent.gated,
-            )
-        )
+    async def _sample(self, state: State, request: Request) -> Turn:
+        agent, renderer = self.prompter.agent, self.prompter.renderer
+        completion = await self.policy.complete(request)
         parsed = completion.parsed or renderer.parse(completion.token_ids)
         return state.record(completion.token_ids).model_copy(
             update={

@@ -24,7 +24,7 @@ class QueryRunner:
     def __init__(self, settings: Settings, agent: Agent, renderer: Renderer, services: Services) -> None:
         self._settings = settings.rollout
         self._prompter = Prompter(agent, renderer, settings.limits)
-        self._documents = DocumentCache(renderer.codec.plain, settings.documents, services.make_index)
+        self.documents = DocumentCache(renderer.codec.plain, settings.documents, services.make_index)
         self._services = services
 
     async def train(self, task: Task, policy: Policy, step: int) -> Tree:
@@ -55,21 +55,22 @@ class QueryRunner:
         *,
         first: int = 0,
         on_turn: OnTurn | None = None,
+        loop: type[EpisodeRunner] = EpisodeRunner,
     ) -> Tree:
         """Runs episodes with no branches and no credit. They are numbered from `first`, which sets their seeds.
 
-        The seeds leave out the step, so two validations differ by the weights alone.
+        The seeds leave out the step, so two validations differ by the weights alone. `ask` has its own `loop`.
         """
         seed = derive_seed(self._settings.seed, "evaluate", task.id)
-        runner = await self._episode_runner(task, policy, on_turn)
+        runner = await self._episode_runner(task, policy, on_turn, loop)
         tree, _ = await self._initial_rollouts(runner, range(first, first + episodes), seed, step)
         return tree
 
-    async def _episode_runner(self, task: Task, policy: Policy, on_turn: OnTurn | None = None) -> EpisodeRunner:
-        document = await self._documents.open(task.document)
-        return EpisodeRunner(
-            task, document, self._prompter, policy, self._services, self._settings.train_on_cleanup, on_turn
-        )
+    async def _episode_runner(
+        self, task: Task, policy: Policy, on_turn: OnTurn | None = None, loop: type[EpisodeRunner] = EpisodeRunner
+    ) -> EpisodeRunner:
+        document = await self.documents.open(task.document)
+        return loop(task, document, self._prompter, policy, self._services, self._settings.train_on_cleanup, on_turn)
 
     async def _initial_rollouts(
         self, runner: EpisodeRunner, numbers: range, seed: int, step: int

@@ -93,6 +93,8 @@ class Tree(Record):
     question: str = ""
     truth: str = ""
     step: int = 0
+    document_tokens: int | None = None
+    """The document's length. Only the agent's trials in a results folder record it."""
     nodes: tuple[Node, ...] = ()
     episodes: tuple[Episode, ...] = ()
     segments: tuple[Segment, ...] = ()

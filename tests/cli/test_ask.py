@@ -126,3 +126,43 @@ def test_printing_the_settings_asks_nothing_and_a_preflight_only_probes(server, 
     os.environ["PREFLIGHT_ONLY"] = "1"
     assert "The checks pass" in ask()[1]
     assert [request.is_probe for request in server.requests] == [True]
+
+
+def test_a_turn_with_no_call_is_tried_again_and_must_then_call(server, ask):
+    server.respond = lambda request: reader(request) if request.body.get("tool_choice") == "required" else "Hmm."
+    result = json.loads(ask("--json")[1])
+    assert [step["tool"] for step in result["steps"]] == ["buildIndex", "readChunk", "finish"]
+    assert (result["answer"], len(server.requests)) == ("Ottoline", 6)
+
+
+def test_the_last_turn_before_the_limit_is_asked_to_answer(server, ask):
+    def reads_for_ever(request):
+        if [tool["function"]["name"] for tool in request.body["tools"]] == ["finish"]:
+            return tool_call("finish", answer="Ottoline")
+        return tool_call("readChunk", chunk_id=0) if request.turn else tool_call("buildIndex")
+
+    server.respond = reads_for_ever
+    result = json.loads(ask("--json", "contextpilot.limits.turns=4")[1])
+    assert [step["tool"] for step in result["steps"]] == ["buildIndex", "readChunk", "readChunk", "finish"]
+    assert len(result["passages"]) == 1
+
+
+@pytest.mark.parametrize("files", [["../notes"], ["../notes/a.md", "../notes/deep/b.txt"]])
+def test_several_files_are_one_document_and_each_passage_names_its_file_and_lines(server, capfd, tmp_path, files):
+    (tmp_path / "notes/deep").mkdir(parents=True)
+    (tmp_path / "notes/a.md").write_text("Tides.\nShips.\n")
+    (tmp_path / "notes/deep/b.txt").write_text(f"\n\n{FACT}\n")
+    (tmp_path / "notes/.hidden.txt").write_text("It is kept by Nobody.")
+    assert main(["ask", *files, QUESTION, "contextpilot.limits.turns=5", "--json"]) == 0
+    passages = json.loads(capfd.readouterr().out)["passages"]
+    assert [(each["file"], each["first_line"], each["last_line"], each["text"]) for each in passages] == [
+        ("../notes/a.md", 1, 2, "Tides.\nShips."),
+        ("../notes/deep/b.txt", 3, 3, FACT),
+    ]
+    assert main(["ask", *files, QUESTION]) == 0
+    assert capfd.readouterr().out.endswith(f"Read ../notes/deep/b.txt, line 3:\n  {FACT}\n\nOttoline\n")
+
+
+def test_an_empty_folder_and_an_unquoted_question_are_refused(ask):
+    assert "has no document" in ask(file=".")[2]
+    assert "question in quotes" in ask("keeps", "it?", question="Who")[2]
