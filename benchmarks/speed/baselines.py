@@ -66,7 +66,9 @@ class BaselineQueryRunner(QueryRunner):
         self._prompter = WholePrompter(agent, renderer, settings.limits, settings.template.arguments)
         self._building = renderer.codec.plain, settings.documents, services.make_index
 
-    async def _episode_runner(self, task: Task, policy: Policy, on_turn: OnTurn | None = None) -> EpisodeRunner:
+    async def _episode_runner(
+        self, task: Task, policy: Policy, on_turn: OnTurn | None = None, loop: type[EpisodeRunner] = EpisodeRunner
+    ) -> EpisodeRunner:
         def build() -> Document:
             return build_document(task.document.name, task.document.read_unchanged(), *self._building)
 

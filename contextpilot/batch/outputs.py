@@ -11,7 +11,13 @@ from contextpilot.files import write_text
 from contextpilot.outputs import make_room
 
 RUN, TASKS, TOKENIZER, SUMMARY = "run.json", "run.tasks.jsonl", "run.tokenizer.json", "summary.csv"
-REPORT_JSON, REPORT_CSV, BASELINE = "evaluation.json", "evaluation.csv", "baseline"
+REPORT_JSON, REPORT_CSV = "evaluation.json", "evaluation.csv"
+BASELINE_FOLDERS = {
+    "truncate": "baseline",
+    "retrieve": "baseline.retrieve",
+    "window": "baseline.window",
+    "memory": "baseline.memory",
+}
 SELECTED, WRITTEN_SELECTIONS = "selected.parquet", ".selections"
 # How each file begins, which tells it from a user's file of that name.
 _SIGNATURES = {
@@ -22,6 +28,16 @@ _SIGNATURES = {
     REPORT_CSV: b"format,system,category,tasks,",
     WRITTEN_SELECTIONS: b"sha256\n",
 }
+
+
+def shown_name(baseline: str) -> str:
+    """A baseline's name in tables, which for `truncate` is plain `baseline`."""
+    return BASELINE_FOLDERS[baseline].removeprefix("baseline.")
+
+
+def baseline_folders(folder: Path) -> dict[str, Path]:
+    """Find the baselines whose trials lie in an evaluation's folder."""
+    return {name: folder / each for name, each in BASELINE_FOLDERS.items() if (folder / each / RUN).is_file()}
 
 
 def refuse_foreign_files(folder: Path, kind: str) -> None:

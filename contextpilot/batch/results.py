@@ -10,7 +10,15 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from contextpilot.batch.names import is_name_of, name_folders
-from contextpilot.batch.outputs import BASELINE, RUN, SUMMARY, TASKS, TOKENIZER, refuse_foreign_files, write_output
+from contextpilot.batch.outputs import (
+    BASELINE_FOLDERS,
+    RUN,
+    SUMMARY,
+    TASKS,
+    TOKENIZER,
+    refuse_foreign_files,
+    write_output,
+)
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder, read_text
@@ -21,7 +29,7 @@ from contextpilot.tasks.task import Task
 OUTDATED = ".outdated"
 FORMAT = "contextpilot.results/1"
 OWN_FILES = (RUN, TASKS, TOKENIZER, SUMMARY)
-_SUBFOLDERS = {"evaluation": [BASELINE]}
+_SUBFOLDERS = {"evaluation": list(BASELINE_FOLDERS.values())}
 TRIAL_FILE = re.compile(r"trial_(0|[1-9][0-9]*)\.json")
 _PARTIAL_FILE = re.compile(r"\.[0-9a-f]+\.part")
 

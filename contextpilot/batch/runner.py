@@ -41,7 +41,9 @@ Job = tuple[Task, int]
 
 
 async def play_episode(session: Session, task: Task, trial_idx: int) -> Tree:
-    return await session.runner.evaluate(task, session.policy, first=trial_idx)
+    document = await session.runner.documents.open(task.document)
+    tree = await session.runner.evaluate(task, session.policy, first=trial_idx)
+    return tree.model_copy(update={"document_tokens": document.total_tokens})
 
 
 @dataclass(frozen=True)

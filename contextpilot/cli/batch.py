@@ -1,4 +1,4 @@
-"""`contextpilot filter`, `eval` and `score`."""
+"""`contextpilot filter`, `eval`, `score` and `compare`."""
 
 import argparse
 import sys
@@ -34,6 +34,20 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("--regrade", action="store_true", help="grade the answers with the grader that is set now")
     add_settings_options(parser)
     parser.set_defaults(run=_score, before_env=_load_score_file)
+
+    summary = "measure the difference between two results folders, paired by task"
+    parser = commands.add_parser("compare", help=summary, description=summary)
+    parser.add_argument("a", type=Path, metavar="A", help="a results folder of `eval` or `filter`")
+    parser.add_argument("b", type=Path, metavar="B", help="another; the difference is B less A")
+    parser.add_argument("--json", action="store_true", help="print the figures as JSON")
+    parser.set_defaults(run=_compare)
+
+
+def _compare(arguments: argparse.Namespace) -> None:
+    from contextpilot.batch.evaluation.compare import compare
+
+    comparison = compare(expand_home(arguments.a), expand_home(arguments.b))
+    print(comparison.model_dump_json(indent=2) if arguments.json else "\n".join(comparison.describe()))
 
 
 def _load_filter_file(arguments: argparse.Namespace) -> None:

@@ -82,7 +82,7 @@ def _import_grader(reference: str) -> GradeFunction:
 
 
 def needs_judge(tasks: Sequence[Task], settings: Settings) -> bool:
-    return settings.grader == "auto" and any(map(_is_open, tasks))
+    return settings.grader == "auto" and any(map(is_open, tasks))
 
 
 def check_gradable(tasks: Sequence[Task], settings: Settings) -> None:
@@ -95,7 +95,7 @@ def check_gradable(tasks: Sequence[Task], settings: Settings) -> None:
     _check_rubrics(tasks)
     unset = _unset_variables(settings)
     if unset and needs_judge(tasks, settings):
-        open_tasks = [task for task in tasks if _is_open(task)]
+        open_tasks = [task for task in tasks if is_open(task)]
         others = f" (and {len(open_tasks) - 1} more)" if len(open_tasks) > 1 else ""
         half_set = f" ({unset[0]} is not set)" if len(unset) == 1 else ""
         raise UserError(
@@ -105,7 +105,8 @@ def check_gradable(tasks: Sequence[Task], settings: Settings) -> None:
         )
 
 
-def _is_open(task: Task) -> bool:
+def is_open(task: Task) -> bool:
+    """Whether the task's answer is free text, and no choice among options."""
     return bool(task.answer) and not last_option(task)
 
 

@@ -212,3 +212,32 @@ def test_the_settings_print_with_no_data_and_the_file_argument_wins(server, monk
         assert main(["eval", "--cfg", "job", *given, "--resolve"]) == 0
         shown = yaml.safe_load(capsys.readouterr().out)["contextpilot"]
         assert (shown["evaluation"]["file"], shown["batch"]["trials"], shown["agent"]["gating"]) == (expected, 1, True)
+
+
+def test_all_baselines_resume_and_are_reported_by_length_and_with_f1(server, capsys):
+    rows = [
+        {"id": "short", "question": "Who?", "answer": "Ada", "document": "Ada kept it. " * 250},
+        {"id": "long", "question": "Who else?", "answer": "Ada Lovelace", "document": "Ada kept it. " * 1000},
+    ]
+    command = ["eval", save(*rows), *QUICK, "contextpilot.evaluation.baselines=[retrieve,window,memory]", "--baseline"]
+    command.append("contextpilot.agent.gating=false")
+    assert main(command) == 0
+    report = json.loads(Path("out/evaluation.json").read_text())
+    agent, baselines = report["overall"]["agent"], report["overall"]["baselines"]
+    assert (agent["exact_match"], agent["f1"]) == pytest.approx((1 / 2, (1 + 2 / 3) / 2))
+    leads = {name: baseline["difference"]["value"] for name, baseline in baselines.items()}
+    assert leads == {"truncate": 0.5, "retrieve": 0.5, "window": 0, "memory": 0.5}
+    assert report["overall"]["difference"] == baselines["truncate"]["difference"]
+    lengths = report["lengths"]
+    assert {tokens: group["agent"]["accuracy"]["value"] for tokens, group in lengths.items()} == {"1000": 1, "4000": 0}
+    assert lengths["4000"]["baselines"]["memory"]["turns"] > lengths["1000"]["baselines"]["memory"]["turns"]
+    assert "document tokens, about" in capsys.readouterr().out
+    with open("out/evaluation.csv", newline="") as file:
+        assert {"baseline", "difference", "memory", "difference.memory"} < {
+            row["system"] for row in csv.DictReader(file)
+        }
+
+    asked = len(server.requests)
+    assert main(command) == 0 and main(["score", "out"]) == 0
+    assert len(server.requests) == asked
+    assert json.loads(Path("out/evaluation.json").read_text()) == report
