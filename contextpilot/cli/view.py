@@ -12,9 +12,15 @@ DEFAULT_MEGABYTES = 16
 
 
 def add_commands(commands: Any) -> None:
-    summary = "write one offline HTML report of a run, a results folder or a tree"
+    summary = "write one offline HTML report of runs, results folders or a tree"
     parser = commands.add_parser("view", help=summary, description=summary)
-    parser.add_argument("path", type=Path, help="a run or its monitor folder, a results folder, a tree or a trial")
+    parser.add_argument(
+        "paths",
+        type=Path,
+        nargs="+",
+        metavar="PATH",
+        help="runs or their monitor folders, and results folders; or one tree or trial",
+    )
     parser.add_argument("--out", type=Path, default="report.html", metavar="FILE.html", help="default: %(default)s")
     parser.add_argument(
         "--megabytes",
@@ -36,8 +42,8 @@ def _view(arguments: argparse.Namespace) -> None:
         raise UserError("--megabytes must be above 0.")
     if thresholds and not 0 < thresholds[0] <= thresholds[1]:
         raise UserError("--thresholds takes the cleanup's threshold, above 0, then the stop's, which is no lower.")
-    path, out = expand_home(arguments.path), expand_home(arguments.out).absolute()
-    page = write_report(path, out, arguments.megabytes, arguments.tokenizer, thresholds)
+    paths, out = list(map(expand_home, arguments.paths)), expand_home(arguments.out).absolute()
+    page = write_report(paths, out, arguments.megabytes, arguments.tokenizer, thresholds)
     for damaged in page.damaged:
         print(_printable(f"Skipped: {damaged}"), file=sys.stderr)
     for note in page.notes:

@@ -1,10 +1,13 @@
-"""From a path to its page."""
+"""From the paths to their page."""
 
 import os
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from contextpilot.batch.results import RUN
+from contextpilot.batch.evaluation.compare import check_same_tasks
+from contextpilot.batch.results import RUN, Results
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
 from contextpilot.files import replacing
@@ -21,22 +24,29 @@ _KINDS = "Give a run's folder or its monitor folder, a results folder, or the fi
 
 
 def write_report(
-    path: Path, out: Path, megabytes: float, tokenizer: str | None = None, thresholds: tuple[int, int] | None = None
+    paths: Sequence[Path],
+    out: Path,
+    megabytes: float,
+    tokenizer: str | None = None,
+    thresholds: tuple[int, int] | None = None,
 ) -> Page:
-    """Write the page of `path` to `out`. `tokenizer` and `thresholds` serve the trees that have none recorded."""
+    """Write the page of `paths` to `out`. `tokenizer` and `thresholds` serve the trees that have none recorded."""
     if out.suffix.lower() not in (".html", ".htm"):  # So a slip overwrites none of the files that it reads.
         raise UserError(f"--out {out} must name an .html file.")
     if os.path.isdir(out):
         raise UserError(f"--out {out} is a folder. Name an .html file.")
     try:
-        if not path.exists():
-            raise UserError(f"{path} does not exist. {_KINDS}")
-        path = path.resolve()
-        root = path if path.is_dir() else path.parent
+        for path in paths:
+            if not path.exists():
+                raise UserError(f"{path} does not exist. {_KINDS}")
+        paths = list(dict.fromkeys(path.resolve() for path in paths))
+        common = Path(os.path.commonpath(paths))
+        root = common if common.is_dir() else common.parent
         page = Page(root, megabytes * 1e6, Vocabulary.named(tokenizer) if tokenizer else None, thresholds)
-        page.finish(_view(page, path) | {"title": path.parent.name if path.name == "monitor" else path.name})
+        view = _folders_view(page, paths) if common.is_dir() else {"view": "tree", "part": _one_tree(page, common)}
+        page.finish(view | {"title": common.parent.name if common.name == "monitor" else common.name})
     except OSError as error:
-        raise UserError(f"Cannot read {error.filename or path}: {error.strerror or error}.") from error
+        raise UserError(f"Cannot read {error.filename or paths[0]}: {error.strerror or error}.") from error
     try:
         with replacing(out) as scratch:
             scratch.write_bytes(render(page.parts).encode())
@@ -46,14 +56,50 @@ def write_report(
     return page
 
 
-def _view(page: Page, path: Path) -> dict[str, Any]:
-    if not path.is_dir():
-        return {"view": "tree", "part": _one_tree(page, path)}
-    if (path / RUN).is_file() or any(path.glob("*/trial_*.json")):
-        return results_view(page, path)
-    if monitor := find_monitor(path):
-        return run_view(page, monitor)
-    raise UserError(f"{path} holds no run and no results. {_KINDS}")
+def _folders_view(page: Page, paths: Sequence[Path]) -> dict[str, Any]:
+    results, monitors = [], []
+    for path in paths:
+        if not path.is_dir():
+            raise UserError(f"{path} is a file. A tree or a trial is viewed alone; only folders share a page.")
+        if (path / RUN).is_file() or any(path.glob("*/trial_*.json")):
+            results.append(path)
+        elif monitor := find_monitor(path):
+            monitors.append(monitor)
+        else:
+            raise UserError(f"{path} holds no run and no results. {_KINDS}")
+    monitors = list(dict.fromkeys(monitors))
+    view: dict[str, Any] = {}
+    for number, (name, monitor) in enumerate(_named(monitors).items(), start=1):
+        page.share = number / (len(monitors) + len(results))
+        run = run_view(page, monitor)
+        for experiment in run["experiments"] if len(monitors) > 1 else ():
+            experiment["name"] = f"{name}: {experiment['name']}"
+        view = _with_experiments(view, run) if view else run
+    page.share = 1
+    if results:
+        _check_pairable(results)
+        view = view | results_view(page, _named(results)) | ({"view": "overview"} if monitors else {})
+    return view
+
+
+def _named(folders: Sequence[Path]) -> dict[str, Path]:
+    """Name each folder by the part of its path that the others do not share."""
+    common = Path(os.path.commonpath(folders)) if folders else Path()
+    start = common.parent if common in folders else common
+    return {str(folder.relative_to(start)).removesuffix("/monitor"): folder for folder in folders}
+
+
+def _with_experiments(view: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    return view | {"experiments": view["experiments"] + other["experiments"], "latest": view["latest"] or 0}
+
+
+def _check_pairable(folders: Sequence[Path]) -> None:
+    opened = []
+    for folder in folders if len(folders) > 1 else ():
+        with suppress(UserError):  # The view lists a damaged record itself.
+            opened.append(Results.open(folder))
+    for other in opened[1:]:
+        check_same_tasks(opened[0], other)
 
 
 def _one_tree(page: Page, path: Path) -> str:

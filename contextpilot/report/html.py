@@ -11,7 +11,7 @@ from string import Template
 _ASSETS = files(__package__) / "assets"
 _SCRIPTS = (
     *("dom", "format", "address", "controls", "parts", "charts"),
-    *("run", "results", "model", "prompt", "turn", "diagram", "tree", "main"),
+    *("run", "scores", "results", "model", "prompt", "turn", "diagram", "tree", "main"),
 )
 # Every version's page has these in its head, in this order.
 _OPENING = re.compile(rb"<!doctype html>.*require-trusted-types-for.*<title>ContextPilot</title>", re.DOTALL)

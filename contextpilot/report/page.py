@@ -32,6 +32,8 @@ class Page:
         self.notes: list[str] = []
         self.damaged: list[str] = []
         self.lacks_tokenizer = False
+        self.share = 1.0
+        """How much of the budget may be spent by now. The rest is kept for later folders."""
         self._spent = 0.0
         # By the tokenizer's file. None stands for the one that the user named.
         self._vocabularies: dict[Path | None, Vocabulary | None] = {None: tokenizer}
@@ -39,7 +41,7 @@ class Page:
 
     @property
     def is_full(self) -> bool:
-        return self._spent >= self.budget
+        return self._spent >= self.share * self.budget
 
     def name(self, path: Path) -> str:
         return os.path.relpath(path, self.root)

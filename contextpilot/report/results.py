@@ -3,36 +3,40 @@
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
-from contextpilot.batch.evaluation.report import NO_CATEGORY
-from contextpilot.batch.evaluation.statistics import accuracy, paired_difference
+from contextpilot.batch.evaluation.report import NO_CATEGORY, TrialOutcome
 from contextpilot.batch.names import is_name_of
-from contextpilot.batch.results import BASELINE, RUN, SUMMARY, TOKENIZER, TRIAL_FILE, Results
+from contextpilot.batch.outputs import baseline_folders, shown_name
+from contextpilot.batch.results import RUN, SUMMARY, TOKENIZER, TRIAL_FILE, Results
 from contextpilot.batch.tally import as_text, pass_counts
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
 from contextpilot.files import read_text
-from contextpilot.identity import BASELINE_PROMPT, POLICY_API, POLICY_MODEL
+from contextpilot.identity import BASELINE_PROMPT, BASELINE_WINDOW, POLICY_API, POLICY_MODEL
 from contextpilot.report.page import Page
 from contextpilot.report.sampling import interleave, spread_out
+from contextpilot.report.scores import scored_trials, scores_of
 from contextpilot.report.trees import Origin, describe_failure, for_page, peak_context
 from contextpilot.settings.loading.secrets import redact
+from contextpilot.tasks.task import Task
 
 
 class _System:
-    """The trials of the agent, or of the baseline. Unlike a run that resumes, it gets by without their records."""
+    """The trials of the agent, or of a baseline of `agent`. It gets by without the folder's records."""
 
-    def __init__(self, page: Page, name: str, folder: Path) -> None:
+    def __init__(self, page: Page, name: str, folder: Path, agent: "_System | None" = None) -> None:
         self.page, self.name, self.folder = page, name, folder
+        self.agent = agent or self
+        self._recorded: dict[str, Task] = {}
         self.kind, self.identity, self.settings = None, dict[str, Any](), dict[str, Any]()
         self.tasks: dict[str, dict[str, Any]] = {}
         with page.skipping():
             results = Results.open(folder)
             self.kind, self.identity, self.settings = results.run.kind, results.run.identity, results.run.settings
+            self._recorded = results.tasks
             has_categories = any(task.category for task in results.tasks.values())
             for task in results.tasks.values():
                 category = task.category or (NO_CATEGORY if has_categories else None)
@@ -42,12 +46,12 @@ class _System:
 
     def origin(self, number: int) -> Origin:
         cleanup, stop = (self.identity.get(f"contextpilot.limits.{name}_tokens") for name in ("cleanup", "stop"))
-        is_baseline = self.name == "baseline" or BASELINE_PROMPT in self.identity
+        has_tools = BASELINE_PROMPT not in self.identity
         return Origin(
-            thresholds=(cleanup, stop) if type(cleanup) is int and type(stop) is int and not is_baseline else None,
+            thresholds=(cleanup, stop) if type(cleanup) is int and type(stop) is int and has_tools else None,
             tokenizer=self.folder / TOKENIZER if (self.folder / TOKENIZER).exists() else None,
             chat=self.identity.get(POLICY_API) == "chat",
-            label=f"baseline trial {number}" if is_baseline else f"trial {number}",
+            label=f"trial {number}" if self.name == "agent" else f"{self.name} trial {number}",
         )
 
     def trial_files(self) -> Iterator[tuple["_System", int, Path]]:
@@ -64,12 +68,13 @@ class _System:
             raise UserError(f"{path} is not a whole trial, or is another than its name says.")
         part = None if self.page.is_full else self.page.add_tree(trial.tree, path, self.origin(number))
         task = self._task(trial.instance_id, trial.tree.question, trial.tree.truth)
-        task["trials"].append(_trial_summary(trial) | {"file": self.page.name(path), "part": part})
-
-    def verdicts(self, task_id: str, trials: int) -> list[bool]:
-        """Whether each scored trial among a task's first `trials` solved it."""
-        listed = self.tasks[task_id]["trials"] if task_id in self.tasks else []
-        return [trial["solved"] for trial in listed if trial["number"] < trials and not trial["failure"]]
+        summary = _trial_summary(trial) | {"file": self.page.name(path), "part": part}
+        if trial.completed and trial.instance_id in self._recorded:
+            outcome = TrialOutcome.of(trial, self._recorded[trial.instance_id])
+            summary |= {"f1": outcome.f1, "tokens": outcome.total_tokens}
+        task["trials"].append(summary)
+        if trial.tree.document_tokens is not None:
+            task["document_tokens"] = trial.tree.document_tokens
 
     def describe(self) -> dict[str, Any]:
         trials, band = self._trials_and_band()
@@ -77,7 +82,7 @@ class _System:
         with self.page.skipping():
             last_run_ids = _ids_in_summary(self.folder / SUMMARY)
         for task in self.tasks.values():
-            solved = self.verdicts(task["id"], trials)
+            solved = [trial["solved"] for trial in scored_trials(task, trials)]
             counted = last_run_ids is None or as_text(task["id"]) in last_run_ids
             task |= {"passed": sum(solved), "scored": len(solved), "counted": counted}
         return {
@@ -106,53 +111,44 @@ class _System:
         return trials, None if least is None else pass_counts(trials, least, most)
 
 
-def results_view(page: Page, folder: Path) -> dict[str, Any]:
-    systems = [_System(page, "agent", folder)]
-    if (folder / BASELINE / RUN).is_file():
-        systems.append(_System(page, "baseline", folder / BASELINE))
-    listed = 0
+def results_view(page: Page, folders: Mapping[str, Path]) -> dict[str, Any]:
+    """Describe results folders, given by name. A baseline is compared with its agent, and an agent with the first."""
+    systems: list[_System] = []
+    pairs: list[tuple[int, int]] = []
+    for name, folder in folders.items():
+        agent, prefix = len(systems), f"{name} " if len(folders) > 1 else ""
+        systems.append(_System(page, prefix.strip() or "agent", folder))
+        if agent:
+            pairs.append((agent, 0))
+        for baseline, path in baseline_folders(folder).items():
+            pairs.append((agent, len(systems)))
+            systems.append(_System(page, prefix + shown_name(baseline), path, agent=systems[agent]))
+    listed, held = 0, -len(page.parts)
     for system, number, path in interleave(each.trial_files() for each in systems):
         with page.skipping():
             system.add_trial(number, path)
             listed += 1
-    if len(page.parts) < listed:
+    held += len(page.parts)
+    if held < listed:
         page.notes.append(
-            f"Every trial is counted and listed, but only a sample of {len(page.parts):,} of the {listed:,} "
+            f"Every trial is counted and listed, but only a sample of {held:,} of the {listed:,} "
             f"can be opened, spread evenly over the tasks, to stay near --megabytes {page.budget / 1e6:g}. "
             "Any other opens with: contextpilot view FILE"
         )
     described = [system.describe() for system in systems]
-    return {"view": "results", "systems": described, "scores": _scores(systems, described[0])}
+    counted = [described[systems.index(system.agent)] for system in systems]
+    return {"view": "results", "systems": described, "pairs": pairs, **scores_of(described, counted, pairs)}
 
 
 def origin_of_trial(page: Page, path: Path, number: int) -> Origin:
     """What its folder's record says, if the trial still lies in its results folder."""
     folder = path.parent.parent
-    return _System(page, "agent", folder).origin(number) if (folder / RUN).exists() else Origin(label=f"trial {number}")
-
-
-def _scores(systems: list[_System], agent: dict[str, Any]) -> list[dict[str, Any]]:
-    """The accuracies on the tasks of the agent's last run: on all, then by category."""
-    tasks = [task for task in agent["tasks"] if task["counted"]]
-    by_category = defaultdict(list)
-    for task in tasks:
-        by_category[task.get("category") or NO_CATEGORY].append(task)
-    groups = [] if set(by_category) == {NO_CATEGORY} else sorted(by_category.items())
-    return [{"category": name} | _score(systems, group, agent["trials"]) for name, group in [(None, tasks), *groups]]
-
-
-def _score(systems: list[_System], tasks: list[dict[str, Any]], trials: int) -> dict[str, Any]:
-    """Each system's accuracy, and their difference on the tasks that both have a scored trial of."""
-    verdicts = [[system.verdicts(task["id"], trials) for task in tasks] for system in systems]
-    scored = [list(filter(None, by_task)) for by_task in verdicts]
-    pairs = zip(*verdicts, strict=True) if len(systems) == 2 else ()
-    differences = [fmean(agent) - fmean(baseline) for agent, baseline in pairs if agent and baseline]
-    return {
-        "tasks": len(tasks),
-        "accuracies": [accuracy(by_task).model_dump() if by_task else None for by_task in scored],
-        "paired": len(differences),
-        "difference": paired_difference(differences).model_dump() if differences else None,
-    }
+    if not (folder / RUN).exists():
+        return Origin(label=f"trial {number}")
+    system = _System(page, "agent", folder)
+    if system.identity.keys() & {BASELINE_PROMPT, BASELINE_WINDOW}:
+        system.name = "baseline"
+    return system.origin(number)
 
 
 def _ids_in_summary(path: Path) -> set[str] | None:

@@ -57,11 +57,22 @@ def change(path, **fields):
 
 
 class Report:
-    """Runs the command. `report[name]` is a part of its page."""
+    """Runs the command, on a path or a list of them. `report[name]` is a part of its page."""
 
     def __init__(self, path, folder, *flags):
         self.file = Path(folder, "report.html").absolute()
-        assert main(["view", str(path), "--out", str(self.file), *map(str, flags)]) == 0
+        assert (
+            main(
+                [
+                    "view",
+                    *map(str, path if isinstance(path, list) else [path]),
+                    "--out",
+                    str(self.file),
+                    *map(str, flags),
+                ]
+            )
+            == 0
+        )
         scripts = lxml.html.parse(self.file).xpath("//script[@id]")
         self.parts = {each.get("id"): zlib.decompress(base64.b64decode(each.text)).decode() for each in scripts}
         self.index = self["index"]

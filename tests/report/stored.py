@@ -52,7 +52,7 @@ def log_validations(monitor, accuracies, experiment="a"):
         (monitor / "valid_logs" / f"{experiment}_step_{step:05}.json").write_text(json.dumps(record))
 
 
-def save_results(folder, verdicts, categories, kind="evaluation"):
+def save_results(folder, verdicts, categories, kind="evaluation", lengths=None):
     """`verdicts` has each task's trials in turn: + is solved, - is not, and ! is refused."""
     trials = len(next(iter(verdicts.values())))
     document = DocumentRef("text", Path("unused"), "0")
@@ -65,6 +65,7 @@ def save_results(folder, verdicts, categories, kind="evaluation"):
     for name, signs in verdicts.items():
         for number, sign in enumerate(signs):
             tree = tree_of(name, solved={"+": True, "-": False, "!": None}[sign], sizes=(100, 900, 300), cleanups=[900])
+            tree = tree.model_copy(update={"document_tokens": lengths and lengths[name]})
             Trial.of(tree, number).save(results.path(name, number))
     write_summary(results, tasks, trials)
     return results

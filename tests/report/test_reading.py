@@ -32,7 +32,7 @@ def evaluation(tmp_path_factory):
     """The page, and the lines that `eval` prints for the same folder."""
     folder = tmp_path_factory.mktemp("evaluation")
     agent, baseline = save_results(folder, AGENT, CATEGORIES), save_results(folder / "baseline", BASELINE, CATEGORIES)
-    return Report(folder, folder), describe(build_report(list(agent.tasks.values()), 4, agent, baseline))
+    return Report(folder, folder), describe(build_report(list(agent.tasks.values()), 4, agent, {"truncate": baseline}))
 
 
 def card(page, title):

@@ -72,7 +72,7 @@ def test_trials_of_a_token_policy_keep_their_tokenizer_through_a_merge(rig, byte
     assert len(report.trees) > len(PASSES) and all("prompts" in tree for tree in report.trees)
     (score,), overall = report.index["scores"], json.loads(Path("results/evaluation.json").read_text())["overall"]
     assert score["accuracies"] == [overall[name]["accuracy"] for name in ("agent", "baseline")]
-    assert (score["difference"], score["paired"]) == (overall["difference"], len(PASSES))
+    assert score["differences"] == [overall["difference"] | {"paired": len(PASSES)}]
 
     rig.score("results", "--out", "merged")
     (tree,) = Report("merged/once/trial_0.json", ".").trees

@@ -73,7 +73,8 @@ function thresholdRules(thresholds) {
 
 // A series is {name, colour, points: [[x, y]], metric?, dashed?, thin?, unnamed?}. A y that is null or not finite
 // breaks the line. `include` has values that the y-axis must span, and `decorate(x, y)` draws more, given the scales.
-function lineChart(series, { format = decimal, include = [], rules = [], unit = "step", decorate } = {}) {
+// `nameOf` gives the label of an x that is not shown as it is.
+function lineChart(series, { format = decimal, include = [], rules = [], unit = "step", nameOf, decorate } = {}) {
   series = series.filter((each) => each.points.some(([, value]) => known(value)));
   if (!series.length) return div("empty", "No value yet.");
   const points = series.flatMap((each) => each.points);
@@ -93,7 +94,7 @@ function lineChart(series, { format = decimal, include = [], rules = [], unit = 
 
   // In pixels, not scaled, so that the labels keep their size in a narrow window.
   function draw(width) {
-    const labelWidth = CHARACTER_WIDTH * count(xRange[1]).length;
+    const labelWidth = CHARACTER_WIDTH * (nameOf ?? count)(xRange[1]).length;
     x = scale(xRange, left + 12, width - 8 - labelWidth / 2);
     const across = (value, attributes) => svg("line", { x1: left, x2: width, y1: y(value), y2: y(value), ...attributes });
     const xTicks = ticks(xRange, Math.max(2, (width - left) / (labelWidth + 40)), { whole: true });
@@ -101,7 +102,7 @@ function lineChart(series, { format = decimal, include = [], rules = [], unit = 
       yTicks.map(({ value, label }) => [
         across(value, { class: "grid" }),
         svg("text", { class: "y-tick", x: left - 6, y: y(value) + 4 }, label)]),
-      xTicks.map(({ value, label }) => svg("text", { class: "x-tick", x: x(value), y: CHART_HEIGHT - 6 }, label)),
+      xTicks.map(({ value, label }) => svg("text", { class: "x-tick", x: x(value), y: CHART_HEIGHT - 6 }, nameOf?.(value) ?? label)),
       svg("text", { x: 0, y: CHART_HEIGHT - 6 }, unit),
       rules.map((rule) => across(rule.y, { class: "rule", stroke: rule.colour })),
       cursor,
@@ -135,7 +136,7 @@ function lineChart(series, { format = decimal, include = [], rules = [], unit = 
       return { ...each, from, value };
     });
     const areAligned = new Set(readings.map((each) => each.from)).size === 1;
-    const origin = (reading) => span("hint", `${unit} ${reading.from}`);
+    const origin = (reading) => span("hint", `${unit} ${nameOf?.(reading.from) ?? reading.from}`);
     fill(cursor, known(at) ? { x1: x(at), x2: x(at), visibility: "visible" } : { visibility: "hidden" }, []);
     show(legend,
       readings.map((each) => span("key", stroke(each.dashed ? "sample broken" : "sample", each.colour),

@@ -14,7 +14,23 @@ function overviewOf(index) {
     listNotice("damaged", "Damaged and skipped", index.damaged),
     index.view === "run" && runView(index),
     index.view === "results" && resultsView(index),
+    index.view === "overview" && runsAndResults(index),
   ];
+}
+
+// One at a time, since each has a main table whose state is in the address.
+function runsAndResults(index) {
+  const body = div("stack");
+  const draw = () => show(body, picker.value() === "training" ? runView(index) : resultsView(index));
+
+  function onChange() {
+    remember({ page: null, sort: null, order: null, search: null });
+    draw();
+  }
+
+  const picker = choice("Show", "show", ["results", "training"], onChange);
+  draw();
+  return [div("controls", "Show", picker.element), body];
 }
 
 const isInPage = (part) => /^tree-\w+$/.test(part) && Boolean(document.getElementById(part));
@@ -39,7 +55,7 @@ async function detailOf(index) {
   }
   const views = await Promise.all(present.map((side) => treeView(addressed(side.tree), side, addressed(side.node))));
   if (!views.length && index.view === "tree") views.push(await treeView(index.part, SIDES[0]));
-  const picker = index.view === "results" && present[0] === SIDES[0] && comparePicker(index, addressed(SIDES[0].tree));
+  const picker = index.systems && present[0] === SIDES[0] && comparePicker(index, addressed(SIDES[0].tree));
   const trees = views.length > 0 && div(views.length > 1 ? "compared" : "", views.map((view) => view.element));
   return { views, content: [notices, picker, trees] };
 }

@@ -1,9 +1,8 @@
-// A results folder: the accuracies, the histogram of pass counts, the band, and every task.
+// A results folder: the histogram of pass counts, the band, and every task.
 
 const SHOWN_CHARS = 140;
 const UNDECIDED = "undecided";
 
-const interval = (estimate, format) => `${format(estimate.low)} to ${format(estimate.high)}`;
 const truthOf = (task) => [task.truth, ...(task.other_answers ?? [])].join("; or ");
 // A task's bar in the histogram.
 const binOf = (system, task) => (task.scored < system.trials ? UNDECIDED : task.passed);
@@ -11,8 +10,8 @@ const inBand = ({ band }, bin) => Boolean(band) && bin >= band[0] && bin <= band
 const bandName = (system) => (system.finished ? "selected" : "in the band");
 const bandText = ({ band, trials }) => `solved ${band[0]} to ${band[1]} times in ${trials}`;
 
-// `scores` has the accuracies of all tasks, then those of each category.
-function resultsView({ systems, scores }) {
+function resultsView(index) {
+  const { systems, scores, lengths } = index;
   const names = systems.map((system) => system.name);
   const body = div("stack");
   const draw = () => show(body, systemView(systems[names.indexOf(picker.value())]));
@@ -25,62 +24,14 @@ function resultsView({ systems, scores }) {
   const picker = choice("Trials of", "system", names, onChange);
   draw();
   return [
-    resultsTiles(systems, scores[0]),
+    resultsTiles(index),
     systems.filter((system) => !system.finished).map((system) => (
       div("notice", `The ${system.name}'s run has no whole summary.csv: it is in progress or was cut short.`))),
-    scores.length > 1 && categoryTable(scores, systems.length > 1),
+    scores.length > 1 && categoryTable(index),
+    lengths.length > 1 && lengthCards(index),
     systems.length > 1 && div("controls", "Trials of the", picker.element),
     body,
   ];
-}
-
-function resultsTiles(systems, { accuracies, difference, paired }) {
-  const [agent] = systems;
-  const bins = agent.tasks.filter((task) => task.counted).map((task) => binOf(agent, task));
-  const tasksIn = (test) => plural(bins.filter(test).length, "task");
-  const accuracyTile = (accuracy, index) => [
-    systems.length > 1 ? `${systems[index].name}'s accuracy` : "Accuracy",
-    percent(accuracy?.value),
-    accuracy ? `95% interval ${interval(accuracy, percent)}` : "no trial is scored",
-  ];
-  return tiles([
-    [agent.kind ?? "results", plural(bins.length, "task"), `${plural(agent.trials, "trial")} each`],
-    ...accuracies.map(accuracyTile),
-    difference && [
-      "Difference, agent less baseline",
-      `${percentagePoints(difference.value)} points`,
-      `95% interval ${interval(difference, percentagePoints)}, on ${plural(paired, "paired task")}`,
-    ],
-    agent.band && [bandName(agent), tasksIn((bin) => inBand(agent, bin)), bandText(agent)],
-    [
-      systems.length > 1 ? "Undecided for the agent" : "Undecided",
-      tasksIn((bin) => bin === UNDECIDED),
-      "a trial met an error, was refused or is missing",
-    ],
-    agent.model && ["Model", clip(agent.model.replace(/^(sha256:.{10}).*/, "$1"), 40)],
-  ]);
-}
-
-function categoryTable(scores, hasBaseline) {
-  const estimated = (name, estimateOf, format) => ({
-    name, right: true, by: (row) => estimateOf(row)?.value,
-    cell: (row) => [format(estimateOf(row)?.value), estimateOf(row) && div("hint", interval(estimateOf(row), format))],
-  });
-  const columns = [
-    { name: "Category", by: (row) => row.category, cell: (row) => row.category ?? html("b", {}, "All") },
-    numeric("Tasks", (row) => row.tasks),
-    estimated("Agent", (row) => row.accuracies[0], percent),
-  ];
-  if (hasBaseline) {
-    columns.push(
-      estimated("Baseline", (row) => row.accuracies[1], percent),
-      estimated("Difference", (row) => row.difference, percentagePoints),
-      numeric("Paired", (row) => row.paired));
-  }
-  const list = table(columns);
-  list.set(scores);
-  const hint = `with 95% intervals${hasBaseline ? "; the difference is in points, on the tasks that both scored" : ""}`;
-  return card("Accuracy by category", hint, list.element);
 }
 
 function systemView(system) {
@@ -193,7 +144,7 @@ function taskDetails(task, trials) {
     task.trials.map(describe));
 }
 
-// The list that opens another trial of the same task, the baseline's too, beside the one that is open.
+// The list that opens another trial of the same task, of any system, beside the one that is open.
 function comparePicker({ systems }, part) {
   const task = systems.flatMap((system) => system.tasks).find((each) => each.trials.some((trial) => trial.part === part));
   const others = new Map([["", "none"]]);
@@ -201,7 +152,7 @@ function comparePicker({ systems }, part) {
   for (const system of systems) {
     for (const trial of system.tasks.find((each) => each.id === task?.id)?.trials ?? []) {
       if (!trial.part || trial.part === part) continue;
-      const kind = system.name === "agent" ? "trial" : "baseline trial";
+      const kind = system.name === "agent" ? "trial" : `${system.name} trial`;
       others.set(trial.part, `${kind} ${trial.number}: ${trialOutcome(trial)}`);
       files.set(trial.part, trial.file);
     }

@@ -30,7 +30,7 @@ function runView({ experiments, latest }) {
 
   const picker = choice("Experiment", "experiment", names, onChange, { initial: names[latest] });
   const wanted = addressed("experiment");
-  const hint = span("hint", `${experiments.length} share this folder. The others' curves are thin.`);
+  const hint = span("hint", `${experiments.length} share this page. The others' curves are thin.`);
   draw();
   return [
     wanted && !names.includes(wanted) && div("notice gone", `This page has no experiment named ${wanted}.`),
