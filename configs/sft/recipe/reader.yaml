@@ -1,0 +1,26 @@
+# @package _global_
+# The warm start of sh/reader.sh: SmolLM2-135M-Instruct on a CPU, taught on real questions.
+defaults:
+  - override /agent: reader
+  - override /device: cpu
+
+paths:
+  run_dir: runs/reader
+  save_dir: ${paths.run_dir}
+  data_dir: ${paths.save_dir}/tasks
+
+data:
+  train_batch_size: 16 # About six episodes.
+  max_token_len_per_gpu: 3072
+
+model:
+  path: HuggingFaceTB/SmolLM2-135M-Instruct
+
+optim:
+  lr: 3.0e-4
+  override_optimizer_config: {fused: true}
+
+trainer:
+  experiment_name: reader
+  logger: [wandb]
+  save_freq: 50

@@ -1,0 +1,41 @@
+# @package _global_
+# The GRPO stage of sh/reader.sh, on a CPU.
+defaults:
+  - override /agent: reader
+  - override /device: cpu
+
+paths:
+  run_dir: runs/reader
+  save_dir: ${paths.run_dir}
+  data_dir: ${paths.save_dir}/tasks
+
+contextpilot:
+  sampling:
+    temperature: 0.8
+    top_p: 1.0
+    top_k: -1
+  rollout:
+    initial: 6
+    segments_per_rollout: 3
+    row_budget: 24
+  training:
+    optimizer_steps: 1
+
+data:
+  train_batch_size: 8
+
+actor_rollout_ref:
+  actor:
+    use_kl_loss: false # A reference model would cost a fifth of each step.
+    optim:
+      lr: 1.0e-5
+    ppo_max_token_len_per_gpu: 3072
+
+trainer:
+  project_name: contextpilot
+  experiment_name: reader
+  logger: [wandb]
+  total_training_steps: 8
+  save_freq: 4
+  test_freq: -1 # The script evaluates both models afterwards.
+  val_before_train: false
