@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from contextpilot.agent.results import result_of
@@ -48,8 +48,8 @@ class Result:
     steps: tuple[Step, ...]
     likely_cause: str | None = None
     """What in the set-up may be wrong, if the episode ended with no valid call, or at a limit before any read."""
-    passages: tuple[Passage, ...] = ()
-    """All that the agent read, in the order of first reading."""
+    passages: tuple[Passage, ...] = field(default=(), compare=False)
+    """All that the agent read, in the order of first reading. Results that differ only in file names are equal."""
 
 
 def chunks_read(steps: Sequence[Step]) -> list[int]:

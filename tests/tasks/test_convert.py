@@ -91,7 +91,7 @@ def test_bad_input_is_named_and_writes_nothing(converted, tmp_path, content, cau
     assert not list(tmp_path.glob("new/*"))
 
 
-@pytest.mark.parametrize(("out", "cause"), [("out.jsonl", "must be named"), ("in.parquet", "would replace the input")])
+@pytest.mark.parametrize(("out", "cause"), [("out.csv", "must be named"), ("in.parquet", "would replace the input")])
 def test_a_bad_output_name_is_refused(tmp_path, out, cause):
     with pytest.raises(UserError, match=cause):
         convert(tmp_path / "in.parquet", tmp_path / out)

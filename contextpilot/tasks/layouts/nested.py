@@ -6,7 +6,7 @@ from typing import Any
 
 from contextpilot.errors import UserError
 from contextpilot.tasks.layouts.base import Lenient, plain_key
-from contextpilot.tasks.layouts.passages import ABSTAIN_INSTRUCTION, UNANSWERABLE
+from contextpilot.tasks.layouts.passages import ABSTAIN_INSTRUCTION, UNANSWERABLE, context_as_evidence
 from contextpilot.tasks.layouts.values import Shown
 from contextpilot.tasks.writer import task_row
 
@@ -94,7 +94,7 @@ def squad_rows(content: dict[str, Any], path: Path, source: str, *, by_article: 
                 row["extra_info"] |= {
                     "rubric": "open",  # An answer such as "B" is a span of the text, not a choice.
                     "other_answers": question.other_answers,
-                    "evidence": [paragraph.context],
+                    "evidence": list(context_as_evidence(paragraph.context)),
                 }
                 yield row
 

@@ -14,6 +14,12 @@ UNANSWERABLE = "unanswerable"
 ABSTAIN_INSTRUCTION = f'\n\nIf the document does not say, answer "{UNANSWERABLE}".'
 _DOCUMENT_KEYS = {"document", "documentcontent", "documentpath"}
 _NESTED = re.compile(r"""\s*(\[\[|\{\s*["'])""")
+_LONGEST_PASSAGE = 8000  # Characters: about twice the longest paragraph of SQuAD's development set.
+
+
+def context_as_evidence(context: str) -> tuple[str, ...]:
+    """Return a SQuAD context as its questions' evidence, unless it is a whole document, such as a contract."""
+    return (context,) if len(context) <= _LONGEST_PASSAGE else ()
 
 
 def _document(passages: Iterable[tuple[str, str]]) -> str:
@@ -154,4 +160,5 @@ class SquadRow(Layout):
         question = self.question.strip() + (ABSTAIN_INSTRUCTION if self.may_abstain else "")
         answers = tuple(text.strip() for text in self.answers.text) or (UNANSWERABLE,)
         document = _document([(self.title, self.context)])
-        return TaskFields(question, answers, document, id=self.id, rubric="open", evidence=(self.context.strip(),))
+        evidence = context_as_evidence(self.context.strip())
+        return TaskFields(question, answers, document, id=self.id, rubric="open", evidence=evidence)
