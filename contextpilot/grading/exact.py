@@ -11,7 +11,12 @@ from contextpilot.grading.numbers import NUMBER, canonical_number, value_of, wit
 _EXPONENT = re.compile(r"(?<=[0-9])(?=[⁻⁰¹²³⁴-⁹])")
 _FRACTION_SIGN = re.compile(r"(?<=[0-9])(?=[¼-¾⅐-⅞])")
 _SAME_CHARACTERS = str.maketrans(dict.fromkeys("‐‑‒–—−", "-") | dict(zip("⁄∕♯’‘′“”⋅", "//#'''\"\"×", strict=True)))
+_SUM = r"\(((?=[^()]*[+-])(?![^()]*[a-z]{3})[^()]{3,40})\)"
 _SAME_SPELLINGS = (
+    # Brackets count around a sum in a product or a quotient, and on a half-open interval. Symbols stand for them.
+    (re.compile(rf"(?<=[\d/√)]){_SUM}|{_SUM}(?=[/^(])"), r"⌜\1\2⌝"),
+    (re.compile(r"^\[([^,()]+,[^,()]+)\)$"), r"⌜\1"),
+    (re.compile(r"^\(([^,()]+,[^,()]+)\]$"), r"\1⌝"),
     (re.compile(r"(?<![a-z])per ?cent\b"), "%"),
     (re.compile(r"&"), " and "),
     (re.compile(r"^(?:minus|negative) (?=\d)"), "-"),
@@ -28,16 +33,18 @@ _SAME_SPELLINGS = (
 _MEANINGFUL_PUNCTUATION = re.compile(
     r"""[%‰‒]
     | (?<=\d)\ ?[/:](?=\ ?\d)                       # 1/2, 1:2
+    | (?<=⌝)/ | /(?=⌜) | (?<=\b[a-z])/(?=\d)       # (x+1)/2, x/2
     | (?<=[a-z])\#                                  # C#
     | (?<![\w-])-(?=[a-zπ√∞](?![a-z]))              # -x
     | (?<=\b[a-z])\ ?-(?=\ ?[a-z]\b)                # x-y
-    | (?:(?<=\b[a-z])|(?<=\bab))-(?=[ .,]|$)        # B-, AB-
+    | (?:(?<=\b[a-z])|(?<=\bab|\brh))-(?=[ .,]|$)   # B-, AB-, Rh-
     """,
     re.VERBOSE,
 )
 # Marks that are markup or quotes in pairs, and mean something alone: A*, 5' and 5".
 _LONE_MARKS = {"*": re.compile(r"(?<=\w)\*"), "'": re.compile(r"(?<=\d)'(?![a-z])"), '"': re.compile(r'(?<=\d)"')}
 _AFTER_LABEL = re.compile(r"(?:and|or|to|vs|is|[&+=/<>-]|[B-Z](?! [a-z]))\W?(?: |$)")
+_CURRENCIES = ("usd", "eur", "gbp", "cny", "rmb", "jpy", "chf", "cad", "aud", "inr")
 _KEYS = ("major", "minor", "flat", "sharp")
 # Chinese and Japanese put no spaces between words.
 _UNSPACED = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]")
@@ -120,7 +127,8 @@ def _tokens(text: str) -> tuple[str, ...]:
     for number in NUMBER.finditer(text):
         before = between(position, number.start())
         # In "Python 3.10" the last zero counts.
-        is_version = before[-1:].isascii() and before[-1:].isalpha() and len(text) - number.end() < 2
+        follows_name = before[-1:].isascii() and before[-1:].isalpha() and before not in _CURRENCIES
+        is_version = follows_name and len(text) - number.end() < 2
         tokens += [before, canonical_number(number[0], keep_zeros=is_version and not text.endswith("%"))]
         position = number.end()
     return tuple(filter(None, [*tokens, between(position, len(text))]))

@@ -4,7 +4,8 @@ import re
 
 # Dollars pair as in Markdown, so "$5 to $10" holds no formula.
 _FORMULA = re.compile(r"^\$\$?([^$]+)\$\$?\.?$|(?<!\\)\$\$?(?![ $])((?:\\\$|[^$]){1,200}?)(?<![ \\])\$\$?(?!\d)")
-_GROUP = r"(\{[^{}]{1,80}\}|\d)"
+_GROUP = r"(\{(?:[^{}]|\{[^{}]{1,80}\}){1,80}\}|\d)"
+_SUM = re.compile(r"\w\}* ?[+-]")
 _FRACTION = re.compile(rf"(?:(?<=\d)())?\\[dt]?frac ?{_GROUP} ?{_GROUP}")
 _DEGREES = re.compile(r"\^ ?\{?\\circ\}?")
 _COMMAND = re.compile(r"\\([A-Za-z]+|.)")
@@ -24,14 +25,15 @@ def without_latex(text: str) -> str:
     plain = _FORMULA.sub(lambda formula: formula[1] or formula[2], text)
     if plain == text and "\\" not in text and "^{" not in text and "{,}" not in text:
         return text
-    plain = _FRACTION.sub(_fraction, _DEGREES.sub("°", plain))
+    plain = _FRACTION.sub(_fraction, _DEGREES.sub("°", plain.replace("~", " ")))
     return _COMMAND.sub(_symbol, plain).replace("{", "").replace("}", "")
 
 
 def _fraction(match: re.Match[str]) -> str:
     # A space keeps 1\frac{1}{2} from becoming 11/2.
     space = "" if match[1] is None else " "
-    return f"{space}{match[2]}/{match[3]}"
+    numerator, denominator = (f"({part})" if _SUM.search(part) else part for part in (match[2], match[3]))
+    return f"{space}{numerator}/{denominator}"
 
 
 def _symbol(command: re.Match[str]) -> str:

@@ -45,6 +45,7 @@ _REASON = r" (?:because|since|as|given|based|according|due)\b|因为|由于"
 _RIGHT = (
     r" (?:is|are|seems|would be|must be) (?:both |all |clearly )?(?:(?:the|my) )?(?:only |most )?"
     r"(?:correct|right|best|accurate|appropriate|(?:final )?answer)\b"
+    r"| best (?:describes|matches|fits|answers|explains)\b"
     r"| ?(?:都|均|才)?(?:是|为)?(?:正确|对的|答案|最佳)"
 )
 AFFIRMED = _any_of(_RIGHT)
@@ -73,36 +74,48 @@ REJECTED = _any_of(
     r"[.)]? (?:(?:is|are|was|does|do|ca|could|would)n't|cannot|(?:does|do|can|could|would) not)\b",
     r" ?(?:都|均)?(?:不对|不正确|不是|不符合|是错|错误|有误)",
     r"\? ?(?:no|不)",
+    r"\)? ?[(:–-] ?(?:wrong|incorrect)\)?\.?$",
 )
 
 # Announcements. Each match ends where the label starts.
 _SURELY = r"(?:(?:therefore|thus|then|clearly|definitely|indeed|actually|(?:most )?likely|probably),? )?"
 _IS = rf"(?:is|are|(?:would|should|must|will|has to|seems to|appears to) be)\b,? ?{_SURELY}[:\-–—]?"
-_CLAUSE_START = r"(?:^|[.,;:!?\n。] ?|\b(?:so|thus|therefore|hence|but|that|think|believe|only),? |所以|因此|故|只有)"
+_CLAUSE_START = (
+    r"(?:^|[.,;:!?\n。] ?|\b(?:so|thus|therefore|hence|but|that|think|believe|only|correct and),? |所以|因此|故|只有)"
+)
 _THEREFORE = r"\b(?:so|thus|therefore|hence)\b,?|所以|因此|综上(?:所述)?,?"
 _QUALIFIER = rf"\b(?:not|never|neither|either|but|except|than|and|unlikely|{_CAPITAL})\b|{_OR}"
+_DISMISSAL = r"\b(?:eliminat|exclud|reject|rul(?:e|ed|ing) out|wrong|incorrect|unsure|could|might|may\b)|n't|不|排除"
 ANNOUNCEMENTS = (
     _any_of(
-        r"\banswers?(?: (?:to|for) (?:the|this|your) question| here| choice| option|, (?:therefore|then),)?"
+        r"\banswers?(?: (?:to|for) (?:the|this|your) question(?: [^?\n]{1,200}\?)?"
+        r"| here| choice| option|, (?:therefore|then),)?"
         rf" ?(?:{_IS}|[:=\n–—]|- |->|→)|^ans[:.]",
         r"\b(?:correct|right|best|final|my|selected|most \w+) (?:option|choice|letter|statement|one|match)s?"
         rf" ?(?:{_IS}|:|- )",
         rf"\bfinal answer(?= {_CAPITAL})",
         rf"\bthe (?:option|choice) {_IS}|(?:^|\n)(?:choice|conclusion|correct|selected) ?:",
         r"\b(?:I|we)(?:'d|'ll| would| will)? (?:choose|pick|select|go with|say|answer)\b:?|\bI(?:'m| am) going with\b",
-        r"(?:答案|(?:正确|最佳|最合适)的?(?:选项|选择|一项)|正确的) ?(?:应该?|应当|就)?(?:[是为选:] ?){1,3}|答案|答 ?:",
-        r"(?:我|故|应该?|应当|所以|因此|本题|^|[,。\n])选择?(?!项) ?:?",
+        r"(?:答案|(?:正确|最佳|最合适|最?符合题意|我)的?(?:选项|选择|一项)|正确的) ?(?:应该?|应当|就)?"
+        r"(?:(?:[是为:]|选(?!项)) ?){1,3}|答案|答 ?:",
+        r"(?:我|故|应该?|应当|所以|因此|本题|这道?题|^|[,。\n])选择?(?!项) ?:?",
         rf"\bnot {_CAPITAL},? but\b|不是 ?{_CAPITAL},? ?而是",
     ),
-    # "The answer is Paris (B)."
-    _any_of(rf"\banswer is (?:(?!{_QUALIFIER})[^.,;()\n]){{1,80}} (?:\(option |(?=\())(?=\(?{_CAPITAL}\)\.?$)"),
+    # "The answer is Paris (B).", or "Paris (B)" alone.
+    _any_of(
+        rf"(?:\banswer is |^)(?:(?!{_QUALIFIER}|{_DISMISSAL})[^.,;()\n]){{1,80}}"
+        rf" (?:\(option |(?=\())(?=\(?{_CAPITAL}\)\.?$)"
+    ),
     # "B is correct"
     _any_of(rf"{_CLAUSE_START}(?={_ITEMS}(?: \([^()\n]{{1,80}}\))?(?:{_RIGHT}))"),
+    # "I believe it's B because ..."
+    _any_of(rf"^I (?:think|believe) (?:it's |it is )?(?={_ITEMS},?(?:{_REASON}))"),
     # A conclusion: "So it is B.", or a label alone on the last line.
     _any_of(
-        rf"(?:(?:{_THEREFORE}|^|[.,;\n]) ?(?:it's |it is |it must be |I think (?:it's |it is )?|是)"
-        rf"|{_THEREFORE}|\n\n|^(?:definitely|clearly)"
-        r"|(?:\bis|\bsupports|,) (?=option )|^(?:based on|according to) [^,.\n]{1,60},)"
+        rf"(?:(?:{_THEREFORE}|^|[.,;\n]) ?(?:it's |it is |it must be |I (?:think|believe) (?:it's |it is )?"
+        r"|(?:我认为|我觉得)?(?:应该)?是)"
+        rf"|{_THEREFORE}|\n\n|(?<=(?-i:[^A-Z])[.。])\n|^(?:definitely|clearly)"
+        r"|(?:\bis|\bsupports|\bcorresponds to|\bmatches|,) (?=option )|^(?:based on|according to) [^,.\n]{1,60},)"
         rf" ?(?={_ITEMS}[.。!]?$)"
     ),
 )
@@ -121,7 +134,8 @@ UNASSERTED = _any_of(
 # More options with their own text. "John D. Rockefeller" and "Both (A) and (C)" list none.
 _OPTION = (
     r"(?-i:\((?P<bracketed>[A-Z])\)"
-    rf"|\b(?P<bare>[A-Z])(?:[.):] |、|\.(?=[^\x00-\x7f])|{_HYPHEN_AND_TEXT}| ?(?:- |->|[–—→]))(?![A-Z]\.))"
+    rf"|\b(?P<bare>[A-Z])(?:[.):] |、| ?\((?=[^()\n]{{1,80}}\))|\.(?=[^\x00-\x7f])"
+    rf"|{_HYPHEN_AND_TEXT}| ?(?:- |->|[–—→]))(?![A-Z]\.))"
 )
 OPTION_IN_LINE = _any_of(rf"(?:{_LINK}|\n|(?<!both)(?<=\w) (?=\(?[A-Z]\) \w+))(?:option )?{_OPTION}")
 OPTION_ON_LINE = _any_of(rf"\n(?:option )?{_OPTION}")
@@ -146,8 +160,8 @@ RETRACTION = _any_of(
 RIVALS = (
     _any_of(
         rf"(?:{_OR}|\bbut it(?:'s| is)|\b(?:could|might|may) (?:also |well |equally )?be"
-        r"|\b(?:or is it|unless it(?:'s| is)|if not|else|correction:)"
-        rf"|\b(?:wait|actually|no), (?:it's|it is)?|也?可能是|也许是?),? ?{_NOUN}(?=\(?{_CAPITAL}){_LETTER}"
+        r"|\b(?:or is it|unless it(?:'s| is)|if not(?:,? then)?|else|correction:|I meant?|probably|most likely)"
+        rf"|\b(?:(?:no )?wait|actually|no), (?:it's|it is)?|也?可能是|也许是?),? ?{_NOUN}(?=\(?{_CAPITAL}){_LETTER}"
     ),
     _any_of(
         rf"(?={_CAPITAL}){_LETTER}(?= (?:(?:is|seems) (?:also|equally) (?:possible|plausible|likely|correct|right)"

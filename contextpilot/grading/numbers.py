@@ -26,6 +26,9 @@ _SCALED_DIGITS = rf"(?<![\d.,])\d{{1,12}}(?:,\d{{3}}){{0,3}}(?:\.\d{{1,6}})?(?= 
 _TERM = re.compile(f"{_SCALED_DIGITS}|{_WORD}")
 _JOINT = r"(?:(?<=hundred) and |(?<=thousand) and |[ -])?"
 _PHRASE = re.compile(rf"(?:{_TERM.pattern})(?:{_JOINT}(?:{_TERM.pattern})){{0,20}}")
+# Speech drops the last unit: 一万五 is 一万五千.
+_CLIPPED = re.compile("([百千万])[一二三四五六七八九]$")
+_NEXT_UNIT = {"百": "十", "千": "百", "万": "千"}
 _CHINESE_YEAR = re.compile("[〇零一二三四五六七八九]{3,}")
 
 _WHOLE = re.compile(
@@ -47,7 +50,8 @@ def _phrase_in_digits(phrase: re.Match[str]) -> str:
         return "".join(str(_VALUES[digit]) for digit in phrase[0])
     # Each number is a list of falling addends: "two hundred five" is [200, 5], and "one two" is two numbers.
     numbers: list[list[Decimal]] = [[]]
-    for term in _TERM.findall(phrase[0]):
+    spelled_out = _CLIPPED.sub(lambda clipped: clipped[0] + _NEXT_UNIT[clipped[1]], phrase[0])
+    for term in _TERM.findall(spelled_out):
         addends = numbers[-1]
         if term in _SCALES:
             scale = _SCALES[term]

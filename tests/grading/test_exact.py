@@ -10,6 +10,14 @@ from hypothesis import strategies as st
 from contextpilot.grading.exact import matches_exactly
 
 EQUAL = {
+    "formulas and amounts": [
+        r"(x+1)/2¦\frac{x+1}{2}",
+        r"√2/2¦\frac{\sqrt{2}}{2}",
+        r"5 km¦$5~\text{km}$",
+        "USD 3.50¦USD 3.5",
+        "15000¦一万五¦一万五千",
+        "105¦一百零五",
+    ],
     "words": [
         "the assistant manager¦Assistant  Manager.¦an assistant-manager",
         "Straße¦STRASSE",
@@ -75,6 +83,14 @@ EQUAL = {
     ],
 }
 DIFFERENT = {
+    "formulas and amounts": [
+        "x/2¦x2",
+        "2(x+1)¦2x+1",
+        r"x+1/2¦\frac{x+1}{2}",
+        "[0,1)¦(0,1]¦[0,1]",
+        "Rh-¦Rh",
+        "10005¦一万五",
+    ],
     "words": [
         "the assistant manager¦manager",
         "Oslo¦Oslo or Bergen¦not Oslo",

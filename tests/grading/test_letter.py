@@ -46,7 +46,11 @@ PICKS = {
     "in Chinese": "答案是X。¦答案：X¦答案为（X）¦正确答案是X，因为文中提到。¦选X¦我选择X¦故选：X。"
     "¦【答案】X¦X选项¦选项X"
     "¦X是正确答案¦X项正确¦正确的选项是X¦答案应该是X¦X、巴黎¦所以答案是X选项。¦不是Y，而是X¦答：X¦不难看出答案是X"
-    "¦Y不对，答案是X¦答案是X，不是Y¦答案是X因为文中提到",
+    "¦Y不对，答案是X¦答案是X，不是Y¦答案是X因为文中提到"
+    "¦答案是选项X¦答案：选项X¦正确答案为选项X。¦我认为是X¦应该是X¦这道题选X¦我的选择是X¦最符合题意的选项是X",
+    "in a sentence": "Option X best describes the passage.¦The log says Paris, which corresponds to option X."
+    '¦I believe it is X because the log says so.¦Paris (X)¦The answer to the question "Who kept it?" is X.'
+    "¦The keeper was Maren.\nX¦X (Paris)¦X (Paris), not Y (Rome)",
 }
 NO_PICKS = {
     "no label": "¦ ¦Because...¦E¦A cat¦X-52¦D.C.¦C++¦C#¦a.m.¦The answer is a boat¦The answer is A man on a boat"
@@ -67,7 +71,11 @@ NO_PICKS = {
     "¦The answer is X; if not, Y.¦The answer is X, else Y¦The answer is X, unless it is Y¦Answer: X. Correction: Y"
     "¦The answer is X, but Y is possible too¦The answer is Rome or Paris (X).¦The answer is not Paris (X).",
     "several in other words": "Answer: X | Y¦Answer: X + Y¦The answer is X to Y¦The answer is X plus Y¦答案是X以及Y¦X-Y"
-    "¦X-Oslo, Y-Paris¦X-Oslo\nY-Paris¦X - Oslo\nY - Paris¦X -> Oslo, Y -> Paris¦X-Oslo or Y-Paris¦X-cells",
+    "¦X-Oslo, Y-Paris¦X-Oslo\nY-Paris¦X - Oslo\nY - Paris¦X -> Oslo, Y -> Paris¦X-Oslo or Y-Paris¦X-cells"
+    "¦X is correct and Y is correct¦X (Oslo), Y (Rome), Z (Bern)",
+    "second thoughts": "X, probably Y¦X, most likely Y¦X, if not then Y¦The answer is X... no wait, Y."
+    "¦X. Sorry, I meant Y.¦X (incorrect)¦X - wrong¦X: incorrect¦Eliminate (X)¦Rule out (X)¦It could be (X)¦Not (X)"
+    "¦It isn't (X)¦The options follow.\nX\nY",
     "a negation": "Not X¦The answer is not X¦The answer isn't X¦X is wrong¦(X) is not correct¦Option X is incorrect."
     "¦X is not the correct answer¦I don't think the answer is X.¦It is not true that the answer is X¦Anything but X"
     "¦The wrong answer is X¦Incorrect answer: X¦Neither X nor Y is correct¦(X) cannot be right¦I would not choose X"
@@ -79,6 +87,7 @@ SETS = (
     "XY¦YX¦X, Y¦x,y¦X Y¦X and Y¦(X), (Y)¦(X)(Y)¦['X', 'Y']¦X; Y.¦X & Y¦X、Y¦答案是XY¦答案：X和Y¦Options X and Y"
     r"¦\boxed{XY}¦\boxed{X}, \boxed{Y}¦The correct answers are X and Y.¦X and Y are correct¦X, Y because it says so"
     "¦X. Oslo\nY. Paris¦X. Oslo, Y. Paris¦Answer:\n- X. Oslo.\n- Y. Paris.¦X\nY¦Z is wrong. Answer: X, Y¦X and Y, not Z"
+    "¦X (Oslo), Y (Rome)¦X (Oslo) and Y (Paris)¦答案：X（奥斯陆）、Y（巴黎）"
 )
 NO_SETS = (
     "X or Y¦X, Y or Z¦X and Y, maybe Z¦XY or XZ¦Not X and Y¦X and Y are wrong¦XXY¦Answer: XY. Answer: XZ¦X, Y?"
