@@ -5,7 +5,7 @@ from pathlib import Path
 
 from contextpilot.files import expand_home
 from contextpilot.tasks.layouts.table import Columns
-from contextpilot.tasks.output import check_output, earlier_first_id, refuse_sibling_shard, write_tasks
+from contextpilot.tasks.output import check_output, earlier_first_row, holds_task, refuse_sibling_shard, write_tasks
 from contextpilot.tasks.parsing import parse_rows
 
 
@@ -16,12 +16,12 @@ def convert(source: Path, out: Path, columns: Columns | None = None) -> int:
     parsed = parse_rows(source, columns=columns)
     first = next(parsed)
 
-    earlier_id = earlier_first_id(out, "convert")
-    has_same_tasks = earlier_id == first.task.id
+    earlier = earlier_first_row(out, "convert")
+    has_same_tasks = earlier is not None and holds_task(earlier, first.task)
     if not has_same_tasks:
         refuse_sibling_shard(source, out, "convert")
     # A shell makes `convert *.parquet` of any two files in one folder.
     may_be_input = source.suffix == out.suffix and source.resolve().parent == out.resolve().parent
-    is_earlier_output = has_same_tasks if may_be_input else earlier_id is not None
+    is_earlier_output = has_same_tasks if may_be_input else earlier is not None
     tasks = ((row.task, row.content.text()) for row in chain([first], parsed))
     return write_tasks(tasks, out, "convert", replace=is_earlier_output)

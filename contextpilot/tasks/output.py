@@ -46,15 +46,22 @@ def write_tasks(tasks: Iterable[tuple[Task, str]], out: Path, command: str, *, r
     return write((row(*pair) for pair in tasks), out, is_earlier_output=lambda _: replace)
 
 
-def earlier_first_id(out: Path, command: str) -> str | None:
-    """Return the id of the first task in `out` if this command wrote that file, and else None."""
+def earlier_first_row(out: Path, command: str) -> dict[str, Any] | None:
+    """Return the first row of `out` if this command wrote that file, and else None."""
     row = first_row_of_ours(out) if out.suffix == ".parquet" else _first_line(out)
     extra = row.get("extra_info") if isinstance(row, dict) else None
     if not isinstance(extra, dict):
         return None
     # The first release marked no file, and only its `convert` wrote a rubric.
     unmarked = "convert" if "rubric" in extra and out.suffix == ".parquet" else None
-    return extra.get("instance_id") if extra.get("made_by", unmarked) == command else None
+    return row if extra.get("made_by", unmarked) == command else None
+
+
+def holds_task(row: dict[str, Any], task: Task) -> bool:
+    """Whether a row is that of `task`. An id alone does not tell, since each split may count from 0."""
+    expected = full_row(task, document="")
+    has_same_text = all(row.get(key) == expected[key] for key in ("prompt", "reward_model"))
+    return has_same_text and row["extra_info"].get("instance_id") == task.id
 
 
 def _first_line(path: Path) -> Any:

@@ -122,6 +122,14 @@ def test_convert_keeps_the_inputs_shards(shards):
     assert shards[1].read_bytes() == before and sorted(folder.iterdir()) == shards
 
 
+def test_converted_splits_whose_ids_restart_are_not_taken_for_one_another(tmp_path):
+    for split in ("train", "val"):
+        (source := tmp_path / f"{split}.csv").write_text(f"id,question,answer,document\n0,Which {split}?,Mine,A text.")
+        convert(source, tmp_path / f"data/{split}.parquet")
+    with pytest.raises(UserError, match="another shard"):
+        convert(tmp_path / "data/train.parquet", tmp_path / "data/val.parquet")
+
+
 def test_convert_replaces_its_earlier_output_and_sets_anything_else_aside(tmp_path, shards, ids):
     (out := tmp_path / "out.parquet").write_text("Mine.")
     for name in "ab":

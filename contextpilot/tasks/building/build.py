@@ -16,7 +16,7 @@ from contextpilot.tasks.building.passages import LeftOut, Question, paragraphs_o
 from contextpilot.tasks.evidence import can_be_joined, join_answers, join_questions
 from contextpilot.tasks.extract import documents
 from contextpilot.tasks.layouts.table import Columns
-from contextpilot.tasks.output import check_output, earlier_first_id, refuse_sibling_shard, write_tasks
+from contextpilot.tasks.output import check_output, earlier_first_row, refuse_sibling_shard, write_tasks
 from contextpilot.tasks.parsing import parse_rows
 from contextpilot.tasks.task import Task
 
@@ -41,7 +41,8 @@ class BuildOptions:
 def build(source: Path, out: Path, options: BuildOptions, count_tokens: Callable[[str], int]) -> int:
     """Write the tasks to `out`, one document in memory at a time, and return how many there are."""
     check_output(out, source, *options.distractors)
-    is_earlier_output = earlier_first_id(out, "build") is not None
+    # Two built files are what a shell makes of `build built/*.parquet`.
+    is_earlier_output = earlier_first_row(out, "build") is not None and earlier_first_row(source, "build") is None
     if not is_earlier_output:
         refuse_sibling_shard(source, out, "build")
     builder = _Builder(options, count_tokens)

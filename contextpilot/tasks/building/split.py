@@ -8,7 +8,7 @@ from pathlib import Path
 
 from contextpilot.errors import UserError
 from contextpilot.tasks.layouts.table import Columns
-from contextpilot.tasks.output import check_output, earlier_first_id, write_tasks
+from contextpilot.tasks.output import check_output, earlier_first_row, write_tasks
 from contextpilot.tasks.parsing import parse_rows
 from contextpilot.tasks.task import Task, text_digest
 
@@ -26,7 +26,7 @@ def split(source: Path, folder: Path, val_share: float, seed: int, columns: Colu
     counts = {}
     for out in (train, val):
         tasks = ((row.task, row.content.text()) for row in rows() if (row.task.id in held_out) == (out == val))
-        counts[out] = write_tasks(tasks, out, "split", replace=earlier_first_id(out, "split") is not None)
+        counts[out] = write_tasks(tasks, out, "split", replace=earlier_first_row(out, "split") is not None)
     return counts
 
 

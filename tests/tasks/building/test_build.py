@@ -102,3 +102,13 @@ def test_the_command_counts_with_the_tokenizer_and_spares_the_users_files(eviden
     assert main(command) == 0 and Path("out.jsonl.backup-1").read_text() == "mine"
     assert all(900 <= len(task.document.read()) <= 1000 for task in read_tasks(Path("out.jsonl"), Path("documents")))
     assert main(["data", "build", "out.jsonl", "out.jsonl", "--tokens", "500"]) == 2
+
+
+def test_a_glob_over_built_files_loses_none(evidence):
+    for name in ("train", "val", "long"):
+        built(out=f"{name}.jsonl", tokens=300, seed=len(name))
+    kept = Path("val.jsonl").read_bytes()
+    with pytest.raises(UserError, match="another shard"):
+        built("train.jsonl", "val.jsonl", tokens=200)
+    built("long.jsonl", "val.jsonl", tokens=200)
+    assert [path.read_bytes() for path in Path().glob("val*backup*")] == [kept]
