@@ -12,7 +12,8 @@ from contextpilot.tasks.layouts.base import TaskFields, first_of, plain_key
 from contextpilot.tasks.layouts.general import ANSWERS, LETTERS, Flat
 from contextpilot.tasks.layouts.values import Answers, Hint, Shown, Text, as_answers, as_shown, is_unset, unpack
 
-_OPTION_COLUMN = re.compile(r"(option|choice|answer|)([a-z])|(option|choice)(\d\d?)")
+_OPTION_COLUMN = re.compile(r"(option|opt|op|choice|answer|选项|)\W?([a-z])\W?|(option|opt|choice|选项)(\d\d?)")
+_LABEL_NOUN = re.compile(r"^(?:options?|choices?|选项)\s*", re.IGNORECASE)
 
 
 def _option_columns(row: dict[str, Any]) -> dict[str, Any]:
@@ -94,6 +95,8 @@ class Choice(Flat):
         # At face value, such a row is a flat one with some more fields.
         labelled = [rf"\b{letter}\W+{re.escape(text)}" for letter, text in self.options.items()]
         is_shown = all(re.search(option, flat.question) for option in labelled)
+        if is_shown and not flat.rubric and flat.answers[0] in self.options.keys() - set("ABCD"):
+            return replace(flat, rubric=f"A-{max(self.options)}")  # With no rubric, only A to D are options.
         if is_shown or (self.in_columns and self._is_open(flat.answers[0])):
             return flat
         literal = {"question": flat.question, "answer": flat.answers[0]}
@@ -101,7 +104,8 @@ class Choice(Flat):
 
     def _is_open(self, answer: str) -> bool:
         """Whether the answer cannot mean an option, as 7 cannot beside the columns `a` and `b` of a sum."""
-        may_be_label = re.fullmatch(r"\W*[A-Za-z]\W*", answer) or answer in map(str, range(len(self.options) + 1))
+        is_index = _LABEL_NOUN.sub("", answer).removesuffix(".0") in map(str, range(len(self.options) + 1))
+        may_be_label = is_index or re.fullmatch(r"\W*[A-Za-z]\W*", answer)
         return not may_be_label and not self._letters_of(answer)
 
     def _with_options(self, flat: TaskFields) -> TaskFields:
@@ -135,7 +139,7 @@ class Choice(Flat):
         for label, text in self.options.items():
             if re.fullmatch(rf"\(?{label}[.):]\s*{re.escape(text)}", answer):
                 return label
-        listed = re.sub(r"\band\b|[\s,;&().]", "", answer)
+        listed = re.sub(r"\band\b|[\s,;&().|/、，和]", "", _LABEL_NOUN.sub("", answer))
         is_set = set(listed) <= self.options.keys() and len(set(listed)) == len(listed)
         return letter or ("".join(sorted(listed)) if is_set else "")
 

@@ -16,7 +16,9 @@ PATHS = ("document_path", "context_path")
 
 _MESSAGES = re.compile(r"""\s*(\[\s*\]\s*$|\[?\s*\{\s*(["'])\s*(role|content)\s*\2\s*:)""", re.IGNORECASE)
 _FILE_NAME = re.compile(
-    r"\s*[^\n]{1,255}\.(txt|md|markdown|x?html?|pdf|docx?|epub|rst|rtf|tex)\s*|https?://\S+", re.IGNORECASE
+    r"\s*[^\n]{1,255}\.(txt|md|markdown|x?html?|pdf|docx?|epub|rst|rtf|tex)\s*|https?://\S+"
+    r"|\s*\S{1,255}\.(jsonl?|xml|[ct]sv|odt|log|gz|zst|zip)\s*",
+    re.IGNORECASE,
 )
 _PATH_CHARS = 4096
 _TITLE_CHARS = 200
@@ -95,7 +97,9 @@ class Verl(Layout):
     document_content: Any = None
     bare_document: Any = first_of("document", default=None)
     context: Any = None
-    other_text: Any = first_of("text", "content", "full_text", "passage", "article", "body", "story", default=None)
+    other_text: Any = first_of(
+        "text", "content", "full_text", "document_text", "passage", "article", "body", "story", default=None
+    )
     document_path: Label = ""
     context_path: Hint = ""
     data_source: Label = ""
@@ -144,7 +148,9 @@ class Verl(Layout):
             return _usable(longest, texts[longest]), "", {"document": text}
         if key == "document" and longest != key and _may_describe(text, texts[longest]):
             raise UserError(f"`document` is shorter than `{longest}`, and either may be the document. Keep one.")
-        if is_name and isinstance(self.other_text, str) and len(self.other_text) > len(text):
+        other = self.other_text if isinstance(self.other_text, str) else ""
+        may_be_title = key != "document_content" and len(text) <= _TITLE_CHARS and _may_describe(text, other)
+        if may_be_title and len(other) > len(text):
             raise UserError(f"`{key}` holds {text!r}, which looks like a title. The document is missing.")
         return _usable(key, text), "", {}
 

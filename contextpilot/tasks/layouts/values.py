@@ -20,6 +20,9 @@ _FLOAT_DIGITS = 15
 _QUOTED = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*\""""
 _TEXT_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED})[\s,]*+)++\]|[({{](?:(?:{_QUOTED}),\s*)+(?:{_QUOTED})?[)}}]")
 _ONE_NUMBER = re.compile(r"\[\s*(-?\d[\d.]*)?\s*\]")
+_ITEM = rf"\s*(?:{_QUOTED}|None|null|nan|-?\d[\d.]*)\s*"
+_MIXED_LIST = re.compile(rf"\[{_ITEM}(?:,{_ITEM})*\]")
+_OTHER_LIST = re.compile(r"\[\s*-?\d[-\d.\s,]+\]|(\[np\.\w+\(|array\(\[|\[+\{?'|\{').*[\])}]", re.DOTALL)
 _Value = TypeVar("_Value")
 
 
@@ -80,7 +83,7 @@ def _written_out(cell: str) -> str | list[str]:
         return _items_of(text)
     if _ONE_NUMBER.fullmatch(text):
         return text.strip("[] ")
-    if re.fullmatch(r"\[\s*-?\d[-\d.\s,]+\]|(\[np\.\w+\(|array\(\[|\[+\{?'|\{').*[\])}]", text, re.DOTALL):
+    if _MIXED_LIST.fullmatch(text) or _OTHER_LIST.fullmatch(text):
         raise ValueError(
             f"is {text[:60]!r}, which may be one answer or several. Write a list of quoted texts, such as "
             """["1", "2"] for two answers or ["[1, 2]"] for one."""

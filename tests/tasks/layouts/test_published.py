@@ -146,6 +146,11 @@ def test_a_title_is_not_the_document(read, tmp_path, fields):
         ({"document": "Who kept it?", "context": TEXT}, "either may be the document"),
         ({"document": "Acme Ltd.", "context": TEXT * 9}, "either may be the document"),
         ({"document": "The Light", "text": TEXT}, "looks like a title.*'text'"),
+        ({"document": "Who Kept the Light?", "text": TEXT}, "looks like a title"),
+        ({"document": "Acme Inc.", "document_text": TEXT * 9}, "looks like a title"),
+        ({"document": "docs/a.json"}, "a file's name"),
+        ({"document": "a.txt.gz"}, "a file's name"),
+        ({"A": "Maren", "B": "Peder", "answer": "2.0"}, "may count from 0 or from 1"),
         ({"answer": None, "gold_label": "B"}, "the answer is missing.*Its fields are.*'gold_label'.*--column"),
     ],
 )
@@ -186,3 +191,29 @@ def test_squad_keeps_every_gold_answer_in_both_forms(read):
         assert list(map(essence, read([content]))) == [("t", "Who?", ("Maren", "she"), "", "open", TEXT)]
     first, second = read([row, row | {"id": "u", "answers": {"text": []}}])
     assert first.question == second.question != "Who?" and second.answer == "unanswerable"
+
+
+@pytest.mark.parametrize(
+    ("columns", "answer"),
+    [("A,B", "Option B"), ("Option (A),Option (B)", "B"), ("opa,opb", "B"), ("选项A,选项B", "选项B"), ("A),B)", "B")],
+)
+def test_options_in_columns_reach_the_model(read, columns, answer):
+    (task,) = read(f"id,question,{columns},answer,document\nt,Who?,Maren,Peder,{answer},{TEXT}", "t.csv")
+    assert (task.question, task.answer) == (ASKED, "B")
+
+
+@pytest.mark.parametrize("answer", ["A、B", "A|B", "B/A"])
+def test_a_set_of_options_in_columns(read, answer):
+    assert read([FLAT | {"A": "Maren", "B": "Peder", "answer": answer}])[0].answer == "AB"
+
+
+def test_a_fifth_option_that_the_question_shows_is_graded_as_one(read):
+    options = dict(zip("ABCDE", "vwxyz", strict=True))
+    question = "Who? " + " ".join(f"{letter}. {text}" for letter, text in options.items())
+    assert read([FLAT | options | {"question": question, "answer": "E"}])[0].rubric == "A-E"
+
+
+@pytest.mark.parametrize("cell", ["[1871, '1871 AD']", "[None, 'Maren']", "[nan]"])
+def test_a_list_of_mixed_kinds_is_never_a_truth(read, cell):
+    with pytest.raises(UserError, match="may be one answer or several"):
+        read(f'question,answer,document\nWho?,"{cell}",{TEXT}', "t.csv")
