@@ -18,6 +18,7 @@ _TOO_LONG = (
     r"max_tokens must be at least 1, got -",  # Older vLLM, where the prompt leaves no room.
     r"\b(prompt|inputs?|messages?|string|text|request|entity|payload|body)( \([^)]*\))? (is |are )?too (long|large)",
     r"\b(prompt|input) (tokens?|length)\b.{0,40} exceeds?\b|`inputs` (tokens|must have less)",
+    r"range of input length|exceeded (the )?model token limit|too many tokens: ",
 )
 _FILTERED = (
     r"content[ _]?(filter|policy|management policy|moderation|exists risk)|ResponsibleAIPolicy|data_inspection_failed",

@@ -165,6 +165,8 @@ REFUSALS = [
     error(400, "Too many tokens.", code="context_length_exceeded", param="messages"),
     error(400, "Input tokens exceed the configured limit of 272000 tokens."),
     error(400, "Invalid 'messages[1].content': too many characters.", code="string_above_max_length"),
+    error(400, "Range of input length should be [1, 30720]"),
+    error(400, "Your request exceeded model token limit: 8192"),
     error(429, "Request too large for m on tokens per min (TPM): Limit 30000, Requested 41000."),
     error(400, "This model's maximum context length is 512 tokens.", param="temperature"),
     error(400, "The decoder prompt (length 900) is longer than the maximum model length of 512."),
