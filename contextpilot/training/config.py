@@ -1,6 +1,7 @@
 """Composes our configs over verl's, without importing verl: printing settings needs no GPU, torch or data."""
 
 import importlib.util
+import os
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from contextpilot.settings.loading import environment
 from contextpilot.settings.loading.compose import compose, parse_overrides
 
 _ROLLOUT = "actor_rollout_ref.rollout"
-# verl's key follows ours, and an override of either sets both.
+# verl's key follows ours, and an override or a recipe's value of either sets both.
 TWIN_KEYS = {
     f"{_ROLLOUT}.n": "contextpilot.rollout.initial",
     f"{_ROLLOUT}.seed": "contextpilot.rollout.seed",
@@ -30,12 +31,18 @@ TWIN_KEYS = {
 def compose_train(overrides: Sequence[str]) -> DictConfig:
     config = _compose("train", overrides, environment.TRAIN)
     given = {override.key_or_group for override in parse_overrides(overrides)}
+    from_variables = {key for name, (key, _) in environment.TRAIN.items() if os.environ.get(name, "").strip()}
     for theirs, ours in TWIN_KEYS.items():
+        section, _, name = theirs.rpartition(".")
         if theirs in given:
             value = OmegaConf.select(config, theirs)
             if ours in given and value != (other := OmegaConf.select(config, ours)):
                 raise UserError(f"{theirs}={value} contradicts {ours}={other}: they are one setting.")
             OmegaConf.update(config, ours, value)
+        elif not OmegaConf.is_interpolation(OmegaConf.select(config, section), name):
+            # A user's recipe has set verl's key. An override or a variable beats a recipe.
+            source, target = (ours, theirs) if ours in given | from_variables else (theirs, ours)
+            OmegaConf.update(config, target, OmegaConf.select(config, source))
     return config
 
 

@@ -71,6 +71,18 @@ def test_a_custom_recipe_and_a_plus_before_a_key_that_exists(capsys, recipes, co
     assert (settings["limits"]["turns"], settings["rollout"]["seed"]) == (7, 5)
 
 
+def test_verls_keys_in_a_recipe_set_ours_and_lose_to_a_variable_or_an_override(capsys, recipes, tmp_path):
+    rollout = "actor_rollout_ref: {rollout: {n: 3, temperature: 0.3, top_p: 0.5}}"
+    (tmp_path / "recipe/verls.yaml").write_text(f"# @package _global_\n{rollout}\n")
+    os.environ["ROLLOUT_TOP_P"] = "0.9"
+    arguments = ["--config-dir", recipes, "recipe=verls", "contextpilot.rollout.initial=4", "--cfg", "job", "--resolve"]
+    assert main(["train", *arguments]) == 0
+    config = yaml.safe_load(capsys.readouterr().out)
+    ours, verls = config["contextpilot"], config["actor_rollout_ref"]["rollout"]
+    assert (ours["sampling"]["temperature"], ours["sampling"]["top_p"], ours["rollout"]["initial"]) == (0.3, 0.9, 4)
+    assert (verls["temperature"], verls["top_p"], verls["n"]) == (0.3, 0.9, 4)
+
+
 @pytest.mark.parametrize(
     ("folder", "recipe", "words"),
     [("", "broken", "broken.yaml is not valid YAML"), ("", "quickstart", "Rename it"), ("/no", "mine", "not exist")],
