@@ -3,9 +3,11 @@
 import os
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
 from contextpilot.clients.keys import KEY_VARIABLES
 from contextpilot.serving.deployment import Deployment, full_name
+from contextpilot.serving.vllm.flashinfer import compiler_variables
 from contextpilot.settings import Settings
 
 LOOPBACK = "127.0.0.1"
@@ -56,14 +58,27 @@ def vllm_command(settings: Settings, deployment: Deployment, layout: NodeLayout,
         options["data-parallel-start-rank"] = layout.rank * deployment.replicas_a_node
         flags.append("--headless")
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    python = os.path.expanduser(serve.python or sys.executable)
-    return [python, "-m", "vllm.entrypoints.cli.main", "serve", deployment.model, *words, *flags, *serve.arguments]
+    return [
+        _python(settings),
+        "-m",
+        "vllm.entrypoints.cli.main",
+        "serve",
+        deployment.model,
+        *words,
+        *flags,
+        *serve.arguments,
+    ]
 
 
-def vllm_environment(deployment: Deployment, layout: NodeLayout, key: str | None) -> dict[str, str]:
+def _python(settings: Settings) -> str:
+    return os.path.expanduser(settings.serve.python or sys.executable)
+
+
+def vllm_environment(settings: Settings, deployment: Deployment, layout: NodeLayout, key: str | None) -> dict[str, str]:
     withheld = {*KEY_VARIABLES, *_OUR_VARIABLES, "VLLM_API_KEY"}
     variables = {name: value for name, value in os.environ.items() if name not in withheld}
     variables |= {"VLLM_NO_USAGE_STATS": "1", "PYTHONUNBUFFERED": "1"}
+    variables |= compiler_variables(Path(_python(settings)).parent.parent)
     # Without it, vLLM learns its address from a socket to a public one.
     if deployment.nodes == 1 or not variables.get("VLLM_HOST_IP"):
         variables["VLLM_HOST_IP"] = layout.address

@@ -79,7 +79,7 @@ async def open_vllm(
             layout = NodeLayout(LOOPBACK, _free_port(LOOPBACK), 0, LOOPBACK)
         command = vllm_command(settings, deployment, layout, window)
         process = stack.enter_context(
-            running(command, vllm_environment(deployment, layout, keys.policy_api_key), serve.log_file)
+            running(command, vllm_environment(settings, deployment, layout, keys.policy_api_key), serve.log_file)
         )
         logger.info("Starting vLLM, with its log in %s: %s", process.log, keys.hide_in(shlex.join(command)))
         stack.callback(asyncio.create_task(_report_exit(process, keys, watch)).cancel)

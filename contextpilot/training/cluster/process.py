@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from contextpilot.errors import UserError
+from contextpilot.serving.vllm.flashinfer import compiler_variables
 from contextpilot.settings.loading.secrets import redact_argument
 from contextpilot.stopping import StopSignals, owning_processes
 from contextpilot.training.cluster.leftovers import RUN_ID
@@ -85,15 +86,7 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool, vllm: bool =
         # Ray refuses the ranks' nominal GPUs where this hides the real ones.
         os.environ.pop("CUDA_VISIBLE_DEVICES", None)
     else:
-        _show_the_compiler_condas_cuda()
-
-
-def _show_the_compiler_condas_cuda() -> None:
-    """Let FlashInfer compile and link. Conda keeps CUDA's headers and driver stub where the compiler does not look."""
-    for name, folder in {"LIBRARY_PATH": "lib/stubs", "CPATH": "targets/x86_64-linux/include"}.items():
-        path = Path(sys.prefix, folder)
-        if path.is_dir():
-            os.environ[name] = os.pathsep.join(filter(None, [os.environ.get(name), str(path)]))
+        os.environ.update(compiler_variables(Path(sys.prefix)))
 
 
 @contextmanager
