@@ -166,7 +166,7 @@ def _vllm_warnings(run: PlannedRun, gpu_gib: float) -> list[str]:
         )
     if not run.vllm_sleeps and vllm_gib + memory.peak_bytes(run) / GIB + ALLOWANCE_GIB > gpu_gib:
         warnings.append(
-            f"With {ROLLOUT}.free_cache_engine=false, vLLM keeps its {vllm_gib:.0f} GiB during the update, which "
-            "then has no room."
+            f"With {ROLLOUT}.free_cache_engine=false or enable_sleep_mode=false, vLLM keeps its {vllm_gib:.0f} GiB "
+            "during the update, which then has no room."
         )
     return warnings

@@ -76,7 +76,12 @@ class PlannedRun(BaseModel):
 
     tensor_parallel: Count = _key(f"{ROLLOUT}.tensor_model_parallel_size")
     gpu_memory_utilization: float = _key(f"{ROLLOUT}.gpu_memory_utilization", gt=0, le=1)
-    vllm_sleeps: bool = _key(f"{ROLLOUT}.free_cache_engine")
+    free_cache_engine: bool = _key(f"{ROLLOUT}.free_cache_engine")
+    enable_sleep_mode: bool = _key(f"{ROLLOUT}.enable_sleep_mode", default=True)
+
+    @property
+    def vllm_sleeps(self) -> bool:
+        return self.free_cache_engine and self.enable_sleep_mode
 
     @property
     def ranks(self) -> int:

@@ -97,6 +97,11 @@ def test_a_lora_sync_that_overflows_gets_a_warning(planned):
     assert warns("14B") and not warns("8B")
 
 
+@pytest.mark.parametrize("override", [f"{ROLLOUT}.free_cache_engine=false", f"{ROLLOUT}.enable_sleep_mode=false"])
+def test_a_vllm_that_cannot_sleep_gets_a_warning(planned, override):
+    assert any("vLLM keeps its 48 GiB" in warning for warning in planned("8B", override).warnings)
+
+
 def test_fits_counts_the_allowance_and_a_hopeless_run_gets_no_advice(planned):
     assert planned("8B", gpu_gib=40).fits and not planned("8B", gpu_gib=37).fits
     assert planned("14B", gpu_gib=6).changes == []
