@@ -27,6 +27,8 @@ from contextpilot.packing.prefixes import Order, TokenRow, cut_packs
 from contextpilot.packing.scorer import score
 
 TRAIN_ON_VLLM = Path(__file__).resolve().parents[1] / "sh" / "_train_small_on_vllm.sh"
+# In bf16 a missed sync shows only if a step moves the log-probs by more than rounding does.
+_LARGE_STEPS = "actor_rollout_ref.actor.optim.lr=1e-3"
 FP32_TOLERANCE = 1e-3
 BF16_ERROR_RATIO = 2  # Rounding differs from kernel to kernel, so packs may be this much further from fp32 than rows.
 _ATTENTION_CALLS = 12
@@ -211,7 +213,7 @@ def train_on_vllm(device: str, overrides: Sequence[str]) -> bool | None:
         print("Skipped: vLLM is not installed. Run this again in the conda environment of agent_rl_env.yml.")
         return None
     torch.cuda.empty_cache()
-    command = ["bash", str(TRAIN_ON_VLLM), "trainer.n_gpus_per_node=1", "trainer.nnodes=1", *overrides]
+    command = ["bash", str(TRAIN_ON_VLLM), "trainer.n_gpus_per_node=1", "trainer.nnodes=1", _LARGE_STEPS, *overrides]
     from contextpilot.settings.loading.environment import TRAIN  # The first part must run with no install.
 
     # The shell may be set up for a real run, whose model is too large for this and whose folders must stay as they are.
@@ -256,7 +258,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         failed.append("the agreement of packs and rows")
 
     print("\nPart 2: three training steps of a small model through vLLM.", flush=True)
-    trained = train_on_vllm(device, overrides)
+    packed = bool(agree and speedup and speedup > 1)
+    trained = train_on_vllm(device, [f"contextpilot.scoring.packed={str(packed).lower()}", *overrides])
     if trained is False:
         failed.append("training through vLLM")
 
@@ -267,7 +270,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if device == "cpu":
         print("No GPU was found, so none was checked: these results say nothing about one.")
     if agree and speedup:
-        print_settings(device, packed=speedup > 1, reason=f"packs agree, at {speedup:.2f} times the speed of rows")
+        print_settings(device, packed=packed, reason=f"packs agree, at {speedup:.2f} times the speed of rows")
     else:
         print_settings(device, packed=False, reason="packs failed their check")
     return bool(failed)

@@ -59,4 +59,4 @@ def test_the_second_part_needs_vllm_and_takes_one_gpu(tmp_path, monkeypatch, cap
     assert "Skipped: vLLM is not installed" in capfd.readouterr().out
     monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(__spec__="found"))
     assert gpu_check.train_on_vllm("cuda", ["a=b"]) is False
-    assert capfd.readouterr().out == "trainer.n_gpus_per_node=1 trainer.nnodes=1 a=b\n"
+    assert capfd.readouterr().out == f"trainer.n_gpus_per_node=1 trainer.nnodes=1 {gpu_check._LARGE_STEPS} a=b\n"
