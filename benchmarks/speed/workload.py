@@ -105,7 +105,8 @@ def _task(number: int, document: str, scale: float) -> dict[str, Any]:
 
 
 def _scaled(scale: float) -> dict[str, dict[str, Any]]:
-    limits = {name: value if name == "turns" else round(value * scale) for name, value in Limits()}
+    lengths = {name: value for name, value in Limits() if name != "turns" and value is not None}
+    limits = {name: round(value * scale) for name, value in lengths.items()} | {"turns": Limits().turns}
     recipe = DocumentSettings()
     # A search result shrinks in its hits and in their highlights, so that neither dwindles to syntax alone.
     hits = max(1, round(recipe.search_hits * scale**0.5))
