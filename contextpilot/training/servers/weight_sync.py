@@ -37,7 +37,16 @@ class WeightSync:
     async def _wait_for(self, calls: Sequence[Awaitable[Any]], what: str) -> list[Any]:
         work = asyncio.gather(*calls)
         failures = [asyncio.ensure_future(failure) for failure in self._failures]
-        await asyncio.wait([work, *failures], timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
+        try:
+            await asyncio.wait([work, *failures], timeout=self._timeout, return_when=asyncio.FIRST_COMPLETED)
+            return self._result(work, failures, what)
+        finally:
+            # asyncio would print a traceback for each error that nobody has collected, after our one message.
+            for future in (work, *failures):
+                future.cancel()
+            await asyncio.gather(work, *failures, return_exceptions=True)
+
+    def _result(self, work: asyncio.Future[list[Any]], failures: Sequence[asyncio.Future[str]], what: str) -> list[Any]:
         for number, failure in enumerate(failures):
             if failure.done():
                 error = failure.exception()  # There is one if the server's own process has gone.

@@ -87,7 +87,8 @@ def assert_ended_with_one_message(launched, words):
     (message,) = launched.messages
     assert words in message and message.endswith(RESUMES)
     assert (launched.code, launched.left) == (2, [])
-    assert "Traceback" not in launched.output
+    # The quoted end of the log may hold vLLM's own.
+    assert [line for line in launched.output.splitlines() if "Traceback" in line and not line.startswith("  | ")] == []
 
 
 def test_a_killed_engine_ends_the_run(two_replicas):

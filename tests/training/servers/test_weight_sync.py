@@ -1,6 +1,7 @@
 """The deadlines around the servers, with futures in place of Ray's. test_vllm_run.py has the real faults."""
 
 import asyncio
+import gc
 import inspect
 from types import SimpleNamespace
 
@@ -41,9 +42,11 @@ def send(update, *failures):
         (Outcome(RayTaskError("f", "", MemoryError("no room"))), Outcome(), r"failed \(MemoryError: no room\)"),
     ],
 )
-def test_a_sync_that_cannot_end_is_one_message(update, failure, words):
+def test_a_sync_that_cannot_end_is_one_message(update, failure, words, caplog):
     with pytest.raises(ServerFailure, match=words):
         send(update, Outcome(), failure)
+    gc.collect()  # asyncio reports an error that nobody has collected when its future goes.
+    assert "never retrieved" not in caplog.text
 
 
 def test_we_make_the_calls_that_verl_makes():
