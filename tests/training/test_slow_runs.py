@@ -120,7 +120,7 @@ def test_an_untrained_model_with_qwen3s_template_is_warm_started_and_trained_wit
     folder = tmp_path / "runs" / "contextpilot_longbenchv2"
     (tree,) = saved_trees(folder / "monitor" / "trajectories")
     assert [(node.stop_reason, node.reward) for node in tree.nodes] == [("no_call", -0.5)] * 2
-    assert "no valid call" in launched.stdout
+    assert "ended with no valid tool call" in launched.stdout
     final = folder / "checkpoints" / "qwen3-8b" / "final"
     assert AutoTokenizer.from_pretrained(final).chat_template == tokenizer.chat_template
     assert AutoModelForCausalLM.from_pretrained(final).config.vocab_size == config.vocab_size
