@@ -257,7 +257,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if agree is False:
         failed.append("the agreement of packs and rows")
 
-    print("\nPart 2: three training steps of a small model through vLLM.", flush=True)
+    print("\nPart 2: three training steps of a small model through vLLM.")
+    print("The steps are large, so that a missed weight sync shows. They may well make the model worse.", flush=True)
     packed = bool(agree and speedup and speedup > 1)
     trained = train_on_vllm(device, [f"contextpilot.scoring.packed={str(packed).lower()}", *overrides])
     if trained is False:
