@@ -13,3 +13,11 @@ class CpuWorkerExtension(vLLMColocateWorkerExtension):
     def __new__(cls, **options: Any) -> Any:
         patches.keep_vllms_cpu_weights()
         return super().__new__(cls, **options)
+
+    def update_weights_from_ipc(self, *args: Any, **kwargs: Any) -> Any:
+        """Take new weights, and raise the first error if that fails."""
+        try:
+            return super().update_weights_from_ipc(*args, **kwargs)
+        except BufferError as error:
+            # After a failure, views of the shared memory are still alive, so verl fails again as it closes it.
+            raise error.__context__ or error from None
