@@ -1,7 +1,6 @@
 """Composes our configs over verl's, without importing verl: printing settings needs no GPU, torch or data."""
 
 import importlib.util
-import os
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -31,7 +30,6 @@ TWIN_KEYS = {
 def compose_train(overrides: Sequence[str]) -> DictConfig:
     config = _compose("train", overrides, environment.TRAIN)
     given = {override.key_or_group for override in parse_overrides(overrides)}
-    from_variables = {key for name, (key, _) in environment.TRAIN.items() if os.environ.get(name, "").strip()}
     for theirs, ours in TWIN_KEYS.items():
         section, _, name = theirs.rpartition(".")
         if theirs in given:
@@ -41,9 +39,14 @@ def compose_train(overrides: Sequence[str]) -> DictConfig:
             OmegaConf.update(config, ours, value)
         elif not OmegaConf.is_interpolation(OmegaConf.select(config, section), name):
             # A user's recipe has set verl's key. An override or a variable beats a recipe.
-            source, target = (ours, theirs) if ours in given | from_variables else (theirs, ours)
+            source, target = (ours, theirs) if ours in given or _is_set_by_variable(ours) else (theirs, ours)
             OmegaConf.update(config, target, OmegaConf.select(config, source))
     return config
+
+
+def _is_set_by_variable(key: str) -> bool:
+    variables = [(name, kind) for name, (target, kind) in environment.TRAIN.items() if target == key]
+    return any(environment.read_variable(name, kind) is not None for name, kind in variables)
 
 
 def compose_sft(overrides: Sequence[str]) -> DictConfig:
