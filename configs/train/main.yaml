@@ -8,6 +8,7 @@ defaults:
   - device: cuda
   - recipe: qwen3-8b
   - method: paper
+  - speed: exact
   - model_over_presets
 
 paths:

@@ -88,3 +88,8 @@ def cut_further(order: Order, packs: Sequence[range], count: int) -> list[range]
         index, half = packs.index(largest), len(largest) // 2
         packs[index : index + 1] = largest[:half], largest[half:]
     return packs
+
+
+def largest_first(order: Order, packs: Sequence[range]) -> list[range]:
+    """Sort packs by size. Ranks move in lockstep, so each pass takes as long as the largest of their packs."""
+    return sorted(packs, key=lambda pack: -order.distinct_tokens(pack.start, pack.stop))

@@ -34,6 +34,15 @@ class ScoringSettings(Section):
         default=None, description="Compute the prefixes that rows share once. null does on CPUs, and not on GPUs."
     )
     logit_tokens: PositiveInt = Field(default=512, description="Positions of a pack that have logits at one time.")
+    forward_multiple: PositiveInt = Field(
+        default=4, description="Without gradients, a pack may hold this many times the update's tokens."
+    )
+    old_logprobs: Literal["pass", "update"] = Field(
+        default="pass", description="`update` takes them from the update's own forward pass, so nothing is clipped."
+    )
+    skip_silent_rows: bool = Field(
+        default=False, description="Leave out rows with no advantage, even from the KL and entropy terms."
+    )
 
 
 class WarmStartSettings(Section):
@@ -48,12 +57,15 @@ class WarmStartSettings(Section):
     whole_episodes: PositiveInt | None = Field(
         default=None, description="The teacher's further episodes become reading drills; null keeps all whole."
     )
+    any_hit: bool = Field(
+        default=False, description="On generated tasks, the teacher reads a random hit first, and not the last."
+    )
 
 
 class SynthSettings(Section):
     train_tasks: PositiveInt = Field(default=512, description="Training tasks to generate.")
     val_tasks: PositiveInt = Field(default=64, description="Validation tasks to generate.")
-    kinds: tuple[Literal["lookup", "chain", "correction", "gather"], ...] = Field(
+    kinds: tuple[Literal["lookup", "chain", "correction", "gather", "repeat"], ...] = Field(
         default=("lookup", "chain", "correction", "gather"),
         min_length=1,
         description="Taken in turn; repeat one for more.",

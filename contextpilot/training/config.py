@@ -96,6 +96,17 @@ def validation_sampling(config: DictConfig) -> Sampling:
         raise UserError(f"{_ROLLOUT}.val_kwargs.{problem['loc'][0]}: {problem['msg']}.") from error
 
 
+def bypasses_old_pass(config: DictConfig) -> bool:
+    """Whether verl takes the sampler's log-probs as the old ones."""
+    return bool(OmegaConf.select(config, "algorithm.rollout_correction.bypass_mode"))
+
+
+def corrects_rollouts(config: DictConfig) -> bool:
+    """Whether verl weighs or rejects tokens by their old log-probs, which it normalises over all rows."""
+    correction = config.algorithm.rollout_correction or {}
+    return bool(correction.get("rollout_is") or correction.get("rollout_rs")) and not bypasses_old_pass(config)
+
+
 def _compose(command: str, overrides: Sequence[str], variables: environment.Variables) -> DictConfig:
     verl = importlib.util.find_spec("verl")
     if verl is None or verl.origin is None:

@@ -5,26 +5,51 @@ from typing import Any
 
 import torch
 from verl.utils.metric import AggregationType, Metric
+from verl.utils.tensordict_utils import assign_non_tensor
 from verl.workers.utils.losses import ppo_loss
+from verl.workers.utils.padding import response_from_nested
+
+GAP = "rollout/logprob_gap_max"
 
 
-def token_advantages(mask: torch.Tensor, tag: Mapping[str, Any] | None) -> torch.Tensor:
-    """Spread a row's advantage, or those of its turns, over its trained tokens. A row of padding has no tag."""
-    if not (tag and tag["turn_advantages"]):
-        return mask * (tag["advantage"] if tag else 0.0)
+def token_advantages(mask: torch.Tensor, tag: Mapping[str, Any]) -> torch.Tensor:
+    """Spread a row's advantage, or those of its turns, over its trained tokens."""
+    if tag.get("is_padding"):
+        return torch.zeros(len(mask))
+    if not tag["turn_advantages"]:
+        return mask * tag["advantage"]
     lengths = torch.tensor([length for length, _ in tag["completions"]])
     by_token = torch.tensor(tag["turn_advantages"]).repeat_interleave(lengths)
     return torch.zeros(len(mask)).masked_scatter(mask.bool(), by_token)
 
 
 def policy_loss(config: Any, model_output: Any, data: Any, dp_group: Any = None) -> tuple[Any, dict[str, Any]]:
-    """Compute verl's loss, with its metrics weighted by tokens.
+    """Compute verl's loss and metrics on a micro-batch that holds the fields of `PassPlan.loss_fields`."""
+    mask = data["loss_mask"]
+    lengths, is_trained = mask.offsets().diff(), mask.values().bool()
+    logprobs = response_from_nested(model_output["log_probs"].detach(), mask).values()
 
-    verl would average them over micro-batches, even over those that hold only padding.
-    """
-    loss, metrics = ppo_loss(config, model_output, data, dp_group)
-    weight = data["loss_mask"].sum().item() / data["batch_num_tokens"] * data["dp_size"]
+    # A row that the old pass left out takes the update's own log-probs as its old ones.
+    old = torch.where(data["has_old"].repeat_interleave(lengths), data["old_log_probs"].values(), logprobs)
+    data["old_log_probs"] = torch.nested.nested_tensor_from_jagged(old, mask.offsets(), max_seqlen=int(lengths.max()))
+    # verl has counted only the rows that are here, and not those that were left out of this optimizer step.
+    assign_non_tensor(data, batch_num_tokens=int(data["step_tokens"].max()))
+    uses_entropy = config.calculate_entropy or config.entropy_coeff != 0
+    loss, metrics = ppo_loss(config, model_output if uses_entropy else {"log_probs": model_output["log_probs"]}, data)
+
+    if "entropy" in model_output:
+        entropy = response_from_nested(model_output["entropy"].detach(), mask).values()[is_trained]
+        metrics["actor/entropy"] = Metric(AggregationType.MEAN, entropy.sum() / max(1, len(entropy)))
+    _weigh_by_tokens(metrics, int(is_trained.sum()) / data["tokens_per_step"] * data["dp_size"])
+
+    is_comparable = is_trained & data["on_old_weights"].repeat_interleave(lengths)
+    gaps = torch.where(is_comparable, (old - data["rollout_log_probs"].values()).abs(), 0)
+    metrics[GAP] = Metric(AggregationType.MAX, gaps.max())
+    return loss, metrics
+
+
+def _weigh_by_tokens(metrics: dict[str, Any], weight: float) -> None:
+    """Turn each mean into a weighted sum. verl would average over micro-batches, even those of padding alone."""
     for name, metric in metrics.items():
         if isinstance(metric, Metric) and metric.aggregation is AggregationType.MEAN:
             metrics[name] = Metric(AggregationType.SUM, metric.aggregate() * weight)
-    return loss, metrics

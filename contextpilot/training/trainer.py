@@ -3,18 +3,15 @@
 import logging
 import math
 import sys
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ray
-import torch
 import transfer_queue as tq
-from omegaconf import OmegaConf
 from rich.console import Console
-from tensordict import TensorDict
 from transfer_queue import KVBatchMeta
-from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
 from verl.utils.config import omega_conf_to_dataclass
 from verl.utils.debug import marked_timer
 from verl.utils.import_utils import load_class_from_fqn
@@ -26,14 +23,16 @@ from contextpilot.settings.loading.compose import read_settings
 from contextpilot.training import patches
 from contextpilot.training.checkpoints.resume import Resume
 from contextpilot.training.checkpoints.trainer import ResumingTrainer
+from contextpilot.training.config import bypasses_old_pass
 from contextpilot.training.console import StepProgress
-from contextpilot.training.loss import policy_loss, token_advantages
+from contextpilot.training.loss import GAP, policy_loss, token_advantages
 from contextpilot.training.monitor import Monitor, describe_step
-from contextpilot.training.ranks.batching import lay_out
 from contextpilot.training.ranks.packing import ALONE, PACKED, scoring_marks, token_metrics
+from contextpilot.training.ranks.passes import Savings
 from contextpilot.training.ranks.rank import Rank
 from contextpilot.training.servers.sync_check import SyncCheck
 from contextpilot.training.servers.weight_sync import WeightSync
+from contextpilot.training.step_rows import StepRows, jagged
 from contextpilot.training.worker import PARTITION
 
 logger = logging.getLogger(__name__)
@@ -51,7 +50,7 @@ class Trainer(ResumingTrainer):
       prepare_step              has `AgentManager` run the queries: rollouts, branches, rewards and credit
       _step_once                passes over a step that has no scored episode, and else goes on to:
         on_sample_end           samples for the sync check, and puts the servers to sleep
-        _balance_batch          orders and pads the rows for the ranks and the optimizer steps
+        _balance_batch          chooses each pass's rows, and deals them to the ranks and the optimizer steps
         _compute_old_log_prob   scores the sync check and the rows with the policy
         _compute_ref_log_prob   scores them with the reference model
         _compute_advantage      gives each token its segment's advantage, or its turn's
@@ -65,6 +64,7 @@ class Trainer(ResumingTrainer):
     def __init__(self, config: Any, resume: Resume | None, tokenizer: Any) -> None:
         super().__init__(config, resume, tokenizer)
         self._settings = read_settings(config)
+        self._savings = Savings.of(config, self._settings.scoring)
         self._tool_names = Agent(self._settings.agent).tool_names
         folder, experiment = Path(config.paths.monitor_dir), config.trainer.experiment_name
         self.monitor = Monitor(folder, experiment, self._tool_names, self._settings.limits.turn_tokens)
@@ -143,58 +143,65 @@ class Trainer(ResumingTrainer):
             self._stop_rollout_profiling()
 
     def _balance_batch(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        # Queries end in any order. Sorted, the same seed gives the same update.
-        batch.reorder(sorted(range(len(batch)), key=lambda row: batch.tags[row]["order"]))
-        self._real_rows = batch.select_keys(list(batch.keys))
-        self._tags = dict(zip(batch.keys, batch.tags, strict=True))
         metrics |= token_metrics(batch.tags) | {"scoring/packed": float(self._packed)}
-
-        # Unscored episodes can leave fewer rows than steps, and a step of padding alone has no loss.
-        self._optimizer_steps = min(self._settings.training.optimizer_steps, len(batch))
         ranks = self.actor_rollout_wg.world_size // self.config.actor_rollout_ref.actor.ulysses_sequence_parallel_size
-        lengths = [tag["seq_len"] for tag in batch.tags]
-        shared = [tag["shared"] for tag in batch.tags] if self._packed else None
-        order = lay_out(lengths, self._optimizer_steps, ranks, shared)
-        batch = upsample_batch_to_divisible_size(batch, len(order), self.tokenizer.eos_token_id)
-        batch.reorder(order)
-        return batch
+        steps, pad_id = self._settings.training.optimizer_steps, self.tokenizer.eos_token_id
+        self._rows = rows = StepRows(batch, self._savings, steps, ranks, pad_id, packed=self._packed)
+        metrics["scoring/update_share"] = len(rows.plan.update) / len(rows.real)
+        # verl hands this from hook to hook, and clears it from the queue when the step ends.
+        return rows.all
 
     def _compute_old_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
         metrics["rollout/sync_gap"] = self._sync_check.measure(self.global_steps)
-        return super()._compute_old_log_prob(self.mark_packed(batch), metrics)
+        rows = self._rows
+        if rows.plan.old:
+            super()._compute_old_log_prob(self._without_gradient(rows.for_old, "rollout"), metrics)
+        rows.fill_unscored("old_log_probs", rows.for_old if rows.plan.old else ())
+        return batch
 
     def _compute_ref_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        return super()._compute_ref_log_prob(self.mark_packed(batch), metrics)
+        rows = self._rows
+        super()._compute_ref_log_prob(self._without_gradient(rows.for_reference, "ref"), metrics)
+        rows.fill_unscored("ref_log_prob", rows.for_reference)
+        return batch
 
     def _compute_advantage(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        # verl's own pass runs only for its rollout correction. Its advantages are replaced below.
-        bypassed = OmegaConf.select(self.config, "algorithm.rollout_correction.bypass_mode")
-        corrected_fields = [] if bypassed else super()._compute_advantage(self._real_rows, metrics).fields
-        padding = [key for key in batch.keys if key not in self._tags]
-        if padding and "rollout_is_weights" in corrected_fields:
-            _put(padding, {"rollout_is_weights": [torch.zeros(1)] * len(padding)})
+        rows = self._rows
+        if rows.plan.old and not bypasses_old_pass(self.config):
+            # verl's own pass runs only for its rollout correction. Its advantages are replaced below.
+            corrected = super()._compute_advantage(rows.batch(rows.plan.old), metrics)
+            if "rollout_is_weights" in corrected.fields:
+                rows.fill_unscored("rollout_is_weights", rows.plan.old)
 
-        fields = ["response_mask", "old_log_probs", "rollout_log_probs"]
-        data = tq.kv_batch_get(keys=batch.keys, partition_id=PARTITION, select_fields=fields)
-        masks = data["response_mask"]
-        if not bypassed:  # Otherwise one is a copy of the other.
-            gaps = (data["old_log_probs"].values() - data["rollout_log_probs"].values()).abs() * masks.values()
-            metrics["rollout/logprob_gap_max"] = gaps.max().item()
+        every_row = range(len(batch))
+        masks = rows.get(every_row, "response_mask")["response_mask"]
         by_row = masks.values().split(masks.offsets().diff().tolist())  # Many times faster than `unbind`.
-        rows = [token_advantages(mask, self._tags.get(key)) for key, mask in zip(batch.keys, by_row, strict=True)]
-        return _put(batch.keys, {"advantages": rows, "returns": rows})
+        advantages = jagged(list(map(token_advantages, by_row, batch.tags)))
+        rows.put(every_row, {"advantages": advantages, "returns": advantages})
+        return batch
 
     def _update_actor(self, batch: Any, metrics: dict[str, Any]) -> Any:
-        actor = self.config.actor_rollout_ref.actor
-        batch.extra_info.update(
-            num_mini_batch=self._optimizer_steps,
+        rows, actor = self._rows, self.config.actor_rollout_ref.actor
+        rows.put(rows.for_update, rows.plan.loss_fields(rows.for_update))
+        # With plain logits, the entropy would take one more copy of them.
+        is_entropy_cheap = PACKED in self._marks or self.config.actor_rollout_ref.model.use_fused_kernels
+        for_update = rows.batch(
+            rows.for_update,
+            num_mini_batch=rows.optimizer_steps,
             # The loss's denominator: real rows only, and the same in each step, so that all rows weigh the same.
-            global_batch_size=len(self._real_rows) / self._optimizer_steps,
+            global_batch_size=len(rows.real) / rows.optimizer_steps,
+            tokens_per_step=max(1, rows.plan.update_tokens) / rows.optimizer_steps,
             epochs=actor.ppo_epochs,
-            calculate_entropy=actor.calculate_entropy or actor.entropy_coeff != 0,
+            calculate_entropy=is_entropy_cheap or actor.calculate_entropy or actor.entropy_coeff != 0,
             temperature=self._settings.sampling.temperature,
+            **self._marks,
         )
-        reported = self.actor_rollout_wg.update_actor(self.mark_packed(batch))["metrics"]
+        reported = self.actor_rollout_wg.update_actor(for_update)["metrics"]
+        gap = max(reported.pop(GAP))
+        if rows.plan.on_old_weights and not bypasses_old_pass(self.config):
+            metrics[GAP] = gap
+        if not rows.plan.update:
+            reported.pop("actor/entropy", None)
         metrics["actor/optimizer_steps"] = len(reported["grad_norm"])
         metrics["perf/mfu/actor"] = reduce_metrics({"mfu": reported.pop("mfu")})["mfu"]
         for name, value in reduce_metrics(reported).items():
@@ -228,19 +235,17 @@ class Trainer(ResumingTrainer):
         self, batch: Any, metrics: dict[str, Any], timing_raw: dict[str, float], global_steps: int, epoch: int
     ) -> None:
         if metrics["actor/optimizer_steps"]:
-            super()._compute_metrics(self._real_rows, metrics, timing_raw, global_steps, epoch)
+            super()._compute_metrics(self._rows.batch(self._rows.real), metrics, timing_raw, global_steps, epoch)
         else:
             metrics |= {f"timing_s/{phase}": seconds for phase, seconds in timing_raw.items()}
         self.monitor.record_step(global_steps, metrics)
         self._progress.advance(describe_step(metrics))
 
-    def mark_packed(self, batch: Any) -> Any:
-        """Tell the ranks how the run scores `batch`, such as in packs. A write to the queue drops the mark."""
-        batch.extra_info.update(self._marks)
+    def _without_gradient(self, rows: Sequence[int], role: str) -> Any:
+        """Make the batch of a pass for log-probs. `role` is the section of verl's config that has its token budget."""
+        batch, roles = self._rows.batch(rows, **self._marks), self.config.actor_rollout_ref
+        if self._packed:
+            # Such a pass keeps no activations, and larger packs repeat fewer prefixes.
+            larger = self._settings.scoring.forward_multiple * roles.actor.ppo_max_token_len_per_gpu
+            batch.extra_info["max_token_len_per_gpu"] = max(larger, roles[role].log_prob_max_token_len_per_gpu)
         return batch
-
-
-def _put(keys: list[str], fields: dict[str, list[torch.Tensor]]) -> Any:
-    """Write these fields of the rows `keys` to the queue."""
-    nested = {name: torch.nested.as_nested_tensor(rows, layout=torch.jagged) for name, rows in fields.items()}
-    return tq.kv_batch_put(keys=keys, partition_id=PARTITION, fields=TensorDict(nested, batch_size=len(keys)))

@@ -42,10 +42,11 @@ def demonstrate(tasks: Sequence[Task], agent: Agent, renderer: Renderer, setting
     # The teacher needs no service: embedded search gives what a server would.
     runner = QueryRunner(settings, agent, renderer, Services(Settings(grader="exact"), Keys()))
     tools = agent.tool_names
+    for_generated = Teacher(renderer, tools, any_hit=settings.warm_start.any_hit)
     with asyncio.Runner() as loop:
         # By document, so that each is indexed once.
         for task in sorted(tasks, key=lambda task: task.document.digest):
-            teacher = Teacher(renderer, tools) if is_generated(task) else ReadingTeacher(task, renderer, tools)
+            teacher = for_generated if is_generated(task) else ReadingTeacher(task, renderer, tools)
             yield loop.run(runner.evaluate(task, teacher))
 
 

@@ -38,12 +38,13 @@ def is_teachable(task: Task) -> bool:
 
 
 class Teacher:
-    def __init__(self, renderer: Renderer, tool_names: Collection[str]) -> None:
+    def __init__(self, renderer: Renderer, tool_names: Collection[str], *, any_hit: bool = False) -> None:
         self._renderer = renderer
         self._tools = tool_names
+        self._any_hit = any_hit
 
     async def complete(self, request: Request) -> Completion:
-        turn = Message("assistant", calls=(next_call(request.messages, self._tools),))
+        turn = Message("assistant", calls=(next_call(request.messages, self._tools, any_hit=self._any_hit),))
         token_ids = self._renderer.encode_turn(turn)[: request.max_tokens]
         return Completion(token_ids, [0.0] * len(token_ids), entropy=0.0)
 
@@ -95,7 +96,7 @@ def _facts_in(read: dict[str, Any]) -> list[Fact]:
     return read_facts(read["retrieved_chunk"][0]["content"])
 
 
-def next_call(messages: Sequence[Message], tools: Collection[str]) -> ToolCall:
+def next_call(messages: Sequence[Message], tools: Collection[str], *, any_hit: bool = False) -> ToolCall:
     """Chooses the teacher's next call: set up, then search, read and store each fact, then answer."""
     view = _View(messages)
     strategy = "Search for each fact, read its chunk, store the fact, and clear the chunk from the context."
@@ -117,9 +118,16 @@ def next_call(messages: Sequence[Message], tools: Collection[str]) -> ToolCall:
     if keyword not in view.hits:
         return ToolCall("searchEngine", {"keyword": keyword})
     if unread:
-        # A later statement corrects an earlier one, so the last hit is read first.
-        return ToolCall("readChunk", {"chunk_id": unread[0 if view.question.gathers else -1]})
+        return ToolCall("readChunk", {"chunk_id": _next_hit(view.question, unread, any_hit)})
     return ToolCall("finish", {"answer": "unknown"})
+
+
+def _next_hit(question: SynthQuestion, unread: Sequence[int], any_hit: bool) -> int:
+    if question.gathers:
+        return unread[0]
+    if any_hit:
+        return random.Random(f"{question} {unread}").choice(unread)
+    return unread[-1]  # A later statement corrects an earlier one.
 
 
 def _conclude(view: _View, chain: Sequence[Fact], tools: Collection[str]) -> ToolCall:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from contextpilot.settings import Settings
 from contextpilot.settings.loading.environment import METHOD, SERVICES, Variables
 
-GROUPS = ("agent", "device", "method", "recipe")
+GROUPS = ("agent", "device", "method", "recipe", "speed")
 _COMMON: Variables = {**METHOD, **SERVICES}
 
 

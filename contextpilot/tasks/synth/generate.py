@@ -89,8 +89,9 @@ class _Split:
             facts.append(Fact(holder, link, person))
             holder = person
         answer, outdated = self._random.sample(self._allowed(holder, THINGS), 2)
-        if kind == "correction":
-            facts = [Fact(holder, PASSWORD, outdated), Fact(holder, PASSWORD, answer, corrects=True)]
+        if kind in ("correction", "repeat"):
+            earlier = outdated if kind == "correction" else answer
+            facts = [Fact(holder, PASSWORD, earlier), Fact(holder, PASSWORD, answer, corrects=True)]
         else:
             facts.append(Fact(holder, PASSWORD, answer))
             self._random.shuffle(facts)

@@ -10,7 +10,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from contextpilot.checklist import FAILED, Checklist, refuse_any
 from contextpilot.errors import UserError
 from contextpilot.settings import Settings
-from contextpilot.training.config import validation_sampling
+from contextpilot.training.config import bypasses_old_pass, corrects_rollouts, validation_sampling
 from contextpilot.training.preflight.ranges import named
 from contextpilot.training.preflight.topology import GPUS, check_topology
 
@@ -42,6 +42,7 @@ def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist)
     checks.run("the optimizer steps against the batch", _check_optimizer_steps, config, settings, needs=needs)
     _check_rollout_correction(checks, config, settings)
     checks.run("distinct rollouts against the sampling", _check_forks, config, settings)
+    checks.run("the old log-probs", _check_old_logprobs, config, settings, needs=["contextpilot.scoring"])
     _warn_of_reference_precision(config)
     _check_lora_targets(checks, config, _MODEL)
     _check_lora_rollouts(checks, config)
@@ -136,6 +137,22 @@ def _check_forks(config: DictConfig, settings: Settings) -> None:
         raise UserError("vLLM bans no token under speculative decoding, so distinct rollouts cannot fork: turn it off.")
     if rollout.name == "vllm" and (sampling.top_p < 1 or sampling.top_k > 0):
         raise UserError("On vLLM, distinct rollouts (method=best) need ROLLOUT_TOP_P=1 ROLLOUT_TOP_K=-1.")
+
+
+def _check_old_logprobs(config: DictConfig, settings: Settings) -> None:
+    """Refuse a saving that would switch off a safeguard which the user has asked for."""
+    scoring = settings.scoring
+    if corrects_rollouts(config) and (scoring.old_logprobs == "update" or scoring.skip_silent_rows):
+        raise UserError(
+            "algorithm.rollout_correction needs the old log-probs of every row, which speed=fast leaves out "
+            "(contextpilot.scoring.old_logprobs, skip_silent_rows). Use speed=exact."
+        )
+    epochs = config.actor_rollout_ref.actor.ppo_epochs
+    if scoring.old_logprobs == "update" and epochs != 1 and not bypasses_old_pass(config):
+        raise UserError(
+            f"With actor_rollout_ref.actor.ppo_epochs={epochs}, clipping needs the old log-probs, which speed=fast "
+            "leaves out. Set contextpilot.scoring.old_logprobs=pass."
+        )
 
 
 def _warn_of_reference_precision(config: DictConfig) -> None:

@@ -1,26 +1,26 @@
 """Lays a batch out for a fixed number of optimizer steps, such that padding weighs nothing."""
 
 from collections.abc import Sequence
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, count, islice, pairwise
 
 # How much more than its share of tokens a rank may take, so that a query stays whole.
 _SLACK = 0.1
 
 
-def lay_out(lengths: Sequence[int], steps: int, ranks: int, shared: Sequence[int] | None = None) -> list[int]:
-    """Order the rows as verl deals them: a block for each rank, and in it a block for each optimizer step.
+def lay_out(
+    by_step: Sequence[Sequence[int]], lengths: Sequence[int], ranks: int, shared: Sequence[int] | None = None
+) -> list[int]:
+    """Order each optimizer step's rows as verl deals them: a block for each rank, and in it a block for each step.
 
-    Indices from `len(lengths)` up are padding. Which rows share a step does not depend on the number of ranks.
+    Indices from `len(lengths)` up are padding.
     For packs, `shared` has the tokens that each row shares with the one before it, and 0 where a query begins.
     """
-    rows = len(lengths)
-    in_steps = [range(step * rows // steps, (step + 1) * rows // steps) for step in range(steps)]
     shares = [
-        _by_row_tokens(step, lengths, ranks) if shared is None else _by_distinct_tokens(step, lengths, shared, ranks)
-        for step in in_steps
+        _by_row_tokens(rows, lengths, ranks) if shared is None else _by_distinct_tokens(rows, lengths, shared, ranks)
+        for rows in by_step
     ]
-    slots = max(len(share) for step in shares for share in step)
-    padding = iter(range(rows, slots * steps * ranks))
+    slots = max(1, *(len(share) for step in shares for share in step))
+    padding = count(len(lengths))
     order: list[int] = []
     for rank in range(ranks):
         for step in shares:
@@ -29,7 +29,7 @@ def lay_out(lengths: Sequence[int], steps: int, ranks: int, shared: Sequence[int
     return order
 
 
-def _by_row_tokens(rows: range, lengths: Sequence[int], ranks: int) -> Sequence[Sequence[int]]:
+def _by_row_tokens(rows: Sequence[int], lengths: Sequence[int], ranks: int) -> Sequence[Sequence[int]]:
     """Give each row, longest first, to the rank that has the fewest tokens so far."""
     shares: list[list[int]] = [[] for _ in range(ranks)]
     for row in sorted(rows, key=lambda row: -lengths[row]):
@@ -39,11 +39,12 @@ def _by_row_tokens(rows: range, lengths: Sequence[int], ranks: int) -> Sequence[
 
 
 def _by_distinct_tokens(
-    rows: range, lengths: Sequence[int], shared: Sequence[int], ranks: int
+    rows: Sequence[int], lengths: Sequence[int], shared: Sequence[int], ranks: int
 ) -> Sequence[Sequence[int]]:
     """Give each rank a run of neighbours. A cut within a query costs the prefix that both sides then compute."""
-    before = list(accumulate((lengths[row] - shared[row] for row in rows), initial=0))
-    repeated = [*(shared[row] for row in rows), 0]
+    # Across rows that are left out, two rows share what all the neighbours between them do.
+    repeated = [0, *(min(shared[previous + 1 : row + 1]) for previous, row in pairwise(rows)), 0]
+    before = list(accumulate((lengths[row] - tokens for row, tokens in zip(rows, repeated, strict=False)), initial=0))
     cuts = [0]
     for left in range(ranks, 1, -1):
         start = cuts[-1]

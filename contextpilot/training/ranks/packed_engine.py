@@ -13,7 +13,7 @@ from verl.utils.device import get_device_id
 from verl.workers.engine import FSDPEngineWithLMHead
 
 from contextpilot.packing.pack import Pack
-from contextpilot.packing.prefixes import Order, TokenRow, cut_further, cut_packs
+from contextpilot.packing.prefixes import Order, TokenRow, cut_further, cut_packs, largest_first
 from contextpilot.packing.scorer import score
 from contextpilot.training import patches
 from contextpilot.training.checkpoints.store import ADAPTER
@@ -87,5 +87,5 @@ def cut_into_packs(data: Any, dp_group: Any) -> tuple[list[Any], list[list[int]]
     # FSDP needs as many passes on every rank.
     count = torch.tensor(len(packs), device=get_device_id())
     torch.distributed.all_reduce(count, torch.distributed.ReduceOp.MAX, dp_group)
-    rows = [order.rows[pack.start : pack.stop] for pack in cut_further(order, packs, int(count))]
+    rows = [order.rows[pack.start : pack.stop] for pack in largest_first(order, cut_further(order, packs, int(count)))]
     return [tensordict_utils.index_select_tensor_dict(data, chosen) for chosen in rows], rows

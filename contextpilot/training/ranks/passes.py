@@ -1,0 +1,73 @@
+"""Which rows each of a step's three passes has to score: old log-probs, reference log-probs and the update.
+
+Two results are known without computing them. A row with no advantage adds nothing to the policy's gradient.
+And until the first optimizer step the weights are the old ones, so the update's own log-probs are the old log-probs.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, Self
+
+import torch
+
+from contextpilot.settings import ScoringSettings
+from contextpilot.training.config import bypasses_old_pass, corrects_rollouts
+
+
+@dataclass(frozen=True)
+class Savings:
+    """The work that a run leaves out. The defaults leave out none, as in verl."""
+
+    silent_rows: bool = False
+    """Rows with no advantage are in no pass."""
+    old_of_silent_rows: bool = False
+    old_of_first_step: bool = False
+    old_pass: bool = False
+
+    @classmethod
+    def of(cls, config: Any, settings: ScoringSettings) -> Self:
+        """Choose all that leaves this run's gradient as it is, and what `settings` ask for beyond that."""
+        actor = config.actor_rollout_ref.actor
+        if corrects_rollouts(config):
+            return cls()
+        # Some of verl's other losses hold a term that is no multiple of the advantage.
+        is_plain = actor.policy_loss.loss_mode == "vanilla"
+        has_other_terms = actor.use_kl_loss or actor.entropy_coeff != 0
+        silent_rows = settings.skip_silent_rows or (is_plain and not has_other_terms)
+        if bypasses_old_pass(config):
+            return cls(silent_rows)
+        return cls(silent_rows, is_plain, actor.ppo_epochs == 1, settings.old_logprobs == "update")
+
+    def needs_old(self, optimizer_step: int, has_signal: bool) -> bool:
+        is_known = self.old_of_first_step and optimizer_step == 0
+        is_unused = self.old_of_silent_rows and not has_signal
+        return not (self.old_pass or is_known or is_unused)
+
+
+class PassPlan:
+    """Assigns a batch's rows, by their indices, to the passes and the optimizer steps."""
+
+    def __init__(self, has_signal: Sequence[bool], trained_tokens: Sequence[int], steps: int, savings: Savings) -> None:
+        rows = len(has_signal)
+        # Rows are divided before any is left out, so that the savings change neither a step nor its denominator.
+        parts = [range(step * rows // steps, (step + 1) * rows // steps) for step in range(steps)]
+        totals = [sum(trained_tokens[row] for row in part) for part in parts]
+        self._step_tokens = {row: total for part, total in zip(parts, totals, strict=True) for row in part}
+        self.by_step = [[row for row in part if has_signal[row] or not savings.silent_rows] for part in parts]
+        self.update = list(chain.from_iterable(self.by_step))
+        self.old = [
+            row for step, part in enumerate(self.by_step) for row in part if savings.needs_old(step, has_signal[row])
+        ]
+        self.on_old_weights = {*self.old, *(self.by_step[0] if savings.old_of_first_step else ())}
+        """The rows whose old log-probs come from the weights that were sampled from."""
+        self.update_tokens = sum(trained_tokens[row] for row in self.update)
+
+    def loss_fields(self, order: Sequence[int]) -> dict[str, torch.Tensor]:
+        """What `policy_loss` reads of each row of the update, in this order. Any other index is padding."""
+        old = set(self.old)
+        return {
+            "step_tokens": torch.tensor([self._step_tokens.get(row, 1) for row in order]),
+            "has_old": torch.tensor([row in old for row in order]),
+            "on_old_weights": torch.tensor([row in self.on_old_weights for row in order]),
+        }
