@@ -70,9 +70,9 @@ def make_model(size: Size, device: str) -> Any:
     return model.train()
 
 
-def make_rows(count: int, longest: int, vocabulary: int) -> list[TokenRow]:
+def make_rows(count: int, longest: int, vocabulary: int, seed: int = 0) -> list[TokenRow]:
     """Random rows in the order of their packs. Each forks from an earlier one, and its last 3% are trained."""
-    chance = random.Random(0)
+    chance = random.Random(seed)
     sequences = [chance.choices(range(vocabulary), k=longest)]
     for _ in range(count - 1):
         length = chance.randint(longest // 8, longest * 5 // 8)
@@ -119,10 +119,10 @@ def three_passes(model: Any, scorer: Scorer, rows: Sequence[TokenRow]) -> tuple[
             logprobs.sum().backward()
 
     model.zero_grad()
-    return _measured(work, model.device.type)
+    return measured(work, model.device.type)
 
 
-def _measured(work: Callable[[], None], device: str) -> tuple[float, int]:
+def measured(work: Callable[[], None], device: str) -> tuple[float, int]:
     """Seconds, and the GPU's peak bytes: 0 on a CPU."""
     if device == "cuda":
         torch.cuda.synchronize()
@@ -200,7 +200,7 @@ def time_attention(size: Size, device: str) -> None:
     ):
         with mock.patch.dict(attention.ROW_MULTIPLE, {device: padding}):
             attend([length, length - 2])
-            seconds, peak = _measured(partial(attend, lengths), device)
+            seconds, peak = measured(partial(attend, lengths), device)
         _report(label, f"{1000 * seconds / _ATTENTION_CALLS:.1f} ms", peak)
 
 

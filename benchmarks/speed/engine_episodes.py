@@ -17,7 +17,7 @@ from contextpilot.settings import Sampling
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SAMPLING = Sampling(temperature=1, top_p=1, top_k=-1)
-QUERIES, ROLLOUTS, TURNS = 4, 8, 4
+QUERIES, ROLLOUTS, TURNS = 2, 8, 4
 _SYSTEM, _QUESTION, _STUB = 310, 40, 15
 _OUTPUT, _RESULT = (25, 35), (60, 200)
 

@@ -1,4 +1,4 @@
-"""How cost grows at ten times the turns, the rows and the document's length, and what each prompt layout shares."""
+"""How cost grows at ten times the turns, the rows and the document's length."""
 
 import asyncio
 import gc
@@ -11,7 +11,7 @@ from typing import Any
 
 from benchmarks.speed.replay import Replay
 from benchmarks.speed.timing import interleaved, ratio, seconds, spread
-from benchmarks.speed.workload import Workload, WorkloadPolicy, prepare, token_counts, trees
+from benchmarks.speed.workload import Workload, WorkloadPolicy, prepare
 from benchmarks.speed.workload_language import make_text, make_words
 from contextpilot.agent.agent import Agent
 from contextpilot.clients.keys import Keys
@@ -44,8 +44,7 @@ def measure(repeats: int) -> dict[str, Any]:
             "rows": _tenfold(partial(_query, workload), _ROWS, min(repeats, _QUERY_REPEATS)),
             "document_tokens": _tenfold(partial(_document, workload), _DOCUMENT_TOKENS, repeats),
         }
-        layouts = {layout: _sharing(workload, layout) for layout in ("first", "last")}
-    return {"growth": growth | {"scale": workload.scale}, "memory_layouts": layouts}
+    return {"growth": growth | {"scale": workload.scale}}
 
 
 def _tenfold(cost: Callable[[int], Figures], size: int, repeats: int) -> dict[str, Any]:
@@ -59,7 +58,7 @@ def _tenfold(cost: Callable[[int], Figures], size: int, repeats: int) -> dict[st
 
 
 def _episode(workload: Workload, turns: int) -> Figures:
-    """No limit but the turns ends it, so the prompt goes on growing. Host time is as in `turns`."""
+    """No limit but the turns ends it, so the prompt goes on growing. Host time leaves out the services."""
     settings, task = workload.settings, workload.tasks[0]
     limits = Limits(**dict(settings.limits) | {"turns": turns, "stop_tokens": _ENDLESS, "context_tokens": _ENDLESS})
     agent, renderer = _agent(workload)
@@ -92,11 +91,6 @@ def _document(workload: Workload, tokens: int) -> Figures:
     located_terms.cache_clear()
     searching = seconds(lambda: [asyncio.run(built[0].search([word])) for word in words[:10]])
     return {"tokens": built[0].total_tokens, "build_seconds": building, "ten_searches_seconds": searching}
-
-
-def _sharing(workload: Workload, layout: str) -> dict[str, float]:
-    counts = token_counts(trees(workload, _with(workload.settings, "agent", memory_layout=layout)))
-    return {**counts, "row_tokens_per_distinct_token": round(counts["row_tokens"] / counts["distinct_tokens"], 3)}
 
 
 def _stored(tree: Tree, ends: list[tuple[int, int]] | None = None) -> Figures:

@@ -1,4 +1,4 @@
-"""The three passes of a step through verl's engine, in this process and with no Ray: old, reference and update."""
+"""A step's passes through verl's engine, in this process and with no Ray."""
 
 import os
 import tempfile
@@ -11,29 +11,37 @@ from typing import Any
 
 import torch
 
+from contextpilot.packing.passes import PassPlan
 from contextpilot.rollout.rows import Row
+from contextpilot.settings import ScoringSettings
+from contextpilot.settings.loading.compose import read_settings
 from contextpilot.training.cluster.process import prepare_process
 from contextpilot.training.config import compose_train
-from contextpilot.training.ranks.packing import PACKED
+from contextpilot.training.ranks.packing import PACKED, choose_savings
 
 
 @dataclass(frozen=True)
 class Setup:
-    """Without `packed`, the plugin's engine hands every call to verl's."""
+    """Without `packed`, every call takes verl's own path, on every row and with verl's own loss."""
 
     packed: bool
     fused: bool
-    pass_tokens: int
-    """Of a micro-batch of the two passes that need no gradient."""
     update_tokens: int
+
+    @property
+    def forward_tokens(self) -> int:
+        """The budget of a pass with no gradient. verl gets the larger one too."""
+        return ScoringSettings().forward_multiple * self.update_tokens
 
     def overrides(self) -> list[str]:
         return [
+            "device=cpu",
             f"contextpilot.scoring.packed={self.packed}",
+            "actor_rollout_ref.model.enable_gradient_checkpointing=true",
             f"actor_rollout_ref.model.use_fused_kernels={self.fused}",
             f"actor_rollout_ref.actor.ppo_max_token_len_per_gpu={self.update_tokens}",
-            f"actor_rollout_ref.rollout.log_prob_max_token_len_per_gpu={self.pass_tokens}",
-            f"actor_rollout_ref.ref.log_prob_max_token_len_per_gpu={self.pass_tokens}",
+            f"actor_rollout_ref.rollout.log_prob_max_token_len_per_gpu={self.forward_tokens}",
+            f"actor_rollout_ref.ref.log_prob_max_token_len_per_gpu={self.forward_tokens}",
         ]
 
 
@@ -51,17 +59,16 @@ def one_rank() -> Iterator[None]:
 
 
 class Passes:
-    """One model serves as the reference too, which costs the same."""
-
     def __init__(self, model: Path, setup: Setup, overrides: Sequence[str] = ()) -> None:
         from verl.utils.config import omega_conf_to_dataclass
         from verl.workers.engine import EngineRegistry
+        from verl.workers.utils.losses import ppo_loss
 
         from contextpilot.training.loss import policy_loss
         from contextpilot.training.ranks.rank import prepare_rank
 
         prepare_rank()
-        config = compose_train(["device=cpu", f"actor_rollout_ref.model.path={model}", *setup.overrides(), *overrides])
+        config = compose_train([f"actor_rollout_ref.model.path={model}", *setup.overrides(), *overrides])
         actor = omega_conf_to_dataclass(config.actor_rollout_ref.actor)
         actor.engine.use_remove_padding, actor.engine.use_fused_kernels = True, setup.fused
         self.engine = EngineRegistry.new(
@@ -73,34 +80,37 @@ class Passes:
             checkpoint_config=actor.checkpoint,
         )
         self.engine.initialize()
-        self._setup, self._loss = setup, partial(policy_loss, config=actor)
-        self._options = {"temperature": config.contextpilot.sampling.temperature, "use_fused_kernels": setup.fused}
-        self._options |= {PACKED: config.contextpilot.scoring.logit_tokens} if setup.packed else {}
+        settings = read_settings(config)
+        self.setup, self.savings = setup, choose_savings(config, settings.scoring)
+        self._loss = partial(policy_loss if setup.packed else ppo_loss, config=actor)
+        self._options = {"temperature": settings.sampling.temperature, "use_fused_kernels": setup.fused}
+        self._options |= {PACKED: settings.scoring.logit_tokens} if setup.packed else {}
 
-    def run(self, data: Any, setup: Setup | None = None) -> dict[str, Any]:
-        """`setup` may change the token budgets."""
-        setup = setup or self._setup
-        data = data.clone(recurse=False)
-        data["old_log_probs"] = self.logprobs(data, setup.pass_tokens, entropy=True)
-        data["ref_log_prob"] = self.logprobs(data, setup.pass_tokens, entropy=False)
-        return self.update(data, setup.update_tokens)
+    def all_three(self, rows: Sequence[Row]) -> None:
+        """Take one optimizer step in which no row is left out. The model is its own reference."""
+        data = as_batch(rows, [1.0] * len(rows))
+        data["old_log_probs"] = self.logprobs(data, entropy=True)
+        data["ref_log_prob"] = self.logprobs(data, entropy=False)
+        plan = PassPlan([True] * len(rows), [sum(row.mask) for row in rows], 1, self.savings)
+        self.update(data.update(plan.loss_fields(plan.update)), rows=len(rows))
 
-    def logprobs(self, data: Any, tokens: int, *, entropy: bool) -> torch.Tensor:
+    def logprobs(self, data: Any, *, entropy: bool) -> torch.Tensor:
         from verl.workers.utils.padding import response_from_nested
 
+        data = self._with_options(data, max_token_len_per_gpu=self.setup.forward_tokens, calculate_entropy=entropy)
         with self.engine.eval_mode():
-            output = self.engine.infer_batch(self._with_options(data, tokens, entropy))
+            output = self.engine.infer_batch(data)
         return response_from_nested(output["model_output"]["log_probs"], data["response_mask"])
 
-    def update(self, data: Any, tokens: int) -> dict[str, Any]:
+    def update(self, data: Any, rows: float, loss: Any = None) -> dict[str, Any]:
+        """Take an optimizer step. `rows` is the loss's denominator."""
+        options = {"max_token_len_per_gpu": self.setup.update_tokens, "global_batch_size": rows, "tokens_per_step": 1}
         with self.engine.train_mode():
-            return self.engine.train_batch(self._with_options(data, tokens, entropy=False), self._loss)
+            return self.engine.train_batch(self._with_options(data, **options), loss or self._loss)
 
-    def _with_options(self, data: Any, tokens: int, entropy: bool) -> Any:
+    def _with_options(self, data: Any, **options: Any) -> Any:
         from verl.utils.tensordict_utils import assign_non_tensor
 
-        rows = len(data) * torch.distributed.get_world_size()
-        options = {"max_token_len_per_gpu": tokens, "calculate_entropy": entropy, "global_batch_size": rows}
         return assign_non_tensor(data.clone(recurse=False), **self._options, **options)
 
 
@@ -114,6 +124,7 @@ def as_batch(rows: Sequence[Row], advantages: Sequence[float]) -> Any:
         "position_ids": [range(len(row.prompt) + len(row.response)) for row in rows],
         "response_mask": [row.mask for row in rows],
         "loss_mask": [row.mask for row in rows],
+        "rollout_log_probs": [[0.0] * len(row.mask) for row in rows],
         "advantages": [[float(value)] * len(row.mask) for row, value in zip(rows, advantages, strict=True)],
     }
     nested = partial(torch.nested.as_nested_tensor, layout=torch.jagged)

@@ -1,66 +1,132 @@
-"""`step_speedup`: whole steps of the real trainer, on one query each. `step_sides` has what the baseline turns off."""
+"""The passes and the whole step, in one run of the real trainer. It takes each batch as stock verl, exact and fast."""
 
 import json
+import math
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from benchmarks.speed.launching import clean_environment
-from benchmarks.speed.model import scaled_workload
+from benchmarks.speed.model import SCALE, VOCABULARY, describe, make_model
+from benchmarks.speed.passes import Passes, Setup, load_verl, one_rank
 from benchmarks.speed.timing import ratio, spread
-from benchmarks.speed.workload import token_counts
-from contextpilot.tasks.task import Task
-from contextpilot.tasks.writer import task_row, write_rows
+from benchmarks.speed.tuning import peak_megabytes, time_stock_setups
+from benchmarks.speed.workload import Workload, prepare, trees
+from contextpilot.rollout.rows import Row, build_rows
 
-_PHASES = {"rollouts": ("gen",), "passes": ("old_log_prob", "ref", "update_actor")}
-_TOKENS = ("scoring/row_tokens", "scoring/trained_tokens", "rollout/sampled_tokens")
+QUERIES = (4, 3, 3)
+"""In each repeat, the first of which has no signal: three in ten."""
+SIDES = ("stock", "exact", "fast")
+_PASSES = ("old_log_prob", "ref", "adv", "update_actor")
+_SAMPLE_ROWS = 12
 
 
-def is_baseline(step: int) -> bool:
-    """Step 1 warms up. Each repeat is then two steps, and every other one has them in reverse order."""
-    return step % 4 in (1, 2) and step > 1
+def schedule(step: int) -> tuple[int, str]:
+    """A step's repeat and side. Step 1 warms up, as repeat 0. Every other repeat has the sides in reverse order."""
+    if step == 1:
+        return 0, "fast"
+    repeat, place = divmod(step + 1, len(SIDES))
+    return repeat, SIDES[place if repeat % 2 else -1 - place]
+
+
+def queries_in(step: int) -> int:
+    repeat, _ = schedule(step)
+    return QUERIES[(repeat - 1) % len(QUERIES)] if repeat else 2
 
 
 def measure(repeats: int) -> dict[str, Any]:
-    repeats = max(1, 2 * repeats // 3)  # A baseline step takes minutes.
+    load_verl()
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        workload, shape, trees = scaled_workload(folder, repeats + 1)
-        tasks = [workload.tasks[-1], *(task for task in workload.tasks[:-1] for _ in range(2))]
-        write_rows((_row(task, step) for step, task in enumerate(tasks)), folder / "steps.parquet")
-        _train(folder, workload.tokenizer, len(tasks), workload.overrides)
-        (log,) = folder.rglob("metrics.jsonl")
-        steps = [json.loads(line) for line in log.read_text().splitlines()][1:]
-    slow, fast = ([step for step in steps if step["scoring/packed"] == packed] for packed in (0, 1))
-    if any(one[name] != other[name] for one, other in zip(slow, fast, strict=True) for name in _TOKENS):
-        raise RuntimeError("The two sides of a repeat trained on different trees")
-
-    def figures(phases: tuple[str, ...]) -> dict[str, Any]:
-        times = [[sum(step[f"timing_s/{phase}"] for phase in phases) for step in side] for side in (slow, fast)]
-        return ratio(*times) | {"baseline_seconds": spread(times[0]), "seconds": spread(times[1])}
-
-    by_phase = {name: figures(phases) for name, phases in _PHASES.items()}
-    return {"step_speedup": figures(("step",)) | by_phase | {"model": shape, **token_counts(trees[:-1])}}
+        workload, model = prepare(Path(name), SCALE, VOCABULARY, max(QUERIES)), make_model()
+        model.save_pretrained(workload.tokenizer)
+        rows = [build_rows(tree) for tree in trees(replace(workload, tasks=workload.tasks[:repeats]))]
+        samples = [sorted(its, key=lambda row: row.prompt + row.response)[:_SAMPLE_ROWS] for its in rows]
+        stock, tried, memory = _tune(workload, samples)
+        steps = _train(Path(name), workload, replace(stock, packed=True), 1 + len(SIDES) * repeats)
+    report = ratios({side: [step for step in steps[1:] if schedule(step["step"])[1] == side] for side in SIDES})
+    shape = describe(model.config, [len(row.prompt) + len(row.response) for its in rows for row in its])
+    report["update_speedup"] |= {"model": shape, "baseline": asdict(stock), "baselines_tried": tried}
+    return report | {"update_memory_ratio": memory}
 
 
-def _row(task: Task, step: int) -> dict[str, Any]:
-    fields = {"question": task.question, "answer": task.answer, "source": task.source}
-    return task_row(task_id=f"{task.id}@{step}", document=task.document.read(), **fields)
+def ratios(by_side: dict[str, list[Any]]) -> dict[str, Any]:
+    """The figures, from the metrics of each side's steps."""
+    for stock, *ours in zip(*by_side.values(), strict=True):
+        # The weights hardly move, so the KL term is 0 and even `fast` has the same gradient.
+        for name in ("scoring/row_tokens", "actor/grad_norm"):
+            if not all(math.isclose(step[name], stock[name], rel_tol=1e-3) for step in ours):
+                raise RuntimeError(f"The sides of a repeat differ in {name}, so they did not do the same work")
+
+    def times(side: str, phases: Sequence[str]) -> list[float]:
+        return [sum(step.get(f"timing_s/{phase}", 0) for phase in phases) for step in by_side[side]]
+
+    def compared(baseline: list[float], side: str, phases: Sequence[str]) -> dict[str, Any]:
+        ours = times(side, phases)
+        overall = round(sum(baseline) / sum(ours), 3)
+        return ratio(baseline, ours) | {"overall": overall, "baseline_seconds": spread(baseline), "seconds": spread(ours)}
+
+    def of_fast(name: str) -> list[float]:
+        return [step[name] for step in by_side["fast"]]
+
+    tokens = {name: of_fast(f"scoring/{name}") for name in ("row_tokens", "distinct_tokens", "trained_tokens")}
+    counts = {name: sum(values) for name, values in tokens.items()}
+    counts["no_signal_share"] = round(fmean(of_fast("rollout/no_signal_share"), of_fast("rollout/queries")), 3)
+    phases = {side: {name: round(sum(times(side, [name])), 1) for name in ("gen", *_PASSES)} for side in SIDES}
+    return {
+        "update_speedup": compared(times("stock", _PASSES), "exact", _PASSES),
+        "update_bound": ratio(tokens["row_tokens"], tokens["distinct_tokens"]) | counts,
+        # Both sides train on the same tokens with an advantage.
+        "fast_update_speedup": compared(times("stock", _PASSES), "fast", _PASSES),
+        # With verl's bypass mode and no KL term, only the update is left of its passes.
+        "fast_over_tuned_verl": compared(times("stock", ["update_actor"]), "fast", _PASSES),
+        "step_speedup": compared(times("stock", ["step"]), "fast", ["step"]) | {"phase_seconds": phases},
+    }
 
 
-def _train(folder: Path, model: Path, steps: int, overrides: list[str]) -> None:
+def _tune(workload: Workload, samples: Sequence[Sequence[Row]]) -> tuple[Setup, list[Any], dict[str, Any]]:
+    """Stock verl's fastest setup, all that were tried, and the ratio of peak memory on each sample."""
+    model, longest_row = workload.tokenizer, workload.settings.limits.longest_row(False)
+    with one_rank():
+        times = time_stock_setups(model, longest_row, lambda passes: passes.all_three(samples[0]))
+        stock = min(times, key=times.__getitem__)
+        peaks = []
+        for setup in (stock, replace(stock, packed=True)):
+            passes = Passes(model, setup)
+            passes.all_three(samples[0][:1])  # Makes the optimizer's state.
+            peaks.append([peak_megabytes(passes, rows) for rows in samples])
+    tried = [asdict(setup) | {"seconds": round(taken, 2)} for setup, taken in times.items()]
+    large, small = peaks
+    return stock, tried, ratio(small, large) | {"baseline_megabytes": spread(large), "megabytes": spread(small)}
+
+
+def _train(folder: Path, workload: Workload, setup: Setup, steps: int) -> list[Any]:
     settings = [
-        "device=cpu",
+        *setup.overrides(),
+        *workload.overrides,
         "data.shuffle=false",
         "trainer.logger=[wandb]",
-        "contextpilot.training.optimizer_steps=1",
+        "actor_rollout_ref.rollout.agent.agent_loop_manager_class=benchmarks.speed.step_sides.Manager",
+        "contextpilot.training.optimizer_steps=1",  # `SwitchingTrainer` sets them for each step.
         "contextpilot.training.saved_trees=0",
-        "actor_rollout_ref.actor.ppo_max_token_len_per_gpu=4096",
+        "actor_rollout_ref.actor.optim.lr=1e-12",
     ]
-    files = dict.fromkeys(("TRAIN_FILE", "VAL_FILE"), folder / "steps.parquet")
-    schedule = {"TOTAL_TRAINING_STEPS": steps, "VAL_BEFORE_TRAIN": False, "TEST_FREQ": -1, "SAVE_FREQ": -1}
-    variables = clean_environment(MODEL_PATH=model, TRAIN_BATCH_SIZE=1, **files, **schedule)
-    command = [sys.executable, "-m", "benchmarks.speed.step_launch", *settings, *overrides]
+    variables = clean_environment(
+        MODEL_PATH=workload.tokenizer,
+        TRAIN_FILE=workload.task_file,
+        VAL_FILE=workload.task_file,
+        TRAIN_BATCH_SIZE=len(workload.tasks),
+        TOTAL_TRAINING_STEPS=steps,
+        TOTAL_EPOCHS=steps,
+        VAL_BEFORE_TRAIN=False,
+        TEST_FREQ=-1,
+        SAVE_FREQ=-1,
+    )
+    command = [sys.executable, "-m", "benchmarks.speed.step_launch", *settings]
     subprocess.run(command, cwd=folder, env=variables, check=True)
+    (log,) = folder.rglob("metrics.jsonl")
+    return [json.loads(line) for line in log.read_text().splitlines()]

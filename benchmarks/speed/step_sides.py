@@ -1,28 +1,29 @@
-"""One trainer that takes some steps as it is and others with every saving off.
+"""One trainer that takes each step as stock verl, with `speed=exact` or with `speed=fast`.
 
 The scripted policy chooses each turn, since a model this small cannot play the recipe's episodes. The engine still
-reads the whole prompt and samples as many tokens. Its cache then holds other tokens than the script's, which costs
-our side a little.
+reads the whole prompt and samples as many tokens, except for `exact`, of which only the passes are timed.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from benchmarks.speed.baselines import BaselineQueryRunner
-from benchmarks.speed.engine_baseline import GenerateEngine
+from verl.utils.config import omega_conf_to_dataclass
+
 from benchmarks.speed.model import SCALE
-from benchmarks.speed.step import is_baseline
+from benchmarks.speed.step import queries_in, schedule
 from benchmarks.speed.workload import WorkloadPolicy
-from contextpilot.agent.agent import Agent
+from benchmarks.study.pacing import PartialManager
+from contextpilot.packing.passes import Savings
 from contextpilot.policy.policy import Completion, Policy, Request
-from contextpilot.rollout.query import QueryRunner
-from contextpilot.rollout.tree import Tree
-from contextpilot.settings import Settings
-from contextpilot.tasks.task import Task
-from contextpilot.training.cpu.server import EmbeddedServer
+from contextpilot.rollout.metrics import QuerySummary
+from contextpilot.settings import Sampling
+from contextpilot.settings.loading.compose import read_settings
+from contextpilot.training.config import compose_train
+from contextpilot.training.loss import policy_loss
+from contextpilot.training.ranks.packing import PACKED, choose_savings
 from contextpilot.training.trainer import Trainer
-from contextpilot.training.worker import AgentWorker
+from contextpilot.training.worker import AgentWorker, Query
 
 
 class Scripted:
@@ -35,43 +36,40 @@ class Scripted:
         return turn
 
 
-class Runners:
-    def __init__(self, *arguments: Any) -> None:
-        self._runners = QueryRunner(*arguments), BaselineQueryRunner(*arguments)
-        self._script = WorkloadPolicy(arguments[2], SCALE)
-
-    async def train(self, task: Task, policy: Policy, step: int) -> Tree:
-        # The two steps of a repeat get the same seeds, and so the same tree.
-        task = replace(task, id=task.id.partition("@")[0])
-        return await self._runners[is_baseline(step)].train(task, Scripted(self._script, policy), 1)
-
-
-class Engines:
-    def __init__(self, *both: Any) -> None:
-        self.both = both
-        self.current = self.both[0]
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.current, name)
-
-
-class Server(EmbeddedServer):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        self._engine: Any = Engines(self._engine, GenerateEngine(*arguments, **options))
-
-    async def load_weights(self, weights: Mapping[str, Any], step: int | None) -> None:
-        self._engine.current = self._engine.both[is_baseline((step or 0) + 1)]
-        await super().load_weights(dict(weights), step)
-
-
 class Worker(AgentWorker):
-    def __init__(self, settings: Settings, *arguments: Any) -> None:
-        super().__init__(settings, *arguments)
-        self._runner: Any = Runners(settings, Agent(settings.agent), self.renderer, self._services)
+    async def train(self, query: Query, uid: str) -> QuerySummary:
+        repeat, side = schedule(query.step)
+        self._is_timed = repeat > 0 and side != "exact"
+        # The steps of a repeat get the same seeds, and so the same trees.
+        return await super().train(replace(query, step=repeat), uid)
+
+    def policy_for(self, query: Query, sampling: Sampling) -> Policy:
+        script = WorkloadPolicy(self.renderer, SCALE)
+        return Scripted(script, super().policy_for(query, sampling)) if self._is_timed else script
+
+
+class Manager(PartialManager):
+    def generate_sequences(self, batch: Any) -> None:
+        self.play_first(batch, queries_in(batch["global_steps"]))
 
 
 class SwitchingTrainer(Trainer):
-    def prepare_step(self) -> dict[str, float]:
-        self._packed = not is_baseline(self.global_steps)
-        return super().prepare_step()
+    overrides: tuple[str, ...] = ()
+
+    def on_init_end(self) -> None:
+        super().on_init_end()
+        self._speeds = {speed: compose_train([*self.overrides, f"speed={speed}"]) for speed in ("exact", "fast")}
+
+    def step(self, *arguments: Any, **options: Any) -> Any:
+        _, side = schedule(self.global_steps)
+        config = self._speeds["fast" if side == "fast" else "exact"]
+        self._packed = side != "stock"
+        self._marks = {PACKED: self._settings.scoring.logit_tokens} if self._packed else {}
+        self._savings = choose_savings(config, read_settings(config).scoring) if self._packed else Savings()
+        actor = omega_conf_to_dataclass(config.actor_rollout_ref.actor)
+        # As in the recipe, each query has an optimizer step.
+        training = self._settings.training.model_copy(update={"optimizer_steps": queries_in(self.global_steps)})
+        self._settings = self._settings.model_copy(update={"training": training})
+        self.use_reference_policy = actor.use_kl_loss
+        self.actor_rollout_wg.set_loss_fn(partial(policy_loss, config=actor))
+        return super().step(*arguments, **options)

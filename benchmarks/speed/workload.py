@@ -2,6 +2,7 @@
 
 `scale` 1 has the recipe's limits. Every length shrinks with it: limits, chunks, search results, turns, the question,
 the document, and the system prompt with the tool schemas. Counts do not: 8 rollouts, 128 rows, the turns of an episode.
+Three queries in ten have no signal.
 """
 
 import asyncio
@@ -33,6 +34,10 @@ __all__ = ["Workload", "WorkloadPolicy", "prepare", "token_counts", "trees"]
 
 # Tokens at scale 1. The frame is the default system prompt with the schemas of all 18 tools.
 _FRAME, _QUESTION, _DOCUMENT = 2400, 150, 120_000
+# Tokens of syntax in a long prompt and in a turn, which do not shrink.
+_PROMPT_SYNTAX, _TURN_SYNTAX = 200, 16
+# Of every ten queries, these have no signal.
+_SILENT = (0, 3, 6)
 _DRAFT_EPISODES = 12
 _DRAFT_LIMITS = Limits(**dict.fromkeys(Limits.model_fields, 10**7) | {"turn_tokens": 10**5, "turns": 100})
 
@@ -82,7 +87,8 @@ def trees(workload: Workload, settings: Settings | None = None, step: int = 1) -
     renderer = load_renderer(workload.tokenizer, agent.tool_schemas, settings.template)
     runner = QueryRunner(settings, agent, renderer, Services(settings, Keys()))
     policy = WorkloadPolicy(renderer, workload.scale)
-    return [asyncio.run(runner.train(task, policy, step)) for task in workload.tasks]
+    with asyncio.Runner() as loop:
+        return [loop.run(runner.train(task, policy, step)) for task in workload.tasks]
 
 
 def token_counts(queries: Iterable[Tree]) -> dict[str, int]:
@@ -101,12 +107,14 @@ def token_counts(queries: Iterable[Tree]) -> dict[str, int]:
 def _task(number: int, document: str, scale: float) -> dict[str, Any]:
     words = random.Random(number).choices(re.findall("[a-z]+", document), k=max(4, round(_QUESTION * scale)))
     question = " ".join(words) + "?"
-    return task_row(task_id=f"workload-{number}", question=question, answer="A", source="workload", document=document)
+    truth = "C" if number % 10 in _SILENT else "A"  # The policy answers A or B.
+    return task_row(task_id=f"workload-{number}", question=question, answer=truth, source="workload", document=document)
 
 
 def _scaled(scale: float) -> dict[str, dict[str, Any]]:
     lengths = {name: value for name, value in Limits() if name != "turns" and value is not None}
-    limits = {name: round(value * scale) for name, value in lengths.items()} | {"turns": Limits().turns}
+    syntax = dict.fromkeys(lengths, _PROMPT_SYNTAX) | {"turn_tokens": _TURN_SYNTAX}
+    limits = {name: round(syntax[name] + (value - syntax[name]) * scale) for name, value in lengths.items()}
     recipe = DocumentSettings()
     # A search result shrinks in its hits and in their highlights, so that neither dwindles to syntax alone.
     hits = max(1, round(recipe.search_hits * scale**0.5))
@@ -115,7 +123,9 @@ def _scaled(scale: float) -> dict[str, dict[str, Any]]:
         "search_hits": hits,
         "highlight_chars": round(recipe.highlight_chars * scale * recipe.search_hits / hits),
     }
-    return {"limits": limits, "documents": documents}
+    # With no penalty, a query has no signal just when no answer can be right.
+    reward = {"no_call_penalty": 0, "error_penalty": 0}
+    return {"limits": limits | {"turns": Limits().turns}, "documents": documents, "reward": reward}
 
 
 def _syntax(task: Task, settings: Settings, scale: float, vocabulary: int) -> list[str]:

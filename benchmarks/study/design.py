@@ -40,6 +40,8 @@ ARMS = {PLAIN: ("none", "outcome")} | {
     branching: (branching, "subtree") for branching in ("sensitivity", "random", "entropy", "context")
 }
 """Each arm's branching and credit."""
+SPEEDS = ("exact", "fast")
+"""The arms of `benchmarks.study.speeds`."""
 
 
 @dataclass(frozen=True)

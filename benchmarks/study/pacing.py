@@ -25,14 +25,20 @@ class Pacer:
         self._steps, self._queries, self._tokens = self._steps + 1, self._queries + queries, self._tokens + tokens
 
 
-class PacedManager(AgentManager):
+class PartialManager(AgentManager):
+    def play_first(self, batch: Any, count: int) -> None:
+        """Play the batch's first `count` queries, and leave the others' places empty."""
+        for uid in list(batch["uid"])[count:]:
+            tq.kv_put(key=uid, partition_id=PARTITION, tag={"status": "finished"})
+        super().generate_sequences(batch[:count])
+
+
+class PacedManager(PartialManager):
     def __init__(self, config: Any, llm_client: Any) -> None:
         super().__init__(config, llm_client)
         self._pacer = Pacer(config.study.tokens_per_step)
 
     def generate_sequences(self, batch: Any) -> None:
         count = self._pacer.queries(len(batch))
-        for uid in list(batch["uid"])[count:]:
-            tq.kv_put(key=uid, partition_id=PARTITION, tag={"status": "finished"})
-        super().generate_sequences(batch[:count])
+        self.play_first(batch, count)
         self._pacer.record(count, sum(query.sampled_tokens for query in self.latest))

@@ -32,7 +32,7 @@ def tables(figures: dict[str, Any]) -> list[str]:
     rates = [f"tuning accuracy at {run['learning_rate']:g}" for run in tuning[PLAIN]]
     tuned = [[arm, *(f"{100 * outcomes([run], -1).mean():.1f}" for run in runs)] for arm, runs in tuning.items()]
     greedy = _greedy(arms, as_array([figures["warm_start_greedy"]]))
-    return [_accuracy(arms), greedy, _cost(arms), _conduct(arms), _table(rates, tuned)]
+    return [_accuracy(arms), greedy, _cost(arms), _conduct(arms), table(rates, tuned)]
 
 
 def _arms(figures: dict[str, Any], stage: str) -> Arms:
@@ -45,19 +45,19 @@ def _arms(figures: dict[str, Any], stage: str) -> Arms:
 
 def _accuracy(arms: Arms) -> str:
     plain, half = outcomes(arms[PLAIN], -1), len(arms[PLAIN][0]["validations"]) // 2
-    lines = [["warm start", _span(outcomes(arms[PLAIN], 0)), _seeds(arms[PLAIN], 0), "", "", ""]]
+    lines = [["warm start", span(outcomes(arms[PLAIN], 0)), by_seed(arms[PLAIN], 0), "", "", ""]]
     for arm, runs in arms.items():
         final = outcomes(runs, -1)
-        lead = "" if arm == PLAIN else _span(final - plain, "+")
-        gain = _span(final - outcomes(runs, 0), "+")
-        lines.append([arm, _span(final), _seeds(runs, -1), gain, lead, _span(outcomes(runs, half))])
-    return _table(["accuracy, %", "by seed", "over the warm start", f"over {PLAIN}", "at half the tokens"], lines)
+        lead = "" if arm == PLAIN else span(final - plain, "+")
+        gain = span(final - outcomes(runs, 0), "+")
+        lines.append([arm, span(final), by_seed(runs, -1), gain, lead, span(outcomes(runs, half))])
+    return table(["accuracy, %", "by seed", "over the warm start", f"over {PLAIN}", "at half the tokens"], lines)
 
 
 def _greedy(arms: Arms, warm: Any) -> str:
     finals = {arm: as_array([run["greedy"] for run in runs]) for arm, runs in arms.items()}
-    lines = [[arm, _span(final), _span(final - warm, "+")] for arm, final in finals.items()]
-    return _table(["greedy accuracy, %", "over the warm start"], [["warm start", _span(warm), ""], *lines])
+    lines = [[arm, span(final), span(final - warm, "+")] for arm, final in finals.items()]
+    return table(["greedy accuracy, %", "over the warm start"], [["warm start", span(warm), ""], *lines])
 
 
 def _cost(arms: Arms) -> str:
@@ -68,7 +68,7 @@ def _cost(arms: Arms) -> str:
         + [f"{fmean(share for run in runs for share in run['steps']['no_signal_share']):.0%}"]
         for arm, runs in arms.items()
     ]
-    return _table(["learning rate", *(name.replace("_", " ") for name in names), "queries with no signal"], lines)
+    return table(["learning rate", *(name.replace("_", " ") for name in names), "queries with no signal"], lines)
 
 
 def _conduct(arms: Arms) -> str:
@@ -79,19 +79,19 @@ def _conduct(arms: Arms) -> str:
         [title, *(f"{fmean(run['validations'][place][name] for run in runs):.3g}" for name in names)]
         for title, runs, place in moments
     ]
-    return _table(["peak context", "forced cleanups", "turns", "searches", "reads", "notes", "deletions"], lines)
+    return table(["peak context", "forced cleanups", "turns", "searches", "reads", "notes", "deletions"], lines)
 
 
-def _seeds(runs: list[dict[str, Any]], place: int) -> str:
+def by_seed(runs: list[dict[str, Any]], place: int) -> str:
     return ", ".join(f"{100 * share:.1f}" for share in outcomes(runs, place).mean(1))
 
 
-def _span(values: Any, sign: str = "") -> str:
+def span(values: Any, sign: str = "") -> str:
     mean, low, high = interval(values)
     return f"{mean:{sign}.1f} ({low:{sign}.1f} to {high:{sign}.1f})"
 
 
-def _table(columns: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
+def table(columns: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in (["", *columns], ["---"] * (len(columns) + 1), *lines))
 
 

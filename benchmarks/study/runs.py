@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.study.commands import contextpilot
-from benchmarks.study.design import AGENT, ARMS, TRAINING, Design
+from benchmarks.study.design import AGENT, ARMS, SPEEDS, TRAINING, Design
 from benchmarks.study.playing import solved
 from benchmarks.study.preparation import warm_model
 from contextpilot.files import write_text
@@ -49,16 +49,14 @@ def greedy_outcomes(folder: Path, run: Run | None = None) -> str:
 
 def _train(run: Run, folder: Path, home: Path, design: Design) -> None:
     tuning = run.stage == "tuning"
-    branching, credit = ARMS[run.arm]
     overrides = [
-        f"contextpilot.rollout.branching={branching}",
-        f"contextpilot.rollout.credit={credit}",
+        *_arm_overrides(run.arm),
         f"actor_rollout_ref.actor.optim.lr={run.learning_rate}",
         f"+study.tokens_per_step={design.tokens_per_step}",
     ]
     steps = design.tuning_steps if tuning else design.steps
     contextpilot(
-        ["train", "recipe=quickstart", *AGENT, *TRAINING, *overrides],
+        ["train", "recipe=quickstart", *AGENT, *overrides],
         home / "train.log",
         MODEL_PATH=warm_model(folder),
         TRAIN_FILE=folder / "train.parquet",
@@ -72,6 +70,14 @@ def _train(run: Run, folder: Path, home: Path, design: Design) -> None:
         TEST_FREQ=steps if tuning else design.test_every,
         VAL_BEFORE_TRAIN=not tuning,
     )
+
+
+def _arm_overrides(arm: str) -> list[str]:
+    if arm in SPEEDS:
+        # The study's own shortcuts would hide the difference.
+        return [f"speed={arm}", *(each for each in TRAINING if "use_kl_loss" not in each and "bypass_mode" not in each)]
+    branching, credit = ARMS[arm]
+    return [*TRAINING, f"contextpilot.rollout.branching={branching}", f"contextpilot.rollout.credit={credit}"]
 
 
 def _collect(monitor: Path) -> dict[str, Any]:

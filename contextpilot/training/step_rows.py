@@ -9,8 +9,8 @@ from tensordict import TensorDict
 from transfer_queue import KVBatchMeta
 from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
 
+from contextpilot.packing.passes import PassPlan, Savings
 from contextpilot.training.ranks.batching import lay_out
-from contextpilot.training.ranks.passes import PassPlan, Savings
 from contextpilot.training.worker import PARTITION
 
 

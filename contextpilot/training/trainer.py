@@ -27,8 +27,7 @@ from contextpilot.training.config import bypasses_old_pass
 from contextpilot.training.console import StepProgress
 from contextpilot.training.loss import GAP, policy_loss, token_advantages
 from contextpilot.training.monitor import Monitor, describe_step
-from contextpilot.training.ranks.packing import ALONE, PACKED, scoring_marks, token_metrics
-from contextpilot.training.ranks.passes import Savings
+from contextpilot.training.ranks.packing import ALONE, PACKED, choose_savings, scoring_marks, token_metrics
 from contextpilot.training.ranks.rank import Rank
 from contextpilot.training.servers.sync_check import SyncCheck
 from contextpilot.training.servers.weight_sync import WeightSync
@@ -64,7 +63,7 @@ class Trainer(ResumingTrainer):
     def __init__(self, config: Any, resume: Resume | None, tokenizer: Any) -> None:
         super().__init__(config, resume, tokenizer)
         self._settings = read_settings(config)
-        self._savings = Savings.of(config, self._settings.scoring)
+        self._savings = choose_savings(config, self._settings.scoring)
         self._tool_names = Agent(self._settings.agent).tool_names
         folder, experiment = Path(config.paths.monitor_dir), config.trainer.experiment_name
         self.monitor = Monitor(folder, experiment, self._tool_names, self._settings.limits.turn_tokens)

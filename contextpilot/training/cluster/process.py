@@ -33,7 +33,7 @@ _WORKER_PREFIXES = ("GLOO_", "NCCL_", "PYTORCH_", "TORCH_", "TORCHDYNAMO_", "TOR
 # The first differs from node to node, and the second is a key.
 _NOT_FOR_WORKERS = ("VLLM_HOST_IP", "VLLM_API_KEY")
 # vLLM's CPU build has only its first model runner and no compiler, and would pin every replica to the same cores.
-_VLLM_ON_CPU = {"VLLM_USE_V2_MODEL_RUNNER": "0", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "TORCHDYNAMO_DISABLE": "1"}
+VLLM_ON_CPU = {"VLLM_USE_V2_MODEL_RUNNER": "0", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "TORCHDYNAMO_DISABLE": "1"}
 
 
 def worker_variables() -> dict[str, str]:
@@ -73,7 +73,7 @@ def prepare_process(device: str, monitor_dir: Path, *, local: bool, vllm: bool =
         "VLLM_NO_USAGE_STATS": "1",
         # That sampler takes no seeded request, so it would only be compiled at each start.
         "VLLM_USE_FLASHINFER_SAMPLER": "0",
-        **(_VLLM_ON_CPU if vllm and device == "cpu" else {}),
+        **(VLLM_ON_CPU if vllm and device == "cpu" else {}),
         "TQ_NUM_THREADS": str(min(8, psutil.cpu_count(logical=False) or 1)),  # More than the cores floods the log.
         "VERL_LOGGING_LEVEL": "WARN",
     }.items():

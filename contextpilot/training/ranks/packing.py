@@ -1,4 +1,4 @@
-"""Whether a run scores its rows in packs, and what it reports about their tokens."""
+"""How a run scores its rows: whether in packs, and what it leaves out. Also what it reports about their tokens."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,11 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from contextpilot.engine.models import is_recurrent
+from contextpilot.packing.passes import Savings
 from contextpilot.packing.scorer import logit_cap, why_unpackable
 from contextpilot.packing.turns import completion_statistics, length_statistics
 from contextpilot.settings import ScoringSettings
+from contextpilot.training.config import bypasses_old_pass, corrects_rollouts
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +81,25 @@ def _unmet_need(config: Any) -> str | None:
         if value != needed:
             return f"{section}{key} is {value}, and packing needs {needed}"
     return None
+
+
+def choose_savings(config: Any, settings: ScoringSettings) -> Savings:
+    """Choose all that leaves this run's gradient as it is, and what `settings` ask for beyond that."""
+    actor = config.actor_rollout_ref.actor
+    if corrects_rollouts(config):
+        return Savings()
+    # Some of verl's other losses hold a term that is no multiple of the advantage.
+    is_plain = actor.policy_loss.loss_mode == "vanilla"
+    has_other_terms = actor.use_kl_loss or actor.entropy_coeff != 0
+    silent_rows = settings.skip_silent_rows or (is_plain and not has_other_terms)
+    if bypasses_old_pass(config):  # That pass is then only a copy.
+        return Savings(silent_rows)
+    return Savings(
+        silent_rows,
+        old_of_silent_rows=is_plain,
+        old_of_first_step=actor.ppo_epochs == 1,
+        old_pass=settings.old_logprobs == "update",
+    )
 
 
 def token_metrics(tags: Sequence[Mapping[str, Any]]) -> dict[str, float]:

@@ -7,12 +7,8 @@ And until the first optimizer step the weights are the old ones, so the update's
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, Self
 
 import torch
-
-from contextpilot.settings import ScoringSettings
-from contextpilot.training.config import bypasses_old_pass, corrects_rollouts
 
 
 @dataclass(frozen=True)
@@ -22,22 +18,11 @@ class Savings:
     silent_rows: bool = False
     """Rows with no advantage are in no pass."""
     old_of_silent_rows: bool = False
+    """They are not in the old pass, whose result they would multiply by 0."""
     old_of_first_step: bool = False
+    """Nor are the rows of the first optimizer step."""
     old_pass: bool = False
-
-    @classmethod
-    def of(cls, config: Any, settings: ScoringSettings) -> Self:
-        """Choose all that leaves this run's gradient as it is, and what `settings` ask for beyond that."""
-        actor = config.actor_rollout_ref.actor
-        if corrects_rollouts(config):
-            return cls()
-        # Some of verl's other losses hold a term that is no multiple of the advantage.
-        is_plain = actor.policy_loss.loss_mode == "vanilla"
-        has_other_terms = actor.use_kl_loss or actor.entropy_coeff != 0
-        silent_rows = settings.skip_silent_rows or (is_plain and not has_other_terms)
-        if bypasses_old_pass(config):
-            return cls(silent_rows)
-        return cls(silent_rows, is_plain, actor.ppo_epochs == 1, settings.old_logprobs == "update")
+    """There is no old pass. Past the first optimizer step, that changes the gradient."""
 
     def needs_old(self, optimizer_step: int, has_signal: bool) -> bool:
         is_known = self.old_of_first_step and optimizer_step == 0
@@ -64,7 +49,7 @@ class PassPlan:
         self.update_tokens = sum(trained_tokens[row] for row in self.update)
 
     def loss_fields(self, order: Sequence[int]) -> dict[str, torch.Tensor]:
-        """What `policy_loss` reads of each row of the update, in this order. Any other index is padding."""
+        """What the loss reads of each row of the update, in this order. Any other index is padding."""
         old = set(self.old)
         return {
             "step_tokens": torch.tensor([self._step_tokens.get(row, 1) for row in order]),
