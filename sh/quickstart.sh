@@ -13,21 +13,27 @@ export ENV_FILE=${ENV_FILE:-/dev/null}
 unset MODEL_PATH TRAIN_FILE TRAIN_INDEX VAL_FILE DATA_DIR NNODES GPUS_PER_NODE TENSOR_MODEL_PARALLEL_SIZE RAY_ADDRESS
 
 echo "=== 1 of 4: generating tasks ==="
-stage contextpilot data synth runs/quickstart/tasks agent=tiny
+synth() {
+    stage contextpilot data synth "runs/corrections/$1" agent=tiny contextpilot.synth.seed="$2" \
+        contextpilot.synth.kinds="[$3,$3,$3,chain]" contextpilot.synth.train_tasks="$4" contextpilot.synth.val_tasks="$5"
+}
+synth warm_start_tasks 0 repeat 1152 1
+synth tasks 1 correction 512 192
 echo "=== 2 of 4: warm start on the scripted teacher's episodes ==="
-stage env -u TRAIN_BATCH_SIZE -u TOTAL_TRAINING_STEPS -u TOTAL_EPOCHS -u SAVE_FREQ contextpilot sft recipe=quickstart
+stage env -u TRAIN_BATCH_SIZE -u TOTAL_TRAINING_STEPS -u TOTAL_EPOCHS -u SAVE_FREQ contextpilot sft recipe=corrections
 echo "=== 3 of 4: GRPO with branching rollouts ==="
+train=(contextpilot train recipe=corrections method=best speed=fast "$@")
 for argument in "$@"; do
     # Each flag, such as --cfg, prints something in place of a run.
-    [[ $argument != -* ]] || exec contextpilot train recipe=quickstart "$@"
+    [[ $argument != -* ]] || exec "${train[@]}"
 done
-stage contextpilot train recipe=quickstart "$@"
+stage "${train[@]}"
 
 echo "=== 4 of 4: the report ==="
 # The run's own settings say where MONITOR_DIR and the overrides have put its files.
 settings=$(mktemp)
 trap 'rm -f "$settings"' EXIT
-stage contextpilot train recipe=quickstart "$@" --cfg job --resolve >"$settings"
+stage "${train[@]}" --cfg job --resolve >"$settings"
 monitor=$(python -c 'import os, sys, yaml
 print(os.path.abspath(os.path.expanduser(str(yaml.safe_load(sys.stdin)["paths"]["monitor_dir"]))))' <"$settings")
 if [[ -d $monitor ]]; then

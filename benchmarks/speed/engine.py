@@ -69,7 +69,10 @@ def compare(url: str, model: Path, repeats: int, queries: int = QUERIES) -> dict
     settings = PolicySettings(base_url=url, model=SERVED_NAME, api="tokens", options={"ignore_eos": True, "seed": None})
     # A retry's wait would count as the server's time.
     endpoint = Endpoint(SERVICE, settings, Keys(), RetrySettings(attempts=1), Usage())
-    policy, engine = TokensPolicy([endpoint], settings, SAMPLING, vocabulary_size), EmbeddedEngine(model, vocabulary_size)
+    policy, engine = (
+        TokensPolicy([endpoint], settings, SAMPLING, vocabulary_size),
+        EmbeddedEngine(model, vocabulary_size),
+    )
     played: Played = []
 
     async def ask_vllm(job: Job) -> Completion:

@@ -68,7 +68,11 @@ def ratios(by_side: dict[str, list[Any]]) -> dict[str, Any]:
     def compared(baseline: list[float], side: str, phases: Sequence[str]) -> dict[str, Any]:
         ours = times(side, phases)
         overall = round(sum(baseline) / sum(ours), 3)
-        return ratio(baseline, ours) | {"overall": overall, "baseline_seconds": spread(baseline), "seconds": spread(ours)}
+        return ratio(baseline, ours) | {
+            "overall": overall,
+            "baseline_seconds": spread(baseline),
+            "seconds": spread(ours),
+        }
 
     def of_fast(name: str) -> list[float]:
         return [step[name] for step in by_side["fast"]]

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 
 from benchmarks.speed.model import VOCABULARY
 from benchmarks.speed.workload import prepare, token_counts, trees
-from contextpilot.packing.prefixes import Order, cut_further, cut_packs, largest_first
+from contextpilot.packing.prefixes import Order, cut_evenly, cut_packs
 from contextpilot.rollout.rows import build_rows
 from contextpilot.settings import ScoringSettings
 from contextpilot.training.ranks.batching import lay_out
@@ -22,7 +23,8 @@ def measure(_repeats: int) -> dict[str, Any]:
         workload = prepare(Path(folder), _SCALE, VOCABULARY, _QUERIES)
         queries = trees(workload)
         keys_last = workload.settings.agent.model_copy(update={"memory_layout": "last"})
-        with_keys_last = token_counts(trees(workload, workload.settings.model_copy(update={"agent": keys_last})))
+        few = replace(workload, tasks=workload.tasks[:4])
+        with_keys_last = token_counts(trees(few, workload.settings.model_copy(update={"agent": keys_last})))
     rows: list[torch.Tensor] = []
     shared: list[int] = []
     by_query = []
@@ -57,10 +59,10 @@ def lockstep_tokens(
     padding, total = torch.empty(0, dtype=torch.long), 0
     for shares in dealt.transpose(0, 1).tolist():
         orders = [Order.of([rows[row] if row < len(rows) else padding for row in share]) for share in shares]
-        cuts = [cut_packs(order, budget) for order in orders]
-        sizes = []
-        for order, packs in zip(orders, cuts, strict=True):
-            as_many = largest_first(order, cut_further(order, packs, max(map(len, cuts))))
-            sizes.append([order.distinct_tokens(pack.start, pack.stop) for pack in as_many])
+        count = max(len(cut_packs(order, budget)) for order in orders)
+        sizes = [
+            [order.distinct_tokens(pack.start, pack.stop) for pack in cut_evenly(order, budget, count)]
+            for order in orders
+        ]
         total += ranks * sum(map(max, zip(*sizes, strict=True)))
     return total

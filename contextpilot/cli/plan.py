@@ -12,6 +12,8 @@ from contextpilot.cli.options import add_settings_options, print_settings
 if TYPE_CHECKING:
     from contextpilot.planning.plan import Plan
 
+_SPEEDS = ("exact", "fast")
+
 
 def add_commands(commands: Any) -> None:
     summary = "say what `train` would take on GPUs: memory, disk and time"
@@ -35,7 +37,7 @@ def _gib(text: str) -> float:
 
 def _plan(arguments: argparse.Namespace) -> None:
     require_training_extra("Planning", "verl")  # For its configs: it is not imported.
-    from contextpilot.planning.plan import make_plan
+    from contextpilot.planning.plan import make_plan, with_speeds
     from contextpilot.settings.loading.compose import read_settings, resolved
     from contextpilot.training.config import compose_train
 
@@ -44,7 +46,8 @@ def _plan(arguments: argparse.Namespace) -> None:
         print_settings(config, arguments)
         return
     read_settings(config)  # Refuses invalid settings.
-    plan = make_plan(resolved(config), arguments.gpu_gib)
+    by_speed = {speed: resolved(compose_train([*arguments.overrides, f"speed={speed}"])) for speed in _SPEEDS}
+    plan = with_speeds(make_plan(resolved(config), arguments.gpu_gib), by_speed)
     print(json.dumps(asdict(plan), indent=2) if arguments.json else "\n\n".join(_paragraphs(plan)))
 
 
@@ -53,7 +56,11 @@ def _paragraphs(plan: "Plan") -> list[str]:
         f"{plan.parameters / 1e9:.2f}B parameters, {plan.trained_parameters / 1e9:.2f}B of them trained, "
         f"on {plan.ranks} x {plan.gpu_gib:g} GiB"
     )
-    return [heading, _table(plan), _verdict(plan), *(f"Warning: {warning}" for warning in plan.warnings)]
+    speeds = " and ".join(
+        f"{minutes:.1f} min with speed={name}" for name, minutes in plan.step_minutes_by_speed.items()
+    )
+    estimate = f"A step is estimated at {speeds}, if 30% of the queries have no signal."
+    return [heading, _table(plan), estimate, _verdict(plan), *(f"Warning: {warning}" for warning in plan.warnings)]
 
 
 def _table(plan: "Plan") -> str:

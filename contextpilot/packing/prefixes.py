@@ -79,17 +79,26 @@ def cut_packs(order: Order, budget: int) -> list[range]:
     return packs[::-1]
 
 
-def cut_further(order: Order, packs: Sequence[range], count: int) -> list[range]:
-    """Halve the largest packs until there are `count`, since all ranks must make the same number of passes."""
-    packs = list(packs)
-    while len(packs) < count:
-        divisible = [pack for pack in packs if len(pack) > 1]
-        largest = max(divisible, key=lambda pack: order.distinct_tokens(pack.start, pack.stop))
-        index, half = packs.index(largest), len(largest) // 2
-        packs[index : index + 1] = largest[:half], largest[half:]
-    return packs
+def cut_evenly(order: Order, budget: int, count: int) -> list[range]:
+    """Cut the sorted rows into `count` packs of about one size, the largest first.
 
-
-def largest_first(order: Order, packs: Sequence[range]) -> list[range]:
-    """Sort packs by size. Ranks move in lockstep, so each pass takes as long as the largest of their packs."""
+    Ranks move in lockstep: all make as many passes, and each pass takes as long as the largest of their packs.
+    The least sum of squared sizes is both even and sparing with repeated prefixes.
+    """
+    shared = torch.tensor([*order.shared, 0], dtype=torch.float64)
+    new_tokens = (torch.tensor([0, *order.lengths]) - shared.roll(1)).cumsum(0)
+    sizes = new_tokens - new_tokens[:, None] + shared[:, None]  # Of the pack from one row up to another.
+    is_pack = torch.ones_like(sizes, dtype=torch.bool).triu(1) & (sizes <= budget)
+    costs = torch.where(is_pack, sizes**2, torch.inf)
+    # After each round, best[i] is the cost of the first i rows in one more pack.
+    best, starts = costs[0], []
+    for _ in range(count - 1):
+        best, last_start = (best[:, None] + costs).min(0)
+        starts.append(last_start)
+    if best[-1].isinf():
+        raise ValueError(f"{len(order.rows)} rows do not make {count} packs of at most {budget} tokens")
+    cuts = [len(order.rows)]
+    for last_start in reversed(starts):
+        cuts.append(int(last_start[cuts[-1]]))
+    packs = [range(start, stop) for stop, start in pairwise([*cuts, 0])]
     return sorted(packs, key=lambda pack: -order.distinct_tokens(pack.start, pack.stop))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from omegaconf import DictConfig
@@ -44,6 +44,7 @@ class Plan:
     basis: dict[str, Literal["computed", "estimated"]]
     changes: list[Change]
     warnings: list[str]
+    step_minutes_by_speed: dict[str, float] = field(default_factory=dict)
 
 
 def make_plan(values: Mapping[str, Any], gpu_gib: float) -> Plan:
@@ -84,6 +85,12 @@ def make_plan(values: Mapping[str, Any], gpu_gib: float) -> Plan:
         changes=[] if peak_gib <= limit_gib else changes_that_fit(values, run, limit_gib),
         warnings=_budget_warnings(run) + _vllm_warnings(run, gpu_gib),
     )
+
+
+def with_speeds(plan: Plan, by_speed: Mapping[str, Mapping[str, Any]]) -> Plan:
+    """Add a step's minutes for each of these resolved configurations, which differ in their `speed`."""
+    minutes = {speed: make_plan(values, plan.gpu_gib).step_minutes for speed, values in by_speed.items()}
+    return replace(plan, step_minutes_by_speed=minutes, basis=plan.basis | {"step_minutes_by_speed": "estimated"})
 
 
 def check_gpu_memory(config: DictConfig) -> None:

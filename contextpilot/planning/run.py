@@ -40,6 +40,10 @@ class PlannedRun(BaseModel):
     extra_rollouts: StrictInt = _key("contextpilot.rollout.extra", ge=0)
     row_budget: Count = _key("contextpilot.rollout.row_budget")
     packed: bool | None = _key("contextpilot.scoring.packed")
+    forward_multiple: Count = _key("contextpilot.scoring.forward_multiple")
+    old_logprobs: str = _key("contextpilot.scoring.old_logprobs")
+    skip_silent_rows: bool = _key("contextpilot.scoring.skip_silent_rows")
+    optimizer_steps: Count = _key("contextpilot.training.optimizer_steps")
 
     lora_rank: StrictInt = _key(f"{MODEL}.lora_rank", ge=0)
     lora_targets: ModuleNames = _key(f"{MODEL}.target_modules")

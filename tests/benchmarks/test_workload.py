@@ -1,15 +1,10 @@
-"""The speed benchmark's workload and baselines."""
-
-import asyncio
+"""The speed benchmark's workload."""
 
 import pytest
 
-from benchmarks.speed import baselines
-from benchmarks.speed.workload import WorkloadPolicy, prepare, token_counts, trees
-from contextpilot.agent.agent import Agent
-from contextpilot.clients.keys import Keys
-from contextpilot.rendering.loading import load_renderer
-from contextpilot.rollout.services import Services
+from benchmarks.speed.model import SCALE, VOCABULARY, describe, make_model
+from benchmarks.speed.workload import prepare, token_counts, trees
+from contextpilot.rollout.rows import build_rows
 from contextpilot.settings.loading.compose import compose, read_settings
 
 pytestmark = pytest.mark.full
@@ -17,26 +12,19 @@ pytestmark = pytest.mark.full
 
 @pytest.fixture(scope="module")
 def workload(tmp_path_factory):
-    return prepare(tmp_path_factory.mktemp("workload"), tasks=1)
+    return prepare(tmp_path_factory.mktemp("workload"), SCALE, VOCABULARY, tasks=3)
 
 
 def test_the_overrides_give_the_workloads_settings(workload):
     composed = read_settings(compose("data", workload.overrides, {}))
-    for section in ("agent", "limits", "documents"):
+    for section in ("agent", "limits", "documents", "reward"):
         assert getattr(composed, section) == getattr(workload.settings, section)
 
 
-def test_the_baseline_builds_a_document_for_each_rollout_and_gives_our_tree(workload, monkeypatch):
-    builds, build = [], baselines.build_document
-    monkeypatch.setattr(baselines, "build_document", lambda *arguments: builds.append(1) or build(*arguments))
-    settings, agent = workload.settings, Agent(workload.settings.agent)
-    renderer = load_renderer(workload.tokenizer, agent.tool_schemas, settings.template)
-    assert len(renderer.tokenizer) == 2048
-    runner = baselines.BaselineQueryRunner(settings, agent, renderer, Services(settings, Keys()))
-    tree = asyncio.run(runner.train(workload.tasks[0], WorkloadPolicy(renderer, workload.scale), 1))
-    assert [tree] == trees(workload)
-    assert len(builds) == sum(
-        not episode.resamples or tree.nodes[episode.resamples].parent is None for episode in tree.episodes
-    )
-    assert len({node.output for node in tree.nodes if node.parent is None}) >= 8
-    assert token_counts([tree])["rows"] == 128
+def test_the_trees_have_the_recipes_shape_and_only_the_first_has_no_signal(workload):
+    found = trees(workload)
+    counts = token_counts(found)
+    assert [tree.has_signal for tree in found] == [False, True, True]
+    assert counts["rows"] == 3 * 128 and 1.6 < counts["row_tokens"] / counts["distinct_tokens"] < 1.9
+    shape = describe(make_model().config, [len(row.prompt + row.response) for row in build_rows(found[0])])
+    assert shape["num_hidden_layers"] == 36 and shape["output_layer_share"] < 0.1

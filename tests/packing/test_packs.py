@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from contextpilot.packing.pack import Pack
-from contextpilot.packing.prefixes import Order, TokenRow, cut_further, cut_packs
+from contextpilot.packing.prefixes import Order, TokenRow, cut_evenly, cut_packs
 from contextpilot.packing.turns import close_turns, completion_statistics
 from tests.packing.forests import random_rows
 
@@ -35,15 +35,20 @@ def test_packs_keep_to_the_budget_with_the_fewest_tokens_that_any_cuts_give(seed
         return [len(prefixes(sequences[order.rows[place]] for place in pack)) for pack in packs]
 
     cuts = (chosen for count in range(7) for chosen in combinations(range(1, 7), count))
-    possible = (sizes(range(*ends) for ends in pairwise([0, *chosen, 7])) for chosen in cuts)
+    possible = [sizes(range(*ends) for ends in pairwise([0, *chosen, 7])) for chosen in cuts]
     packs = cut_packs(order, budget)
     assert max(sizes(packs)) <= budget
     assert sum(sizes(packs)) == min(sum(found) for found in possible if max(found) <= budget)
     assert sizes(packs) == [order.distinct_tokens(pack.start, pack.stop) for pack in packs]
     for count in range(len(packs), 8):
-        more = cut_further(order, packs, count)
-        assert len(more) == count and all(more)
-        assert [place for pack in more for place in pack] == list(range(7))
+        even = cut_evenly(order, budget, count)
+        assert len(even) == count and all(even)
+        assert sorted(place for pack in even for place in pack) == list(range(7))
+        assert sizes(even) == sorted(sizes(even), reverse=True) and sizes(even)[0] <= budget
+        squares = [sum(size**2 for size in found) for found in possible if len(found) == count and max(found) <= budget]
+        assert sum(size**2 for size in sizes(even)) == min(squares)
+    with pytest.raises(ValueError, match="7 rows do not make 8 packs"):
+        cut_evenly(order, budget, 8)
 
 
 def test_a_row_past_the_budget_and_a_trained_first_token_are_refused():

@@ -71,13 +71,31 @@ def test_the_command_needs_no_heavy_import_and_exits_0_where_the_run_does_not_fi
     assert [change["description"] for change in plan["changes"]] == ["more GPUs", "LoRA", "shorter prompts"]
 
 
+def test_both_speeds_are_estimated_whichever_is_chosen(folders, monkeypatch, capsys):
+    monkeypatch.setenv("MODEL_PATH", str(folders["8B"]))
+
+    def plan(*overrides):
+        assert main(["plan", "--json", *overrides]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    exact, fast, packed = plan(), plan("speed=fast"), plan("contextpilot.scoring.packed=true")
+    minutes = {"exact": exact["step_minutes"], "fast": fast["step_minutes"]}
+    assert exact["step_minutes_by_speed"] == fast["step_minutes_by_speed"] == minutes
+    assert exact["basis"]["step_minutes_by_speed"] == "estimated"
+    phases = ("old log-probs", "reference", "update")
+    whole = exact["phase_seconds"]
+    assert whole["old log-probs"] == pytest.approx(0.7 * 15 / 16 * whole["reference"], abs=1)
+    assert [fast["phase_seconds"][name] for name in phases] == pytest.approx([0, 0, 0.7 * whole["update"]], abs=1)
+    assert all(packed["phase_seconds"][name] < whole[name] for name in phases)
+
+
 def test_the_lora_recipe_fits_one_gpu_with_no_warning(folders, monkeypatch, capsys):
     monkeypatch.setenv("MODEL_PATH", str(folders["8B"]))
     assert main(["plan", "recipe=qwen3-8b-lora"]) == 0
     printed = capsys.readouterr().out
     assert "0.09B of them trained, on 1 x 80 GiB" in printed
     assert "The run fits" in printed and "Warning" not in printed
-    assert (printed.count("computed"), printed.count("estimated")) == (3, 4)
+    assert (printed.count("computed"), printed.count("estimated")) == (3, 5)
 
 
 @pytest.mark.parametrize(("size", "gpus", "gpu_gib"), [("14B", 4, 80), ("14B", 1, 80), ("14B", 1, 40)])

@@ -1,4 +1,4 @@
-"""`python -m tests.support.both_paths FOLDER RANKS`: the same rows through verl's engine, packed and not."""
+"""`python -m tests.support.both_paths FOLDER RANKS`: rows through verl's engine, as `speed=exact` and as stock verl."""
 
 import os
 import sys
@@ -9,16 +9,21 @@ from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM
 
 from benchmarks.speed.passes import Passes, Setup, as_batch, load_verl
+from contextpilot.packing.passes import PassPlan, Savings
 from contextpilot.rollout.rows import Row
 from tests.packing.forests import model_of, random_rows
 from tests.support.tokenizers import tokenizer_with
 
 AS_ON_GPUS = [
-    "actor_rollout_ref.model.enable_gradient_checkpointing=true",
     "actor_rollout_ref.actor.fsdp_config.reshard_after_forward=true",
     "actor_rollout_ref.actor.optim.clip_grad=1e9",
     "contextpilot.scoring.logit_tokens=32",
+    # Large enough for the second step's ratios to matter, and linear, so that rounding stays rounding.
+    "actor_rollout_ref.actor.optim.lr=1e-4",
+    "actor_rollout_ref.actor.optim.override_optimizer_config={eps:1e-2}",
 ]
+WITHOUT_KL = ["actor_rollout_ref.actor.use_kl_loss=false", "actor_rollout_ref.actor.loss_agg_mode=token-mean"]
+STEPS = 2
 
 
 def rows_and_credit():
@@ -29,39 +34,55 @@ def rows_and_credit():
         mask = [int(place in trained) for place in range(start, len(tokens))]
         rows.append(Row(tokens[:start], tokens[start:], mask, [], 1))
     # The last ones are short, so the second rank needs fewer packs than the first.
-    return sorted(rows, key=lambda row: -len(row.prompt + row.response)), torch.linspace(-1, 2, len(rows)).tolist()
+    credit = [0 if row % 3 == 1 else value for row, value in enumerate(torch.linspace(-1, 2, len(rows)).tolist())]
+    return sorted(rows, key=lambda row: -len(row.prompt + row.response)), credit
 
 
 def play(model, packed, rank, ranks, overrides):
+    """Two optimizer steps. With `packed`, each pass also leaves out what `speed=exact` does."""
     rows, credit = rows_and_credit()
     budget = len(rows[0].prompt + rows[0].response)
-    passes = Passes(model, Setup(packed, False, budget, budget), [*AS_ON_GPUS, *overrides])
-    share = slice(rank * len(rows) // ranks, (rank + 1) * len(rows) // ranks)
-    data = as_batch(rows[share], credit[share])
-    mask = data["response_mask"]
-    values = passes.logprobs(data, budget, entropy=True).values() * mask.values()
-    logprobs = torch.nested.nested_tensor_from_jagged(values, mask.offsets())
-    data["old_log_probs"], data["ref_log_prob"] = logprobs * 1.05, logprobs * 0.8
+    passes = Passes(model, Setup(packed, False, budget), [*AS_ON_GPUS, *overrides])
+    tokens = [sum(row.mask) for row in rows]
+    plan = PassPlan(list(map(bool, credit)), tokens, STEPS, passes.savings if packed else Savings())
+    # A row of padding, which every rank has in every step.
+    rows, credit = [*rows, Row([0], [0], [0], [], 0)], [*credit, 0]
 
-    gradients = {}
+    def batch(chosen):
+        return as_batch([rows[row] for row in chosen], [credit[row] for row in chosen])
+
+    every_row = batch(range(len(rows)))
+    scored = passes.logprobs(every_row, entropy=True).unbind()
+    logprobs = [values * torch.tensor(row.mask) for values, row in zip(scored, rows, strict=True)]
+    figures = {"logprobs": torch.cat(logprobs)}
     named = [(name, weight) for name, weight in passes.engine.module.named_parameters() if weight.requires_grad]
+    losses, counts = [], []
     passes.engine.optimizer.register_step_pre_hook(
-        lambda *_: gradients.update({name: weight.grad.full_tensor().clone() for name, weight in named})
+        lambda *_: figures.update({(len(losses), name): weight.grad.full_tensor().clone() for name, weight in named})
     )
-    losses = passes.update(data, budget)["loss"]
-    by_rank = [None] * ranks
-    torch.distributed.all_gather_object(by_rank, (logprobs.values(), sum(losses)))
-    figures = {"logprobs": torch.cat([x for x, _ in by_rank]), "loss": torch.tensor([x for _, x in by_rank]).mean()}
-    found = {"figures": figures | gradients, "passes": len(losses)}
-    return found | (merged_and_saved(passes, data, budget, model) if overrides and packed else {})
+    for step in plan.by_step:
+        slots = -(-len(step) // ranks)
+        share = [*step[rank * slots : (rank + 1) * slots], *[len(rows) - 1] * (slots + 1)][: slots + 1]
+        data = batch(share).update(plan.loss_fields(share))
+        old = [logprobs[row] if row in plan.old else torch.zeros_like(logprobs[row]) for row in share]
+        data["old_log_probs"] = torch.nested.as_nested_tensor(old, layout=torch.jagged)
+        reference = [0.8 * logprobs[row] for row in share]
+        data["ref_log_prob"] = torch.nested.as_nested_tensor(reference, layout=torch.jagged)
+        by_pack = passes.update(data, rows=len(tokens) / STEPS)["loss"]
+        losses.append(sum(by_pack))
+        counts.append(len(by_pack))
+    figures["loss"] = torch.tensor(losses) / ranks
+    torch.distributed.all_reduce(figures["loss"])
+    found = {"figures": figures, "passes": sum(counts), "old": len(plan.old), "update": len(plan.update)}
+    return found | (merged_and_saved(passes, every_row, model) if "lora" in model.name and packed else {})
 
 
-def merged_and_saved(passes, data, budget, model):
+def merged_and_saved(passes, data, model):
     """After the update: the weights that a rollout server would get, the adapter's log-probs, and a checkpoint."""
     sent = dict(passes.engine.get_per_tensor_param()[0])
     passes.engine.save_checkpoint(str(model.parent / f"checkpoint{torch.distributed.get_world_size()}"))
     masks = data["response_mask"].unbind()
-    logprobs = passes.logprobs(data, budget, entropy=False).unbind()
+    logprobs = passes.logprobs(data, entropy=False).unbind()
     return {"sent": sent, "scored": list(zip(data["input_ids"].unbind(), masks, logprobs, strict=True))}
 
 
@@ -82,7 +103,7 @@ def main(rank, ranks, folder):
         model = folder / f"{family}{rank}"
         model_of(family.removesuffix("-lora"), tie_word_embeddings=family == "llama").save_pretrained(model)
         tokenizer_with("qwen3").save_pretrained(model)
-        overrides = with_an_adapter(model) if family.endswith("-lora") else []
+        overrides = with_an_adapter(model) if family.endswith("-lora") else WITHOUT_KL * (family == "llama")
         for path in ("packed", "stock"):
             found[family, path] = play(model, path == "packed", rank, ranks, overrides)
     if rank == 0:

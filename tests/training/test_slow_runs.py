@@ -85,6 +85,30 @@ def test_packs_on_one_rank_and_on_two_give_verls_own_gradient_and_resume_at_the_
     torch.testing.assert_close(merged.state_dict(), single.state_dict(), atol=1e-4, rtol=0)
 
 
+def test_fast_on_two_ranks_leaves_out_rows_and_whole_steps_and_keeps_the_gradient(tmp_path, tasks, warm_model):
+    def train(name, *overrides, ranks):
+        run(
+            *("contextpilot", "train", "recipe=quickstart", "method=grpo", "contextpilot.training.optimizer_steps=16"),
+            "actor_rollout_ref.actor.optim.lr=1e-12",  # So that no step is off policy.
+            *overrides,
+            cwd=tmp_path,
+            **{"MODEL_PATH": warm_model, "DATA_DIR": tasks, "SAVE_DIR": name, "MONITOR_DIR": name},
+            **{"GPUS_PER_NODE": ranks, "N_ROLLOUT": 3, "TOTAL_TRAINING_STEPS": 1, "WANDB_MODE": "disabled"},
+            **{"VAL_BEFORE_TRAIN": False, "TEST_FREQ": -1, "CHECKPOINT_SAVE_CONTENTS": "[model,optimizer,extra]"},
+        )
+        return logged_steps(tmp_path / name)[0], first_moments(tmp_path / name / "global_step_1")
+
+    # With a rollout correction no row is left out of any pass. Here its weights are all 1.
+    every_row = ("algorithm.rollout_correction.rollout_is=token", "contextpilot.scoring.packed=false")
+    stock, stock_moments = train("stock", *every_row, ranks=1)
+    fast, fast_moments = train("fast", "speed=fast", ranks=2)
+    assert 0 < fast["scoring/update_share"] < 0.9 < stock["scoring/update_share"]
+    assert "timing_s/ref" in stock and "timing_s/ref" not in fast
+    assert fast["actor/optimizer_steps"] == 16 and fast["rollout/sync_gap"] < 1e-3
+    assert fast["actor/grad_norm"] == pytest.approx(stock["actor/grad_norm"], rel=1e-3) and stock["actor/grad_norm"] > 0
+    torch.testing.assert_close(fast_moments, stock_moments, rtol=0, atol=1e-5)
+
+
 def test_an_untrained_model_with_qwen3s_template_is_warm_started_and_trained_with_all_tools(tmp_path):
     tokenizer = tokenizer_with("qwen3")
     tokenizer.save_pretrained(tmp_path / "base")

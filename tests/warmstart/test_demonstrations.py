@@ -45,6 +45,15 @@ def test_the_teacher_solves_every_kind_and_shows_notes_memories_and_every_edit(t
     assert unused == {"readMultiChunks", "updateNote", "updateMemory"}
 
 
+@pytest.mark.parametrize(("kind", "any_hit"), [("repeat", True), ("correction", True), ("correction", False)])
+def test_a_teacher_that_reads_any_hit_is_right_unless_a_fact_changes(agent, qwen3, tmp_path, kind, any_hit):
+    write_synthetic_tasks(tmp_path, SynthSettings(train_tasks=24, val_tasks=1, kinds=[kind]), cleanup_tokens=400)
+    settings = Settings(documents={"chunk_tokens": 120}, warm_start={"any_hit": any_hit})
+    trees = demonstrate(read_tasks(tmp_path / "train.parquet", tmp_path), agent, qwen3, settings)
+    solved = sum(tree.nodes[-1].correct for tree in trees)
+    assert 6 <= solved <= 18 if (kind, any_hit) == ("correction", True) else solved == 24
+
+
 def test_the_teacher_never_sees_the_answer(tasks, agent, qwen3):
     (tree,) = demonstrate([replace(tasks[1], answer="Nonsense")], agent, qwen3, SETTINGS)
     assert (tree.nodes[-1].answer, tree.nodes[-1].correct) == (tasks[1].answer, False)

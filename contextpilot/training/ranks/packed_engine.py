@@ -13,7 +13,7 @@ from verl.utils.device import get_device_id
 from verl.workers.engine import FSDPEngineWithLMHead
 
 from contextpilot.packing.pack import Pack
-from contextpilot.packing.prefixes import Order, TokenRow, cut_further, cut_packs, largest_first
+from contextpilot.packing.prefixes import Order, TokenRow, cut_evenly, cut_packs
 from contextpilot.packing.scorer import score
 from contextpilot.training import patches
 from contextpilot.training.checkpoints.store import ADAPTER
@@ -83,9 +83,11 @@ def cut_into_packs(data: Any, dp_group: Any) -> tuple[list[Any], list[list[int]]
         alone = [[row] for row in range(len(data))]
         return [tensordict_utils.index_select_tensor_dict(data, chosen) for chosen in alone], alone
     order = Order.of([row.inputs for row in _rows(data)])
-    packs = cut_packs(order, _option(data, "max_token_len_per_gpu"))
-    # FSDP needs as many passes on every rank.
-    count = torch.tensor(len(packs), device=get_device_id())
-    torch.distributed.all_reduce(count, torch.distributed.ReduceOp.MAX, dp_group)
-    rows = [order.rows[pack.start : pack.stop] for pack in largest_first(order, cut_further(order, packs, int(count)))]
+    budget = _option(data, "max_token_len_per_gpu")
+    packs = cut_packs(order, budget)
+    if torch.distributed.get_world_size(dp_group) > 1:
+        count = torch.tensor(len(packs), device=get_device_id())
+        torch.distributed.all_reduce(count, torch.distributed.ReduceOp.MAX, dp_group)
+        packs = cut_evenly(order, budget, int(count))
+    rows = [order.rows[pack.start : pack.stop] for pack in packs]
     return [tensordict_utils.index_select_tensor_dict(data, chosen) for chosen in rows], rows

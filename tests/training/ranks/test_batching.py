@@ -10,8 +10,13 @@ from verl.utils import tensordict_utils
 from verl.utils.metric import Metric
 from verl.workers.config import ActorConfig
 
+from contextpilot.packing.passes import PassPlan, Savings
 from contextpilot.training.loss import policy_loss
-from contextpilot.training.ranks.batching import lay_out
+from contextpilot.training.ranks import batching
+
+
+def lay_out(lengths, steps, ranks, shared=None):
+    return batching.lay_out(PassPlan([True] * len(lengths), lengths, steps, Savings()).by_step, lengths, ranks, shared)
 
 
 def blocks(order, steps, ranks):
@@ -58,6 +63,15 @@ def test_ranks_are_balanced_by_distinct_tokens_and_a_query_that_fits_stays_whole
     assert blocks(lay_out([100] * 6, 1, 2, [0, 10, 10, 10, 10, 0]), 1, 2) == [[[0, 1, 2], [3, 4, 5]]]
 
 
+def test_rows_that_are_left_out_leave_their_neighbours_what_they_share_and_an_empty_step_is_padding():
+    # Without row 3, row 4 shares nothing with row 2, so the cut between them is free.
+    lengths, shared = [100] * 6, [0, 90, 90, 0, 90, 90]
+    assert blocks(batching.lay_out([[0, 1, 2, 4, 5]], lengths, 2, shared), 1, 2) == [[[0, 1, 2], [4, 5, 6]]]
+    for tags in (shared, None):
+        assert blocks(batching.lay_out([[], [2]], lengths, 1, tags), 2, 1) == [[[6]], [[2]]]
+        assert batching.lay_out([[]], lengths, 2, tags) == [6, 7]
+
+
 def random_row(length):
     mask = torch.tensor([1] + [position % 3 > 0 for position in range(length - 1)])
     return {
@@ -67,6 +81,7 @@ def random_row(length):
         "loss_mask": mask,
         "old_log_probs": -torch.rand(length),
         "ref_log_prob": -torch.rand(length),
+        "rollout_log_probs": -torch.rand(length),
         "advantages": torch.randn(1) * mask,
         "log_probs": (-torch.rand(4 + length)).requires_grad_(),
     }
@@ -84,16 +99,17 @@ def update(rows, ranks):
         strategy="fsdp2", rollout_n=1, use_dynamic_bsz=True, use_kl_loss=True, loss_agg_mode="seq-mean-token-mean"
     )
     (shares,) = blocks(lay_out([len(row["responses"]) for row in rows], 1, ranks), 1, ranks)
+    plan = PassPlan([True] * len(rows), [int(row["loss_mask"].sum()) for row in rows], 1, Savings())
     total, by_rank = 0, []
     for share in shares:
         by_rank.append({})
-        for row in (rows[index] if index < len(rows) else padding_row() for index in share):
+        for index in share:
+            row = rows[index] if index < len(rows) else padding_row()
             nested = {name: torch.nested.as_nested_tensor([row[name]], layout=torch.jagged) for name in rows[0]}
             output, data = {"log_probs": nested.pop("log_probs")}, TensorDict(nested, batch_size=1)
-            tokens = sum(int(row["loss_mask"].sum()) for row in rows)
-            tensordict_utils.assign_non_tensor(
-                data, dp_size=ranks, batch_num_tokens=tokens, global_batch_size=len(rows)
-            )
+            data.update(plan.loss_fields([index]))
+            sizes = {"dp_size": ranks, "tokens_per_step": plan.update_tokens, "global_batch_size": len(rows)}
+            tensordict_utils.assign_non_tensor(data, **sizes)
             loss, metrics = policy_loss(config, output, data)
             total = total + loss / ranks
             for name, metric in metrics.items():

@@ -34,11 +34,14 @@ def one_rank(folder):
 
 
 @pytest.mark.parametrize("family", ["qwen3", "llama", "qwen3-lora"])
-def test_packs_give_the_logprobs_loss_and_gradients_of_verls_own_path(one_rank, family):
+def test_exact_gives_the_logprobs_losses_and_gradients_of_verls_own_path(one_rank, family):
     packed, stock = (one_rank[family, path] for path in ("packed", "stock"))
     torch.testing.assert_close(packed["figures"], stock["figures"], atol=1e-5, rtol=0)
     assert min(float(values.abs().max()) for values in stock["figures"].values()) > 1e-4
-    assert 1 < packed["passes"] < stock["passes"]
+    assert 2 < packed["passes"] < stock["passes"]
+    # Llama's run has no KL term.
+    assert (packed["old"], packed["update"]) == (4, 8 if family == "llama" else 12)
+    assert stock["old"] == stock["update"] == 12
 
 
 def assert_merges_the_adapter(found, checkpoint, out):
