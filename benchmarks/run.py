@@ -41,6 +41,8 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--repeats must be at least 1")
     if arguments.device == "cuda" and arguments.only not in (None, ["bare"]):
         parser.error("only the part `bare` runs with --device cuda")
+    if {"bare", "step"} <= set(arguments.only or ()):
+        parser.error("`bare` and `step` give the same figures against different baselines: run one at a time")
     arguments.only = arguments.only or (["bare"] if arguments.device == "cuda" else PARTS)
     return arguments
 

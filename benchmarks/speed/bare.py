@@ -1,15 +1,17 @@
 """The passes on torch and transformers alone, so that they run on a GPU with no verl: `run.py --device cuda`.
 
-The baseline scores each row by itself, with logits only where it is trained. Rows are random forks of each other.
+The baseline stands in for verl: it lays rows end to end up to the same budgets, and shares nothing. Unlike verl, it
+has logits only where a row is trained. Rows are random forks of each other.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import torch
 
-from benchmarks.gpu_check import Scorer, in_packs, make_rows, measured, row_by_row
+from benchmarks.gpu_check import Scorer, in_packs, make_rows, measured
 from benchmarks.speed.model import VOCABULARY, describe, make_model
 from benchmarks.speed.timing import interleaved, ratio
 from contextpilot.packing.attention import NAME
@@ -34,17 +36,17 @@ def measure(repeats: int, device: str = "cpu") -> dict[str, Any]:
     rows = [row for query in queries for row in query]
     has_signal = [signal for signal in _HAS_SIGNAL for _ in range(count)]
 
-    def side(savings: Savings, forward: Scorer, update: Scorer, *, reference: bool) -> Any:
+    def side(savings: Savings, scorers: Sequence[Scorer], *, reference: bool) -> Any:
         plan = PassPlan(has_signal, [len(row.trained) for row in rows], len(queries), savings)
-        return partial(measured, partial(_passes, rows, plan, forward, update, reference), device)
+        return partial(measured, partial(_passes, rows, plan, scorers, reference), device)
 
-    by_row = (partial(row_by_row, model),) * 2
-    packed = (partial(in_packs, model, _FORWARD_MULTIPLE * longest), partial(in_packs, model, longest))
+    budgets = (_FORWARD_MULTIPLE * longest, longest)
+    by_row, packed = ([partial(scorer, model, budget) for budget in budgets] for scorer in (end_to_end, in_packs))
     sides = {
-        "stock": side(Savings(), *by_row, reference=True),
-        "tuned": side(Savings(old_pass=True), *by_row, reference=False),
-        "exact": side(_EXACT, *packed, reference=True),
-        "fast": side(_FAST, *packed, reference=False),
+        "stock": side(Savings(), by_row, reference=True),
+        "tuned": side(Savings(old_pass=True), by_row, reference=False),
+        "exact": side(_EXACT, packed, reference=True),
+        "fast": side(_FAST, packed, reference=False),
     }
     if device == "cuda":
         for name in ("stock", "exact"):
@@ -53,7 +55,7 @@ def measure(repeats: int, device: str = "cpu") -> dict[str, Any]:
     times, peaks = ({name: [pair[at] for pair in found] for name, found in results.items()} for at in (0, 1))
     distinct = sum(Order.of([row.token_ids for row in query]).distinct_tokens() for query in queries)
     lengths = [len(row.token_ids) for row in rows]
-    details = {"device": device, "baseline": "row by row", "model": describe(model.config, lengths)}
+    details = {"device": device, "baseline": "rows end to end", "model": describe(model.config, lengths)}
     memory = {"update_memory_ratio": ratio(peaks["exact"], peaks["stock"])} if device == "cuda" else {}
     return memory | {
         "update_speedup": ratio(times["stock"], times["exact"]) | details,
@@ -63,7 +65,25 @@ def measure(repeats: int, device: str = "cpu") -> dict[str, Any]:
     }
 
 
-def _passes(rows: Sequence[TokenRow], plan: PassPlan, forward: Scorer, update: Scorer, reference: bool) -> None:
+def end_to_end(model: Any, budget: int, rows: Sequence[TokenRow]) -> Iterator[torch.Tensor]:
+    """Each micro-batch's log-probs. A row goes into the first micro-batch that has room, the longest first."""
+    batches: list[list[TokenRow]] = []
+    for row in sorted(rows, key=lambda row: -len(row.token_ids)):
+        with_room = (batch for batch in batches if sum(len(each.token_ids) for each in [*batch, row]) <= budget)
+        if (batch := next(with_room, None)) is None:
+            batches.append(batch := [])
+        batch.append(row)
+    for batch in batches:
+        token_ids = torch.cat([row.token_ids for row in batch]).to(model.device)
+        positions = torch.cat([torch.arange(len(row.token_ids)) for row in batch]).to(model.device)
+        starts = accumulate((len(row.token_ids) for row in batch), initial=0)
+        trained = torch.cat([start + row.trained for row, start in zip(batch, starts, strict=False)]).to(model.device)
+        output = model(token_ids[None], position_ids=positions[None], use_cache=False, logits_to_keep=trained - 1)
+        yield output.logits[0].float().log_softmax(-1).gather(-1, token_ids[trained, None])[:, 0]
+
+
+def _passes(rows: Sequence[TokenRow], plan: PassPlan, scorers: Sequence[Scorer], reference: bool) -> None:
+    forward, update = scorers
     with torch.no_grad():
         for chosen in filter(None, (plan.old, plan.update if reference else [])):
             list(forward([rows[row] for row in chosen]))

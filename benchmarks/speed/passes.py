@@ -105,6 +105,7 @@ class Passes:
     def update(self, data: Any, rows: float, loss: Any = None) -> dict[str, Any]:
         """Take an optimizer step. `rows` is the loss's denominator."""
         options = {"max_token_len_per_gpu": self.setup.update_tokens, "global_batch_size": rows, "tokens_per_step": 1}
+        options["calculate_entropy"] = self.setup.packed  # Our trainer logs it from the update.
         with self.engine.train_mode():
             return self.engine.train_batch(self._with_options(data, **options), loss or self._loss)
 

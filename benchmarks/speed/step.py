@@ -23,20 +23,20 @@ QUERIES = (4, 3, 3)
 """In each repeat, the first of which has no signal: three in ten."""
 SIDES = ("stock", "exact", "fast")
 _PASSES = ("old_log_prob", "ref", "adv", "update_actor")
-_SAMPLE_ROWS = 12
+_TUNING_ROWS, _MEMORY_ROWS = 12, 28  # The second fills the largest pack.
 
 
 def schedule(step: int) -> tuple[int, str]:
     """A step's repeat and side. Step 1 warms up, as repeat 0. Every other repeat has the sides in reverse order."""
     if step == 1:
-        return 0, "fast"
+        return 0, "stock"  # So whatever is still cold costs our sides.
     repeat, place = divmod(step + 1, len(SIDES))
     return repeat, SIDES[place if repeat % 2 else -1 - place]
 
 
 def queries_in(step: int) -> int:
     repeat, _ = schedule(step)
-    return QUERIES[(repeat - 1) % len(QUERIES)] if repeat else 2
+    return QUERIES[(repeat - 1) % len(QUERIES)] if repeat else 1
 
 
 def measure(repeats: int) -> dict[str, Any]:
@@ -45,7 +45,7 @@ def measure(repeats: int) -> dict[str, Any]:
         workload, model = prepare(Path(name), SCALE, VOCABULARY, max(QUERIES)), make_model()
         model.save_pretrained(workload.tokenizer)
         rows = [build_rows(tree) for tree in trees(replace(workload, tasks=workload.tasks[:repeats]))]
-        samples = [sorted(its, key=lambda row: row.prompt + row.response)[:_SAMPLE_ROWS] for its in rows]
+        samples = [sorted(its, key=lambda row: row.prompt + row.response)[:_MEMORY_ROWS] for its in rows]
         stock, tried, memory = _tune(workload, samples)
         steps = _train(Path(name), workload, replace(stock, packed=True), 1 + len(SIDES) * repeats)
     report = ratios({side: [step for step in steps[1:] if schedule(step["step"])[1] == side] for side in SIDES})
@@ -61,6 +61,8 @@ def ratios(by_side: dict[str, list[Any]]) -> dict[str, Any]:
         for name in ("scoring/row_tokens", "actor/grad_norm"):
             if not all(math.isclose(step[name], stock[name], rel_tol=1e-3) for step in ours):
                 raise RuntimeError(f"The sides of a repeat differ in {name}, so they did not do the same work")
+        if round(stock["rollout/no_signal_share"] * stock["rollout/queries"]) != 1:
+            raise RuntimeError("A repeat is to have just one query with no signal")
 
     def times(side: str, phases: Sequence[str]) -> list[float]:
         return [sum(step.get(f"timing_s/{phase}", 0) for phase in phases) for step in by_side[side]]
@@ -81,13 +83,16 @@ def ratios(by_side: dict[str, list[Any]]) -> dict[str, Any]:
     counts = {name: sum(values) for name, values in tokens.items()}
     counts["no_signal_share"] = round(fmean(of_fast("rollout/no_signal_share"), of_fast("rollout/queries")), 3)
     phases = {side: {name: round(sum(times(side, [name])), 1) for name in ("gen", *_PASSES)} for side in SIDES}
+    tuned = times("stock", ["update_actor"])  # All that is left of verl's passes in bypass mode with no KL term.
+    # verl's `filter_groups` would also spare it the queries with no signal, at the price of more rollouts.
+    filtered = [seconds * share for seconds, share in zip(tuned, of_fast("scoring/update_share"), strict=True)]
+    with_filter = {"with_filter_groups": ratio(filtered, times("fast", _PASSES))}
     return {
         "update_speedup": compared(times("stock", _PASSES), "exact", _PASSES),
         "update_bound": ratio(tokens["row_tokens"], tokens["distinct_tokens"]) | counts,
         # Both sides train on the same tokens with an advantage.
         "fast_update_speedup": compared(times("stock", _PASSES), "fast", _PASSES),
-        # With verl's bypass mode and no KL term, only the update is left of its passes.
-        "fast_over_tuned_verl": compared(times("stock", ["update_actor"]), "fast", _PASSES),
+        "fast_over_tuned_verl": compared(tuned, "fast", _PASSES) | with_filter,
         "step_speedup": compared(times("stock", ["step"]), "fast", ["step"]) | {"phase_seconds": phases},
     }
 
@@ -96,7 +101,7 @@ def _tune(workload: Workload, samples: Sequence[Sequence[Row]]) -> tuple[Setup, 
     """Stock verl's fastest setup, all that were tried, and the ratio of peak memory on each sample."""
     model, longest_row = workload.tokenizer, workload.settings.limits.longest_row(False)
     with one_rank():
-        times = time_stock_setups(model, longest_row, lambda passes: passes.all_three(samples[0]))
+        times = time_stock_setups(model, longest_row, lambda passes: passes.all_three(samples[0][:_TUNING_ROWS]))
         stock = min(times, key=times.__getitem__)
         peaks = []
         for setup in (stock, replace(stock, packed=True)):

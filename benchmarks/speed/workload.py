@@ -37,7 +37,7 @@ _FRAME, _QUESTION, _DOCUMENT = 2400, 150, 120_000
 # Tokens of syntax in a long prompt and in a turn, which do not shrink.
 _PROMPT_SYNTAX, _TURN_SYNTAX = 200, 16
 # Of every ten queries, these have no signal.
-_SILENT = (0, 3, 6)
+_SILENT = (0, 4, 7)
 _DRAFT_EPISODES = 12
 _DRAFT_LIMITS = Limits(**dict.fromkeys(Limits.model_fields, 10**7) | {"turn_tokens": 10**5, "turns": 100})
 

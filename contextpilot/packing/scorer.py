@@ -85,15 +85,15 @@ def score(
     score_slice = partial(_score_slice, output_layer, logit_cap(model.config), temperature, entropy)
     if len(states) > 1 and torch.is_grad_enabled():
         score_slice = partial(checkpoint, score_slice, use_reentrant=False)
-    by_pair = torch.cat(list(map(score_slice, states, offsets, targets)), dim=1)
-    by_token = by_pair[:, pair_of_token.to(device)]
-    return Scores(by_token[0].clone(), by_token[1].clone() if entropy else None)
+    by_slice = map(score_slice, states, offsets, targets)
+    logprobs, *entropies = (torch.cat(parts)[pair_of_token.to(device)] for parts in zip(*by_slice, strict=True))
+    return Scores(logprobs, entropies[0] if entropy else None)
 
 
 def _score_slice(
     output_layer: Any, cap: float | None, temperature: float, entropy: bool, states: Any, offsets: Any, targets: Any
 ) -> Any:
-    """The log-prob of each target, predicted from the state at its offset; with `entropy`, a second row holds that."""
+    """The log-prob of each target, predicted from the state at its offset; with `entropy`, that follows."""
     logits = output_layer(states)
     if cap:
         logits = cap * (logits / cap).tanh()
@@ -101,4 +101,4 @@ def _score_slice(
     scores = [logprobs[offsets, targets]]
     if entropy:
         scores.append(-(logprobs.exp() * logprobs).sum(-1)[offsets])
-    return torch.stack(scores)
+    return tuple(scores)  # Apart, so that an entropy which is only logged has no backward pass.

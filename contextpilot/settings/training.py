@@ -35,7 +35,7 @@ class ScoringSettings(Section):
     )
     logit_tokens: PositiveInt = Field(default=512, description="Positions of a pack that have logits at one time.")
     forward_multiple: PositiveInt = Field(
-        default=4, description="Without gradients, a pack may hold this many times the update's tokens."
+        default=4, description="A log-prob pass's pack is this many times the update's, unless its budget is set."
     )
     old_logprobs: Literal["pass", "update"] = Field(
         default="pass", description="`update` takes them from the update's own forward pass, so nothing is clipped."

@@ -30,8 +30,10 @@ class StepRows:
         shared = [tag["shared"] for tag in tags] if packed else None
         self.for_update = lay_out(self.plan.by_step, lengths, ranks, shared)
         # A pass with no gradient has no optimizer steps, so a rank can take whole queries.
-        self.for_reference = lay_out([self.plan.update], lengths, ranks, shared)
-        self.for_old = lay_out([self.plan.old], lengths, ranks, shared)
+        # Without packs, verl may cut micro-batches of a fixed size. One that divides the steps divides every batch.
+        multiple = 1 if packed else self.optimizer_steps
+        self.for_reference = lay_out([self.plan.update], lengths, ranks, shared, multiple)
+        self.for_old = lay_out([self.plan.old], lengths, ranks, shared, multiple)
         size = max(len(tags), 1 + max(*self.for_update, *self.for_reference, *self.for_old))
         self.all = upsample_batch_to_divisible_size(batch, size, pad_id)
         """The real rows, then the padding that the passes share."""
@@ -51,7 +53,9 @@ class StepRows:
         """Write zeros for the update's rows that a pass left out, since a batch needs a field in all of its rows."""
         others = sorted(set(self.for_update) - set(scored))
         if others:
-            self.put(others, {field: jagged([torch.zeros(self.all.tags[row]["response_len"]) for row in others])})
+            dtype = self.get(scored[:1], field)[field].dtype if scored else torch.float32  # The queue allows only one.
+            zeros = [torch.zeros(self.all.tags[row]["response_len"], dtype=dtype) for row in others]
+            self.put(others, {field: jagged(zeros)})
 
 
 def jagged(rows: Sequence[torch.Tensor]) -> torch.Tensor:

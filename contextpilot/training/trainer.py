@@ -243,8 +243,8 @@ class Trainer(ResumingTrainer):
     def _without_gradient(self, rows: Sequence[int], role: str) -> Any:
         """Make the batch of a pass for log-probs. `role` is the section of verl's config that has its token budget."""
         batch, roles = self._rows.batch(rows, **self._marks), self.config.actor_rollout_ref
-        if self._packed:
+        update_budget = roles.actor.ppo_max_token_len_per_gpu
+        if self._packed and roles[role].log_prob_max_token_len_per_gpu == update_budget:  # Else the user has set it.
             # Such a pass keeps no activations, and larger packs repeat fewer prefixes.
-            larger = self._settings.scoring.forward_multiple * roles.actor.ppo_max_token_len_per_gpu
-            batch.extra_info["max_token_len_per_gpu"] = max(larger, roles[role].log_prob_max_token_len_per_gpu)
+            batch.extra_info["max_token_len_per_gpu"] = self._settings.scoring.forward_multiple * update_budget
         return batch

@@ -8,8 +8,9 @@ import sys
 import pytest
 import torch
 
+from benchmarks import gpu_check
 from benchmarks.rollout_profile import Timed, summarize
-from benchmarks.speed import sft, step, tokens
+from benchmarks.speed import bare, sft, step, tokens
 from contextpilot.rollout.rows import Row
 from tests.support.commands import ROOT
 
@@ -22,7 +23,8 @@ def test_each_repeat_has_every_side_on_as_many_queries_and_three_in_ten_are_firs
 
 def logged(gradient=1, **seconds):
     counts = {"row_tokens": 175, "distinct_tokens": 100, "trained_tokens": 5}
-    metrics = {"actor/grad_norm": gradient, "rollout/no_signal_share": 0.3, "rollout/queries": 10}
+    metrics = {"actor/grad_norm": gradient, "rollout/no_signal_share": 0.25, "rollout/queries": 4}
+    counts["update_share"] = 0.75
     metrics |= {f"scoring/{name}": count for name, count in counts.items()}
     return [
         metrics | {f"timing_s/{name}": value for name, value in (seconds | {"step": sum(seconds.values())}).items()}
@@ -55,6 +57,14 @@ def test_a_profile_counts_overlapping_requests_once_and_a_replica_with_none_as_i
     assert summarize(requests, replicas=4) == pytest.approx(figures)
 
 
+def test_the_bare_baseline_scores_each_row_as_if_alone():
+    model, rows = gpu_check.make_model(gpu_check.SIZES["cpu"], "cpu"), gpu_check.make_rows(6, 100, 256)
+    together = list(bare.end_to_end(model, 150, rows))
+    assert 1 < len(together) < len(rows)
+    alone = torch.cat(list(gpu_check.row_by_row(model, rows)))
+    torch.testing.assert_close(torch.cat(together).sort().values, alone.sort().values)
+
+
 def test_thinning_keeps_a_shared_prefix_and_the_trained_share():
     first, second = (sft.thinned(Row([1] * 48, [token] * 16, [1] * 16, [], 1)) for token in (2, 3))
     assert first.response[:3] == second.response[:3] and first.response[3] != second.response[3]
@@ -69,5 +79,5 @@ def test_the_bare_passes_run_on_torch_and_transformers_alone(tmp_path):
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     report = json.loads(done.stdout)
-    assert report["update_bound"]["median"] > 1 and report["update_speedup"]["baseline"] == "row by row"
+    assert report["update_bound"]["median"] > 1 and report["update_speedup"]["baseline"] == "rows end to end"
     assert report["fast_update_speedup"].keys() >= {"median", "min", "max"}

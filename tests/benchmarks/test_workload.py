@@ -12,7 +12,7 @@ pytestmark = pytest.mark.full
 
 @pytest.fixture(scope="module")
 def workload(tmp_path_factory):
-    return prepare(tmp_path_factory.mktemp("workload"), SCALE, VOCABULARY, tasks=3)
+    return prepare(tmp_path_factory.mktemp("workload"), SCALE, VOCABULARY, tasks=4)
 
 
 def test_the_overrides_give_the_workloads_settings(workload):
@@ -24,7 +24,7 @@ def test_the_overrides_give_the_workloads_settings(workload):
 def test_the_trees_have_the_recipes_shape_and_only_the_first_has_no_signal(workload):
     found = trees(workload)
     counts = token_counts(found)
-    assert [tree.has_signal for tree in found] == [False, True, True]
-    assert counts["rows"] == 3 * 128 and 1.6 < counts["row_tokens"] / counts["distinct_tokens"] < 1.9
+    assert [tree.has_signal for tree in found] == [False, True, True, True]
+    assert counts["rows"] == 4 * 128 and 1.6 < counts["row_tokens"] / counts["distinct_tokens"] < 1.9
     shape = describe(make_model().config, [len(row.prompt + row.response) for row in build_rows(found[0])])
     assert shape["num_hidden_layers"] == 36 and shape["output_layer_share"] < 0.1

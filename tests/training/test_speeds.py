@@ -27,6 +27,7 @@ def test_exact_is_the_default_and_an_override_beats_a_speed():
         ([NO_KL], Savings(True, True, True, False)),
         ([NO_KL, f"{ACTOR}.entropy_coeff=0.01"], Savings(False, True, True, False)),
         ([NO_KL, f"{ACTOR}.policy_loss.loss_mode=kl_cov"], Savings(False, False, True, False)),
+        ([NO_KL, f"{ACTOR}.loss_agg_mode=seq-mean-token-sum-norm"], Savings(False, True, True, False)),
         ([f"{ACTOR}.ppo_epochs=2"], Savings(False, True, False, False)),
         ([NO_KL, f"{CORRECTION}.rollout_is=token"], Savings()),
         (["speed=fast"], Savings(True, True, True, True)),

@@ -8,11 +8,15 @@ _SLACK = 0.1
 
 
 def lay_out(
-    by_step: Sequence[Sequence[int]], lengths: Sequence[int], ranks: int, shared: Sequence[int] | None = None
+    by_step: Sequence[Sequence[int]],
+    lengths: Sequence[int],
+    ranks: int,
+    shared: Sequence[int] | None = None,
+    multiple: int = 1,
 ) -> list[int]:
     """Order each optimizer step's rows as verl deals them: a block for each rank, and in it a block for each step.
 
-    Indices from `len(lengths)` up are padding.
+    Indices from `len(lengths)` up are padding, which also fills each block to a `multiple` of rows.
     For packs, `shared` has the tokens that each row shares with the one before it, and 0 where a query begins.
     """
     shares = [
@@ -20,6 +24,7 @@ def lay_out(
         for rows in by_step
     ]
     slots = max(1, *(len(share) for step in shares for share in step))
+    slots += -slots % multiple
     padding = count(len(lengths))
     order: list[int] = []
     for rank in range(ranks):

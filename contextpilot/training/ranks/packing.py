@@ -91,7 +91,9 @@ def choose_savings(config: Any, settings: ScoringSettings) -> Savings:
     # Some of verl's other losses hold a term that is no multiple of the advantage.
     is_plain = actor.policy_loss.loss_mode == "vanilla"
     has_other_terms = actor.use_kl_loss or actor.entropy_coeff != 0
-    silent_rows = settings.skip_silent_rows or (is_plain and not has_other_terms)
+    # This mode divides by a micro-batch's longest row, whichever that is.
+    counts_rows = actor.loss_agg_mode == "seq-mean-token-sum-norm" and actor.loss_scale_factor is None
+    silent_rows = settings.skip_silent_rows or (is_plain and not has_other_terms and not counts_rows)
     if bypasses_old_pass(config):  # That pass is then only a copy.
         return Savings(silent_rows)
     return Savings(

@@ -70,6 +70,7 @@ def test_rows_that_are_left_out_leave_their_neighbours_what_they_share_and_an_em
     for tags in (shared, None):
         assert blocks(batching.lay_out([[], [2]], lengths, 1, tags), 2, 1) == [[[6]], [[2]]]
         assert batching.lay_out([[]], lengths, 2, tags) == [6, 7]
+        assert batching.lay_out([[2]], lengths, 1, tags, multiple=4) == [2, 6, 7, 8]
 
 
 def random_row(length):
