@@ -1,5 +1,5 @@
 # @package _global_
-# The RL stage of sh/quickstart.sh. In its documents a later statement corrects an earlier one, which only the reward shows.
+# The RL stage of sh/quickstart.sh. A later statement now corrects an earlier one, which only the reward shows.
 defaults:
   - quickstart
   - _self_
