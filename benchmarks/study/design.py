@@ -24,15 +24,18 @@ SAMPLING = (
     "contextpilot.sampling.top_p=1.0",
     "contextpilot.sampling.top_k=-1",
 )
+SHORTCUTS = (
+    "actor_rollout_ref.actor.use_kl_loss=false",
+    # With no top-p or top-k, the sampler's log-probs are the trainer's, which spares a pass.
+    "algorithm.rollout_correction.bypass_mode=true",
+)
 TRAINING = (
     *SAMPLING,
     "contextpilot.rollout.row_budget=128",
     "contextpilot.rollout.segments_per_rollout=8",
     "contextpilot.training.optimizer_steps=2",
     "contextpilot.training.saved_trees=2",
-    "actor_rollout_ref.actor.use_kl_loss=false",
-    # With no top-p or top-k, the sampler's log-probs are the trainer's, which spares a pass.
-    "algorithm.rollout_correction.bypass_mode=true",
+    *SHORTCUTS,
     "actor_rollout_ref.rollout.agent.agent_loop_manager_class=benchmarks.study.pacing.PacedManager",
 )
 PLAIN = "grpo"

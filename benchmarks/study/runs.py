@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.study.commands import contextpilot
-from benchmarks.study.design import AGENT, ARMS, SPEEDS, TRAINING, Design
+from benchmarks.study.design import AGENT, ARMS, SHORTCUTS, SPEEDS, TRAINING, Design
 from benchmarks.study.playing import solved
 from benchmarks.study.preparation import warm_model
 from contextpilot.files import write_text
@@ -75,7 +75,7 @@ def _train(run: Run, folder: Path, home: Path, design: Design) -> None:
 def _arm_overrides(arm: str) -> list[str]:
     if arm in SPEEDS:
         # The study's own shortcuts would hide the difference.
-        return [f"speed={arm}", *(each for each in TRAINING if "use_kl_loss" not in each and "bypass_mode" not in each)]
+        return [f"speed={arm}", *(each for each in TRAINING if each not in SHORTCUTS)]
     branching, credit = ARMS[arm]
     return [*TRAINING, f"contextpilot.rollout.branching={branching}", f"contextpilot.rollout.credit={credit}"]
 

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 
 from benchmarks.study import __main__ as study
-from benchmarks.study import preparation
+from benchmarks.study import preparation, runs, speeds
 from benchmarks.study.design import Design
 from benchmarks.study.intervals import interval
 from benchmarks.study.pacing import Pacer
 from benchmarks.study.playing import study_settings
 from benchmarks.study.report import tables, write_report
 from contextpilot.errors import UserError
+from contextpilot.training.config import bypasses_old_pass, compose_train
 from tests.support.commands import ROOT
 
 PUBLISHED = json.loads((ROOT / "docs" / "study" / "figures.json").read_text())
@@ -44,8 +45,8 @@ def test_each_arm_is_tested_at_its_best_tuning_rate_and_another_design_is_refuse
     monkeypatch.setattr(study, "prepare", lambda *_: None)
     monkeypatch.setattr(study, "greedy_outcomes", lambda *_: "10")
     monkeypatch.setattr(study, "figures_of", figures_of)
-    runs = study.run_study(tmp_path, Design(learning_rates=[1, 2]), ["grpo", "random"], seeds=2, jobs=2)["runs"]
-    tested = [(run["arm"], run["learning_rate"], run["seed"]) for run in runs if run["stage"] == "test"]
+    made = study.run_study(tmp_path, Design(learning_rates=[1, 2]), ["grpo", "random"], seeds=2, jobs=2)["runs"]
+    tested = [(run["arm"], run["learning_rate"], run["seed"]) for run in made if run["stage"] == "test"]
     assert tested == [("grpo", 1, 1), ("random", 2, 1), ("grpo", 1, 2), ("random", 2, 2)]
     with pytest.raises(UserError, match="another design"):
         study.run_study(tmp_path, Design(), ["grpo"], seeds=1, jobs=1)
@@ -72,6 +73,19 @@ def test_warm_starts_out_of_range_are_set_aside_and_not_made_again(tmp_path, mon
     assert made == [1, 2, 3]
     with pytest.raises(UserError, match="No warm start solved 20% to 60%"):
         preparation.prepare(tmp_path / "other", Design(warm_seed=4, held_out_tasks=4))
+
+
+def test_the_speeds_are_compared_without_the_studys_shortcuts_and_paired_by_task():
+    exact, fast = (compose_train(runs._arm_overrides(speed)) for speed in ("exact", "fast"))
+    assert [config.actor_rollout_ref.actor.use_kl_loss for config in (exact, fast)] == [True, False]
+    assert not bypasses_old_pass(exact)
+
+    def run(seconds, *solved):
+        return [{"steps": {"seconds": seconds}, "validations": [{"solved": each} for each in solved]}]
+
+    table = speeds.compare({"exact": run([4, 5], "0000", "1000", "1100"), "fast": run([3], "0000", "1000", "1110")})
+    *_, lead, halfway, seconds = (cell.split()[0] for cell in table.splitlines()[-1].strip("|").split("|"))
+    assert (lead, halfway, seconds) == ("+25.0", "+0.0", "3")
 
 
 def test_the_users_own_variables_do_not_reach_the_study(monkeypatch):
