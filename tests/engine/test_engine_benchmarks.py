@@ -29,7 +29,7 @@ async def test_each_episode_has_one_edit_and_the_engine_keeps_exactly_the_distin
 
 @pytest.mark.full
 def test_a_server_gets_every_request_and_new_words_in_each_repeat(folder):
-    with OpenAIServer(lambda request: sampled([1] * request.body["max_tokens"])) as server:
+    with OpenAIServer(lambda request: sampled([1] * request.body["max_tokens"]), model=engine.SERVED_NAME) as server:
         report = engine.compare(server.url, folder, repeats=2, queries=1)
     bodies = [request.body for request in server.requests[1:]]
     assert len(bodies) == 2 * report["requests"] == 2 * ROLLOUTS * TURNS

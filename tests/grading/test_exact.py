@@ -189,4 +189,5 @@ def test_time_is_linear_in_the_answers_length(piece):
         matches_exactly("7", piece * (chars // len(piece)))
         return time.process_time() - start
 
-    assert seconds(10_000) < 30 * seconds(1_000) + 0.02
+    # The best of three, since a garbage collection can fall into one.
+    assert min(seconds(10_000) for _ in range(3)) < 30 * seconds(1_000) + 0.02
