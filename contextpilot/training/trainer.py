@@ -154,13 +154,13 @@ class Trainer(ResumingTrainer):
         metrics["rollout/sync_gap"] = self._sync_check.measure(self.global_steps)
         rows = self._rows
         if rows.plan.old:
-            super()._compute_old_log_prob(self._without_gradient(rows.for_old, "rollout"), metrics)
+            super()._compute_old_log_prob(self.forward_batch(rows.for_old, "rollout"), metrics)
         rows.fill_unscored("old_log_probs", rows.for_old if rows.plan.old else ())
         return batch
 
     def _compute_ref_log_prob(self, batch: Any, metrics: dict[str, Any]) -> Any:
         rows = self._rows
-        super()._compute_ref_log_prob(self._without_gradient(rows.for_reference, "ref"), metrics)
+        super()._compute_ref_log_prob(self.forward_batch(rows.for_reference, "ref"), metrics)
         rows.fill_unscored("ref_log_prob", rows.for_reference)
         return batch
 
@@ -240,7 +240,7 @@ class Trainer(ResumingTrainer):
         self.monitor.record_step(global_steps, metrics)
         self._progress.advance(describe_step(metrics))
 
-    def _without_gradient(self, rows: Sequence[int], role: str) -> Any:
+    def forward_batch(self, rows: Sequence[int], role: str) -> Any:
         """Make the batch of a pass for log-probs. `role` is the section of verl's config that has its token budget."""
         batch, roles = self._rows.batch(rows, **self._marks), self.config.actor_rollout_ref
         update_budget = roles.actor.ppo_max_token_len_per_gpu
