@@ -89,7 +89,8 @@ def make_plan(values: Mapping[str, Any], gpu_gib: float) -> Plan:
 
 def with_speeds(plan: Plan, by_speed: Mapping[str, Mapping[str, Any]]) -> Plan:
     """Add a step's minutes for each of these resolved configurations, which differ in their `speed`."""
-    minutes = {speed: make_plan(values, plan.gpu_gib).step_minutes for speed, values in by_speed.items()}
+    phases = {speed: timing.step_seconds(_read(values)) for speed, values in by_speed.items()}
+    minutes = {speed: round(sum(seconds.values()) / 60, 1) for speed, seconds in phases.items()}
     return replace(plan, step_minutes_by_speed=minutes, basis=plan.basis | {"step_minutes_by_speed": "estimated"})
 
 

@@ -11,6 +11,7 @@ from verl.trainer.ppo.padding_utils import upsample_batch_to_divisible_size
 
 from contextpilot.packing.passes import PassPlan, Savings
 from contextpilot.training.ranks.batching import lay_out
+from contextpilot.training.ranks.packing import trained_tokens
 from contextpilot.training.worker import PARTITION
 
 
@@ -19,11 +20,10 @@ class StepRows:
         # Queries end in any order. Sorted, the same seed gives the same update.
         batch.reorder(sorted(range(len(batch)), key=lambda row: batch.tags[row]["order"]))
         tags = list(batch.tags)
-        has_signal = [bool(tag["advantage"]) or any(tag["turn_advantages"]) for tag in tags]
-        trained_tokens = [sum(length for length, _ in tag["completions"]) for tag in tags]
+        has_signal = [tag["has_signal"] for tag in tags]
         # Unscored episodes can leave fewer rows than steps.
         self.optimizer_steps = min(steps, len(tags))
-        self.plan = PassPlan(has_signal, trained_tokens, self.optimizer_steps, savings)
+        self.plan = PassPlan(has_signal, trained_tokens(tags), self.optimizer_steps, savings)
         self.real = range(len(tags))
 
         lengths = [tag["seq_len"] for tag in tags]

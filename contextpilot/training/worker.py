@@ -99,6 +99,7 @@ def _rows(tree: Tree, query: Query, uid: str, end_ids: Collection[int]) -> tuple
             "shared": shared,
             "advantage": tree.segments[number].advantage,
             "turn_advantages": tree.segments[number].turn_advantages,
+            "has_signal": tree.segments[number].has_signal,
             "completions": completions[number],
         }
         for position, (number, shared) in enumerate(zip(order.rows, order.shared, strict=True))

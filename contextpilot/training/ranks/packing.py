@@ -104,9 +104,14 @@ def choose_savings(config: Any, settings: ScoringSettings) -> Savings:
     )
 
 
+def trained_tokens(tags: Sequence[Mapping[str, Any]]) -> list[int]:
+    """Count each row's tokens that carry loss, from its tag."""
+    return [sum(length for length, _ in tag["completions"]) for tag in tags]
+
+
 def token_metrics(tags: Sequence[Mapping[str, Any]]) -> dict[str, float]:
     """Count tokens from the tags of a batch's real rows. Distinct tokens are counted within each query."""
-    trained = [sum(length for length, _ in tag["completions"]) for tag in tags]
+    trained = trained_tokens(tags)
     rows = [tag["seq_len"] for tag in tags]
     metrics = {
         "row_tokens": sum(rows),
