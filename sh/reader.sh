@@ -25,8 +25,10 @@ for argument in "$@"; do
     esac
 done
 
-# A .env file is for the user's GPU runs.
-[[ $recipe != reader ]] || export ENV_FILE=${ENV_FILE:-/dev/null}
+if [[ $recipe == reader ]]; then
+    export ENV_FILE=${ENV_FILE:-/dev/null} # A .env file is for the user's GPU runs.
+    for_train=(method=best speed=fast "${for_train[@]}")
+fi
 [[ -n ${OPENAI_BASE_URL:-} ]] || export CONTEXTPILOT_GRADER=${CONTEXTPILOT_GRADER:-exact}
 export SAVE_DIR=${SAVE_DIR:-runs/$recipe}
 export MONITOR_DIR=${MONITOR_DIR:-$SAVE_DIR/monitor}

@@ -3,6 +3,7 @@
 agent:
   tools: [buildIndex, searchEngine, readChunk, note, deleteContext, finish]
   system_prompt_file: ${contextpilot.shipped:reader_system_prompt.txt}
+  style: brief
 limits:
   turns: 20
   turn_tokens: 112
@@ -11,7 +12,7 @@ limits:
   stop_tokens: 2560
   segment_tokens: 2048
 documents:
-  chunk_tokens: 160
+  chunk_tokens: 112
   search_hits: 3
   highlights: 0
 grader: exact

@@ -6,6 +6,7 @@ from typing import Any
 
 from contextpilot.agent import gating
 from contextpilot.agent.arguments import parse_arguments
+from contextpilot.agent.brief import with_brief_results
 from contextpilot.agent.context import Context
 from contextpilot.agent.mistake import Mistake, choices, clip
 from contextpilot.agent.overlay import shown_messages
@@ -53,6 +54,8 @@ class Agent:
         self._gating = released_gating if self._is_released else gating
         if self._is_released:
             self._tools = with_released_results(self._tools, self._stubs)
+        elif settings.style == "brief":
+            self._tools = with_brief_results(self._tools)
 
     def start(self, question: str) -> Context:
         return Context((Message("system", self._system_prompt), Message("user", question)))

@@ -22,8 +22,9 @@ class AgentSettings(Section):
     stubs_file: str | None = Field(
         default=None, description="YAML or JSON with the texts that stand in edited messages."
     )
-    style: Literal["ours", "released"] = Field(
-        default="ours", description="`released` has the results, key list and gating of the paper's checkpoints."
+    style: Literal["ours", "brief", "released"] = Field(
+        default="ours",
+        description="`brief` shortens search and read results. `released` is the agent of the paper's checkpoints.",
     )
 
     @property

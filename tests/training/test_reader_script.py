@@ -31,7 +31,7 @@ def test_the_script_goes_from_questions_to_a_report(tmp_path):
     assert "The teacher solved" in finished.stdout and "on 2 paired tasks" in finished.stdout
     assert len(logged_steps(saved / "monitor")) == 1 and (saved / "report.html").is_file()
     for model in ("sft/final", "final"):
-        assert json.loads((saved / model / FILE).read_text())["documents"]["chunk_tokens"] == 160
+        assert json.loads((saved / model / FILE).read_text())["documents"]["chunk_tokens"] == 112
     # `eval` got no `agent`: it came with the model.
     run_settings = json.loads((saved / "eval/step_1/evaluation.json").read_text())["run"]
     assert not run_settings["contextpilot.agent.gating"] and len(run_settings["contextpilot.agent.tools"]) == 6
