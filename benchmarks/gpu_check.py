@@ -70,6 +70,13 @@ def make_model(size: Size, device: str) -> Any:
     return model.train()
 
 
+def in_bf16(model: Any) -> Any:
+    """Round the weights alone, as FSDP does. Rounded rotary frequencies would drown every other error."""
+    for weight in model.parameters():
+        weight.data = weight.data.bfloat16()
+    return model
+
+
 def make_rows(count: int, longest: int, vocabulary: int, seed: int = 0) -> list[TokenRow]:
     """Random rows in the order of their packs. Each forks from an earlier one, and its last 3% are trained."""
     chance = random.Random(seed)
@@ -150,7 +157,7 @@ def check_agreement(size: Size, device: str) -> bool:
     by_row, packed = partial(row_by_row, model), partial(in_packs, model, 2 * size.compared_tokens)
     expected = logprobs_and_gradient(model, by_row, rows)
     in_fp32 = _differences(logprobs_and_gradient(model, packed, rows), expected)
-    model.to(torch.bfloat16)
+    in_bf16(model)
     of_rows = _differences(logprobs_and_gradient(model, by_row, rows), expected)
     of_packs = _differences(logprobs_and_gradient(model, packed, rows), expected)
 
@@ -165,7 +172,7 @@ def check_agreement(size: Size, device: str) -> bool:
 
 def time_scoring(size: Size, device: str) -> float:
     """How many times faster packs are."""
-    model = make_model(size, device).to(torch.bfloat16)
+    model = in_bf16(make_model(size, device))
     rows = make_rows(size.rows, size.row_tokens, size.vocabulary)
     order = Order.of([row.inputs for row in rows])
     print(f"A step's three passes in bf16, on {sum(order.lengths):,} tokens, {order.distinct_tokens():,} distinct:")

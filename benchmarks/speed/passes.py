@@ -27,6 +27,7 @@ class Setup:
     packed: bool
     fused: bool
     update_tokens: int
+    device: str = "cpu"
 
     @property
     def forward_tokens(self) -> int:
@@ -35,7 +36,7 @@ class Setup:
 
     def overrides(self) -> list[str]:
         return [
-            "device=cpu",
+            f"device={self.device}",
             f"contextpilot.scoring.packed={self.packed}",
             "actor_rollout_ref.model.enable_gradient_checkpointing=true",
             f"actor_rollout_ref.model.use_fused_kernels={self.fused}",
@@ -45,15 +46,15 @@ class Setup:
         ]
 
 
-def load_verl() -> None:
-    prepare_process("cpu", Path(tempfile.gettempdir()), local=True)
+def load_verl(device: str = "cpu") -> None:
+    prepare_process(device, Path(tempfile.gettempdir()), local=True)
 
 
 @contextmanager
-def one_rank() -> Iterator[None]:
+def one_rank(backend: str = "gloo") -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE="1")
-        torch.distributed.init_process_group("gloo", init_method=f"file://{folder}/group", rank=0, world_size=1)
+        torch.distributed.init_process_group(backend, init_method=f"file://{folder}/group", rank=0, world_size=1)
         yield
         torch.distributed.destroy_process_group()
 
@@ -62,9 +63,7 @@ class Passes:
     def __init__(self, model: Path, setup: Setup, overrides: Sequence[str] = ()) -> None:
         from verl.utils.config import omega_conf_to_dataclass
         from verl.workers.engine import EngineRegistry
-        from verl.workers.utils.losses import ppo_loss
 
-        from contextpilot.training.loss import policy_loss
         from contextpilot.training.ranks.rank import prepare_rank
 
         prepare_rank()
@@ -82,17 +81,18 @@ class Passes:
         self.engine.initialize()
         settings = read_settings(config)
         self.setup, self.savings = setup, choose_savings(config, settings.scoring)
-        self._loss = partial(policy_loss if setup.packed else ppo_loss, config=actor)
-        self._options = {"temperature": settings.sampling.temperature, "use_fused_kernels": setup.fused}
-        self._options |= {PACKED: settings.scoring.logit_tokens} if setup.packed else {}
+        self._actor, self._settings = actor, settings
 
-    def all_three(self, rows: Sequence[Row]) -> None:
-        """Take one optimizer step in which no row is left out. The model is its own reference."""
+    def all_three(self, rows: Sequence[Row]) -> tuple[torch.Tensor, dict[str, Any]]:
+        """Take one optimizer step in which no row is left out. Returns the old log-probs and the update's output.
+
+        The model is its own reference.
+        """
         data = as_batch(rows, [1.0] * len(rows))
         data["old_log_probs"] = self.logprobs(data, entropy=True)
         data["ref_log_prob"] = self.logprobs(data, entropy=False)
         plan = PassPlan([True] * len(rows), [sum(row.mask) for row in rows], 1, self.savings)
-        self.update(data.update(plan.loss_fields(plan.update)), rows=len(rows))
+        return data["old_log_probs"], self.update(data.update(plan.loss_fields(plan.update)), rows=len(rows))
 
     def logprobs(self, data: Any, *, entropy: bool) -> torch.Tensor:
         from verl.workers.utils.padding import response_from_nested
@@ -104,15 +104,23 @@ class Passes:
 
     def update(self, data: Any, rows: float, loss: Any = None) -> dict[str, Any]:
         """Take an optimizer step. `rows` is the loss's denominator."""
+        from verl.workers.utils.losses import ppo_loss
+
+        from contextpilot.training.loss import policy_loss
+
+        loss = loss or partial(policy_loss if self.setup.packed else ppo_loss, config=self._actor)
         options = {"max_token_len_per_gpu": self.setup.update_tokens, "global_batch_size": rows, "tokens_per_step": 1}
         options["calculate_entropy"] = self.setup.packed  # Our trainer logs it from the update.
         with self.engine.train_mode():
-            return self.engine.train_batch(self._with_options(data, **options), loss or self._loss)
+            return self.engine.train_batch(self._with_options(data, **options), loss)
 
     def _with_options(self, data: Any, **options: Any) -> Any:
         from verl.utils.tensordict_utils import assign_non_tensor
 
-        return assign_non_tensor(data.clone(recurse=False), **self._options, **options)
+        options |= {"temperature": self._settings.sampling.temperature, "use_fused_kernels": self.setup.fused}
+        if self.setup.packed:
+            options[PACKED] = self._settings.scoring.logit_tokens
+        return assign_non_tensor(data.clone(recurse=False), **options)
 
 
 def as_batch(rows: Sequence[Row], advantages: Sequence[float]) -> Any:

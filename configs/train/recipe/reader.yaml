@@ -1,5 +1,5 @@
 # @package _global_
-# The GRPO stage of sh/reader.sh, on a CPU.
+# The GRPO stage of sh/reader.sh, on a CPU. The script adds method=best and speed=fast.
 defaults:
   - override /agent: reader
   - override /device: cpu
@@ -11,31 +11,31 @@ paths:
 
 contextpilot:
   sampling:
-    temperature: 0.8
+    temperature: 0.7
     top_p: 1.0
     top_k: -1
   rollout:
-    initial: 6
+    initial: 4
     segments_per_rollout: 3
     row_budget: 24
   training:
     optimizer_steps: 1
 
 data:
-  train_batch_size: 8
+  train_batch_size: 12
 
 actor_rollout_ref:
   actor:
     use_kl_loss: false # A reference model would cost a fifth of each step.
     optim:
-      lr: 1.0e-5
+      lr: 3.0e-5
     ppo_max_token_len_per_gpu: 3072
 
 trainer:
   project_name: contextpilot
   experiment_name: reader
   logger: [wandb]
-  total_training_steps: 8
-  save_freq: 4
+  total_training_steps: 14
+  save_freq: 7
   test_freq: -1 # The script evaluates both models afterwards.
   val_before_train: false
