@@ -1,0 +1,47 @@
+#!/usr/bin/env bash
+# Measures what sh/reader.sh left in SAVE_DIR, for docs/results.md. It resumes, and can run single parts.
+set -euo pipefail
+if [[ $# -lt 2 ]]; then
+    echo "usage: benchmarks/reader_results.sh SQUAD_TEST HOTPOTQA_TEST [PART ...]" >&2
+    exit 2
+fi
+source "$(dirname "${BASH_SOURCE[0]}")/../sh/_contextpilot.sh"
+
+squad=$1 hotpotqa=$2
+shift 2
+[[ $# -gt 0 ]] || set -- warm_start 64000 8000 128000 joined hotpotqa baselines untrained_baselines
+saved=${SAVE_DIR:-runs/reader}
+untrained=HuggingFaceTB/SmolLM2-135M-Instruct
+export ENV_FILE=/dev/null CONTEXTPILOT_GRADER=exact TEMPERATURE=0
+
+# measure NAME MODEL QUESTIONS TOKENS TASKS JOINED [override ...]
+measure() {
+    local tasks=$saved/test/$1.parquet
+    echo "=== $1 ==="
+    TOKENIZER_PATH=$untrained contextpilot data build "$3" "$tasks" --tokens "$4" --tasks "$5" --joined "$6" \
+        --distractors "$hotpotqa"
+    MODEL_PATH=$2 RESULTS_DIR=$saved/test/$1 contextpilot eval "$tasks" "${@:7}"
+}
+
+# The reader's window is 3,072 tokens. `truncate` fills it for each question, and `memory` does so 23 times.
+baselines() {
+    local key=contextpilot.evaluation.baselines
+    measure "$1_search" "$2" "$squad" 64000 100 1 agent=reader "$key=[retrieve,window]"
+    measure "$1_truncate" "$2" "$squad" 64000 20 1 agent=reader "$key=[truncate]"
+    measure "$1_memory" "$2" "$squad" 8000 5 1 agent=reader "$key=[memory]"
+}
+
+for part in "$@"; do
+    case $part in
+        warm_start) measure "$part" "$saved/sft/final" "$squad" 64000 500 1 ;;
+        8000 | 64000 | 128000) measure "$part" "$saved/final" "$squad" "$part" 500 1 ;;
+        joined) measure "$part" "$saved/final" "$squad" 64000 50 2 ;;
+        hotpotqa) measure "$part" "$saved/final" "$hotpotqa" 64000 100 1 ;;
+        baselines) baselines trained "$saved/final" ;;
+        untrained_baselines) baselines untrained "$untrained" ;;
+        *) echo "There is no part '$part'." >&2 && exit 2 ;;
+    esac
+done
+if [[ -f $saved/test/warm_start/evaluation.json && -f $saved/test/64000/evaluation.json ]]; then
+    contextpilot compare "$saved/test/warm_start" "$saved/test/64000"
+fi
