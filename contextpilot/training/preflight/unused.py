@@ -10,7 +10,7 @@ from omegaconf import DictConfig, OmegaConf
 from contextpilot.checklist import Checklist
 from contextpilot.training.config import default_config
 from contextpilot.training.preflight.ranges import named
-from contextpilot.training.preflight.verl_keys import SFT_KEYS, TRAIN_KEYS
+from contextpilot.training.preflight.verl_keys import REF, SFT_KEYS, TRAIN_KEYS
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +46,9 @@ def warn_of_unused(checks: Checklist, config: DictConfig, changed: Iterable[str]
 def why_unused(config: DictConfig, key: str) -> str | None:
     """Say why a key has no effect, or return None if it has one. The table's most specific entry decides."""
     table = TRAIN_KEYS if "actor_rollout_ref" in config else SFT_KEYS
-    reasons: dict[str, str | None] = dict.fromkeys(table.used)
+    # A condition on all of the reference model's keys does not say which of them exist.
+    conditional = [name for rule in table.unused if rule.when for name in rule.keys if name != REF]
+    reasons: dict[str, str | None] = dict.fromkeys(table.used + conditional)
     for rule in table.unused:
         if rule.when is None:
             reasons |= dict.fromkeys(rule.keys, rule.reason)

@@ -19,6 +19,7 @@ class Unused(NamedTuple):
 
 class KeyTable(NamedTuple):
     used: list[str]
+    """A key that is unused only under a condition needs no entry here."""
     unused: list[Unused]
 
 
@@ -47,7 +48,7 @@ def _model_keys(model: str) -> KeyTable:
         model,
         """path hf_config_path tokenizer_path use_shm trust_remote_code custom_chat_template external_lib use_liger
         override_config enable_gradient_checkpointing enable_activation_offload use_remove_padding lora_rank
-        lora_adapter_path use_fused_kernels fused_kernel_options mtp""",
+        use_fused_kernels""",
     )
     unused = [
         Unused([f"{model}.lora"], f"that block is Megatron's. Use {model}.lora_rank, lora_alpha and target_modules"),
@@ -57,21 +58,22 @@ def _model_keys(model: str) -> KeyTable:
         _needs([f"{model}.fused_kernel_options"], f"{model}.use_fused_kernels"),
         _needs([f"{model}.mtp"], f"{model}.mtp.enable"),
     ]
-    return KeyTable([*used, *lora], unused)
+    return KeyTable(used, unused)
 
 
 def _engine_keys(engine: str, model: str, *aliases: str) -> KeyTable:
     """`aliases` are sections whose keys of the same name the engine's keys follow."""
     entropy = "entropy_from_logits_with_chunking entropy_from_logits_chunk_size entropy_checkpointing"
-    shared = f"{entropy} ulysses_sequence_parallel_size pad_to_length"
     used = _under(
         engine,
         """param_offload optimizer_offload offload_policy reshard_after_forward fsdp_size forward_prefetch model_dtype
-        seed full_determinism use_torch_compile use_no_sync_for_gradient_accumulation pad_to_length_bucket
-        forward_only mixed_precision qat wrap_policy.transformer_layer_cls_to_wrap""",
+        full_determinism use_torch_compile use_no_sync_for_gradient_accumulation forward_only mixed_precision
+        wrap_policy.transformer_layer_cls_to_wrap""",
     )
-    used += [key for section in (engine, *aliases) for key in _under(section, shared)]
-    entropy_keys = [key for section in (engine, *aliases) for key in _under(section, entropy)]
+    entropy_keys: list[str] = []
+    for section in (engine, *aliases):
+        used += _under(section, "ulysses_sequence_parallel_size pad_to_length")
+        entropy_keys += _under(section, entropy)
     unused = [
         Unused(_under(engine, "use_orig_params wrap_policy turbo_config"), "FSDP2 wraps each layer by itself"),
         Unused([f"{engine}.dtype"], f"use +{engine}.mixed_precision.param_dtype"),
@@ -86,8 +88,8 @@ def _engine_keys(engine: str, model: str, *aliases: str) -> KeyTable:
 def _optimizer_keys(optim: str) -> KeyTable:
     used = _under(
         optim,
-        """optimizer optimizer_impl lr lr_warmup_steps lr_warmup_steps_ratio weight_decay betas clip_grad grad_clip
-        min_lr_ratio num_cycles lr_scheduler_type zero_indexed_step warmup_style override_optimizer_config""",
+        """optimizer optimizer_impl lr lr_warmup_steps weight_decay betas clip_grad grad_clip lr_scheduler_type
+        zero_indexed_step warmup_style override_optimizer_config""",
     )
 
     def is_constant(config: DictConfig) -> bool:
@@ -115,8 +117,7 @@ _RUN = KeyTable(
         *_under("data", "train_files val_files train_max_samples train_batch_size custom_cls document_dir columns"),
         "data.apply_chat_template_kwargs",
         *_under("trainer", "total_epochs total_training_steps project_name experiment_name logger wandb_proxy device"),
-        *_under("trainer", "nnodes n_gpus_per_node save_freq resume_mode resume_from_path"),
-        *_under("trainer", "default_local_dir default_hdfs_dir"),
+        *_under("trainer", "nnodes n_gpus_per_node save_freq resume_mode default_local_dir default_hdfs_dir"),
     ],
     unused=[
         Unused(["recipe", "agent", "device"], "start the config file with the line `# @package _global_`"),
@@ -143,13 +144,10 @@ _TRAINER = KeyTable(
             "trainer",
             """log_val_generations rollout_data_dir validation_data_dir checkpoint_callback_class val_before_train
             val_only test_freq del_local_ckpt_after_load max_actor_ckpt_to_keep remove_previous_ckpt_in_save use_v1
-            v1.trainer_mode v1.sampler.custom_sampler v1.sampler.sampler_kwargs""",
+            v1.trainer_mode v1.sampler.custom_sampler""",
         ),
-        *_under("transfer_queue", "metrics backend"),
+        "transfer_queue.backend",
         "ray_kwargs.ray_init",
-        "global_profiler",
-        *(f"{role}.profiler" for role in (ACTOR, REF, ROLLOUT)),
-        "skip.rollout_tq",
     ],
     unused=[
         Unused(
@@ -195,16 +193,12 @@ _UPDATE = KeyTable(
     used=[
         *_under(
             ACTOR,
-            """strategy ppo_mini_batch_size ppo_micro_batch_size_per_gpu use_dynamic_bsz ppo_max_token_len_per_gpu
-            clip_ratio clip_ratio_low clip_ratio_high clip_ratio_c tau_pos tau_neg policy_loss loss_agg_mode qat
-            loss_scale_factor entropy_coeff calculate_entropy use_kl_loss kl_loss_coef kl_loss_type
-            ppo_epochs shuffle""",
+            """strategy ppo_mini_batch_size use_dynamic_bsz clip_ratio_low clip_ratio_high clip_ratio_c policy_loss
+            loss_agg_mode entropy_coeff calculate_entropy use_kl_loss ppo_epochs shuffle""",
         ),
-        *_under(f"{ACTOR}.checkpoint", "save_contents load_contents async_save save_lora_only"),
-        *_under(REF, "strategy log_prob_micro_batch_size_per_gpu log_prob_use_dynamic_bsz"),
-        f"{REF}.log_prob_max_token_len_per_gpu",
-        *_under(_CORRECTION, "rollout_is rollout_is_threshold rollout_is_batch_normalize bypass_mode"),
-        *_under(_CORRECTION, "rollout_rs rollout_rs_threshold"),
+        *_under(f"{ACTOR}.checkpoint", "save_contents load_contents async_save"),
+        *_under(REF, "strategy log_prob_use_dynamic_bsz"),
+        f"{_CORRECTION}.bypass_mode",
         *_under("algorithm.filter_groups", "enable max_num_gen_batches"),
     ],
     unused=[
@@ -274,18 +268,13 @@ _VLLM = _under(
     engine_kwargs.vllm checkpoint_engine.update_weights_bucket_megabytes""",
 )
 _ROLLOUTS = KeyTable(
-    used=[
-        *_VLLM,
-        *_under(
-            ROLLOUT,
-            """name mode n seed temperature top_k top_p max_model_len max_num_seqs logprobs_mode calculate_log_probs
-            n_gpus_per_node tensor_model_parallel_size data_parallel_size pipeline_model_parallel_size layered_summon
-            free_cache_engine log_prob_micro_batch_size_per_gpu log_prob_use_dynamic_bsz log_prob_max_token_len_per_gpu
-            val_kwargs router_config_path multi_turn.max_assistant_turns agent.num_workers engine_kwargs.embedded
-            agent.agent_loop_manager_class checkpoint_engine.custom_backend_module""",
-        ),
-        *_under(MODEL, "lora.merge lora.fully_sharded_loras"),
-    ],
+    used=_under(
+        ROLLOUT,
+        """name mode n seed temperature top_k top_p max_model_len max_num_seqs logprobs_mode calculate_log_probs
+        n_gpus_per_node tensor_model_parallel_size data_parallel_size pipeline_model_parallel_size free_cache_engine
+        log_prob_use_dynamic_bsz val_kwargs router_config_path multi_turn.max_assistant_turns agent.num_workers
+        agent.agent_loop_manager_class checkpoint_engine.custom_backend_module""",
+    ),
     unused=[
         Unused(
             _under(ROLLOUT, "agent multi_turn") + _under("data", "tool_config_path function_tool_path"), _AGENT_LOOP
@@ -323,11 +312,10 @@ TRAIN_KEYS = _join(
 
 _WARM_START = KeyTable(
     used=[
-        *_under("data", "micro_batch_size_per_gpu max_token_len_per_gpu use_dynamic_bsz pad_mode num_workers"),
-        *_under("checkpoint", "save_contents load_contents async_save save_lora_only"),
+        *_under("data", "use_dynamic_bsz pad_mode num_workers"),
+        *_under("checkpoint", "save_contents load_contents async_save"),
         *_under("trainer", "max_ckpt_to_keep profile_interval"),
         "engine.strategy",
-        "profiler",
     ],
     unused=[
         Unused(
