@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from omegaconf import DictConfig
 from rich.console import Console
 
-from contextpilot.checklist import Checklist, refuse_any
+from contextpilot.checklist import Checklist
 from contextpilot.report.metadata import write_metadata
 from contextpilot.settings.loading.compose import resolved
 from contextpilot.settings.loading.environment import FLAG, read_variable
@@ -70,7 +70,7 @@ def _check(config: DictConfig) -> Checked | None:
 
 def _fit(config: DictConfig, checked: Checked, signals: StopSignals, console: Console) -> "Trainer":
     """Start Ray, and run the trainer in this process, so that its progress, its errors and Ctrl-C need no relay."""
-    from contextpilot.training.cluster.placement import problems_on_nodes
+    from contextpilot.training.cluster.placement import check_nodes
     from contextpilot.training.cluster.session import ray_session, transfer_queue
     from contextpilot.training.trainer import Trainer
 
@@ -86,7 +86,7 @@ def _fit(config: DictConfig, checked: Checked, signals: StopSignals, console: Co
     with ray_session(config, local=runs_locally(config)):
         signals.catch()  # Ray has taken SIGTERM for itself.
         if not runs_locally(config):
-            refuse_any(problems_on_nodes(config, checked.settings, checked.judge))
+            check_nodes(config, checked.settings, checked.judge)
         # The trainer sends its settings to wandb, and Ray's are the ones that can hold a key.
         config.ray_kwargs = redact(resolved(config.ray_kwargs))
         trainer = Trainer(config, resume, tokenizer)

@@ -13,27 +13,19 @@ from omegaconf import DictConfig
 from ray.exceptions import RayTaskError
 
 from contextpilot.agent.agent import Agent
+from contextpilot.checklist import refuse_any
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
 from contextpilot.rollout.services import service_problems
 from contextpilot.settings import Settings
 from contextpilot.training.cluster.nodes import ClusterNode, agent_nodes, live_nodes, on_node
-from contextpilot.training.cluster.session import CPUS_PER_RANK, queue_cpus, ray_session
+from contextpilot.training.cluster.session import CPUS_PER_RANK, queue_cpus
 from contextpilot.training.inputs import load_tasks
 
 QUEUE_ACTOR = {"name": "TransferQueueController", "namespace": "transfer_queue"}
 
 
-def cluster_problems(config: DictConfig, settings: Settings, tasks_need_judge: bool) -> list[str]:
-    """Joins the cluster only to look at it."""
-    try:
-        with ray_session(config, local=False):
-            return problems_on_nodes(config, settings, tasks_need_judge)
-    except UserError as error:
-        return [str(error)]
-
-
-def problems_on_nodes(config: DictConfig, settings: Settings, tasks_need_judge: bool) -> list[str]:
+def check_nodes(config: DictConfig, settings: Settings, tasks_need_judge: bool) -> None:
     nodes = live_nodes()
     for_agents = agent_nodes(nodes, settings.training.agent_nodes)[: config.actor_rollout_ref.rollout.agent.num_workers]
     for_ranks = [node for node in nodes if node.has("GPU") >= config.trainer.n_gpus_per_node]
@@ -61,7 +53,7 @@ def problems_on_nodes(config: DictConfig, settings: Settings, tasks_need_judge: 
             if config.actor_rollout_ref.rollout.name == "vllm":
                 probes.append((node, _start(node, _lacks_vllm)))
         found = [f"On the node {node}: {problem}" for node, probe in probes for problem in _result(probe)]
-    return problems + list(dict.fromkeys(found))
+    refuse_any(problems + found)
 
 
 def resource_problems(config: DictConfig, nodes: Sequence[ClusterNode], free: dict[str, float]) -> list[str]:

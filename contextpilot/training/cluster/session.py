@@ -32,7 +32,11 @@ def ray_session(config: Any, *, local: bool) -> Iterator[None]:
     runtime_env["env_vars"] |= worker_variables() | {"TRANSFER_QUEUE_ENABLE": "1"}
     options: Any = OmegaConf.to_container(OmegaConf.merge({"runtime_env": runtime_env}, config.ray_kwargs.ray_init))
     options = {name: value for name, value in options.items() if value is not None}
-    with _private_ray(config, options) if local else _joined_ray(options):
+    with ExitStack() as at_exit:
+        if local:
+            _start(config, options, at_exit)
+        else:
+            _join(options, at_exit)
         yield
 
 
@@ -51,35 +55,19 @@ def queue_cpus(config: Any) -> int:
     return 1 + int(config.transfer_queue.backend.SimpleStorage.num_data_storage_units)
 
 
-@contextmanager
-def _private_ray(config: Any, options: dict[str, Any]) -> Iterator[None]:
-    with tempfile.TemporaryDirectory(prefix="contextpilot-") as scratch, ExitStack() as at_exit:
-        at_exit.callback(remove_sockets)
-        at_exit.callback(ray.shutdown)
-        at_exit.callback(unlink_shared_memory)
-        session_folder = _start(config, options, Path(scratch))
-        # Ray keeps its logs there, which may be wanted, and also its sockets. No process connects any more by then.
-        at_exit.callback(shutil.rmtree, session_folder / "sockets", ignore_errors=True)
-        yield
-
-
-@contextmanager
-def _joined_ray(options: dict[str, Any]) -> Iterator[None]:
-    with ExitStack() as at_exit:
-        at_exit.callback(ray.shutdown)
-        _join(options)
-        at_exit.callback(_remove_sockets_on_nodes)
-        yield
-
-
 def _remove_sockets_on_nodes() -> None:
     nodes = [node for node in live_nodes() if node.has("GPU")]
     calls = [ray.remote(remove_sockets).options(**on_node(node.id)).remote() for node in nodes]
     ray.wait(calls, num_returns=len(calls), timeout=_CLEANUP_SECONDS)
 
 
-def _start(config: Any, options: dict[str, Any], scratch: Path) -> Path:
-    """Start Ray on loopback, and return the folder of its session."""
+def _start(config: Any, options: dict[str, Any], at_exit: ExitStack) -> None:
+    """Start Ray on loopback, and leave its shutdown to `at_exit`."""
+    scratch = Path(at_exit.enter_context(tempfile.TemporaryDirectory(prefix="contextpilot-")))
+    at_exit.callback(remove_sockets)
+    at_exit.callback(ray.shutdown)
+    at_exit.callback(unlink_shared_memory)
+
     ranks = config.trainer.n_gpus_per_node
     # CPUs are only booked, and with too few verl waits for ever.
     booked = CPUS_PER_RANK * ranks + queue_cpus(config) + 3
@@ -97,12 +85,15 @@ def _start(config: Any, options: dict[str, Any], scratch: Path) -> Path:
         variables["RAY_AUTH_TOKEN_PATH"] = str(scratch / ".ray" / "auth_token")
     os.environ["HOME"] = str(scratch)
     try:
-        return Path(ray.init(**defaults | options).address_info["session_dir"])
+        session_folder = Path(ray.init(**defaults | options).address_info["session_dir"])
     finally:
         os.environ["HOME"] = home
+    # Ray keeps its logs there, which may be wanted, and also its sockets. No process connects any more by then.
+    at_exit.callback(shutil.rmtree, session_folder / "sockets", ignore_errors=True)
 
 
-def _join(options: dict[str, Any]) -> None:
+def _join(options: dict[str, Any], at_exit: ExitStack) -> None:
+    at_exit.callback(ray.shutdown)
     address = options.get("address") or os.environ.get("RAY_ADDRESS") or "auto"
     if address == "local" or "://" in address:
         raise UserError(
@@ -113,3 +104,4 @@ def _join(options: dict[str, Any]) -> None:
         ray.init(**options | {"address": address})
     except ConnectionError as error:
         raise UserError(f"A run with NNODES above 1 or RAY_ADDRESS joins a running Ray cluster: {error}") from error
+    at_exit.callback(_remove_sockets_on_nodes)

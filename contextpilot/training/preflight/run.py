@@ -112,10 +112,12 @@ def preflight_in_verl(checks: Checklist, config: DictConfig, checked: Checked, *
 
 
 def _check_cluster(config: DictConfig, checked: Checked) -> None:
-    from contextpilot.training.cluster.placement import cluster_problems
+    from contextpilot.training.cluster.placement import check_nodes
+    from contextpilot.training.cluster.session import ray_session
 
     make_folders(config)
-    refuse_any(cluster_problems(config, checked.settings, checked.judge))
+    with ray_session(config, local=False):  # Only to look at the cluster.
+        check_nodes(config, checked.settings, checked.judge)
 
 
 def _check_services(checks: Checklist, settings: Settings, keys: Keys, *, judge: bool, local: bool) -> None:
