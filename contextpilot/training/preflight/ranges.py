@@ -11,6 +11,7 @@ from contextpilot.settings.loading import environment
 _ACTOR, _ROLLOUT = "actor_rollout_ref.actor", "actor_rollout_ref.rollout"
 _TREE_CREDIT = "advantages come from the tree (see contextpilot.rollout.credit)"
 _FIXED_STEPS = "contextpilot.training.optimizer_steps divides the batch"
+_ENTROPY = "entropy is measured on log-probs, so use processed_logprobs or raw_logprobs"
 _EXPORT = "the final model is merged from whole FSDP2 weights"
 _WHOLE = "a checkpoint takes its name once it is whole in SAVE_DIR, and stays there until a later one is"
 
@@ -37,7 +38,7 @@ _TRAIN_CHOICES: Mapping[str, tuple[Sequence[Any], str]] = {
     f"{_ACTOR}.checkpoint.async_save": ([False], _WHOLE),
     f"{_ACTOR}.ppo_mini_batch_size": ([1], _FIXED_STEPS),
     f"{_ACTOR}.shuffle": ([False], _FIXED_STEPS),
-    f"{_ROLLOUT}.logprobs_mode": (["processed_logprobs", "raw_logprobs"], "entropy needs log-probs"),
+    f"{_ROLLOUT}.logprobs_mode": (["processed_logprobs", "raw_logprobs"], _ENTROPY),
     f"{_ROLLOUT}.disaggregation.enabled": ([False], "verl's disaggregated server reports no entropy"),
     f"{_ROLLOUT}.multi_turn.tool_config_path": ([None], "use contextpilot.agent.tool_descriptions_file"),
 }

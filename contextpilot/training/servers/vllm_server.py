@@ -19,7 +19,6 @@ from verl.workers.rollout.vllm_rollout.vllm_async_server import vLLMHttpServer, 
 from vllm import RequestOutput, SamplingParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from contextpilot.errors import UserError
 from contextpilot.policy.entropy import TOP_LOGPROBS, turn_entropy
 from contextpilot.training.cluster.leftovers import sync_socket_id, unlink_shared_memory, vllm_socket_folder
 from contextpilot.training.servers.failure import cause_of
@@ -121,9 +120,4 @@ class EntropyServer(vLLMHttpServer):
 class EntropyReplica(vLLMReplica):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if self.config.logprobs_mode in ("raw_logits", "processed_logits"):
-            raise UserError(
-                f"actor_rollout_ref.rollout.logprobs_mode={self.config.logprobs_mode} gives logits, but entropy "
-                "is measured on log-probs: use processed_logprobs or raw_logprobs"
-            )
         self.server_class = ray.remote(EntropyServer)

@@ -63,6 +63,8 @@ def test_the_run_that_the_other_tests_spoil_would_launch():
         ("actor_rollout_ref.actor.ppo_max_token_len_per_gpu=100", "a row of 28048 tokens"),
         ("actor_rollout_ref.actor.optim.lr=fast", "optim.lr"),
         (f"{ROLLOUT}.name=sglang", "contradicts device=cpu"),
+        (f"{ROLLOUT}.logprobs_mode=raw_logits", "use processed_logprobs or raw_logprobs"),
+        (f"{ROLLOUT}.logprobs_mode=processed_logits", "use processed_logprobs or raw_logprobs"),
         (f"{ROLLOUT}.val_kwargs.top_p=2", "val_kwargs.top_p"),
         ("trainer.resume_mode=resume_path", "not a global_step_N checkpoint"),
         ("trainer.del_local_ckpt_after_load=true", "trainer.del_local_ckpt_after_load cannot be True"),
