@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
-from contextpilot.errors import Problems, UserError
+from contextpilot.errors import Problems, UserError, first_line
 from contextpilot.files import expand_home, read_text
 
 # Dense decoders with RMS norms and a gated MLP: the layer whose tensors `memory.py` counts.
@@ -134,4 +134,4 @@ def _config_file(model: str) -> Path:
     try:
         return Path(hf_hub_download(model, "config.json"))
     except (OSError, ValueError) as error:
-        raise UserError(f"{missing} Downloading it failed: {str(error).strip().splitlines()[0]}") from error
+        raise UserError(f"{missing} Downloading it failed: {first_line(error)}") from error

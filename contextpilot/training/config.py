@@ -8,7 +8,7 @@ from pathlib import Path
 from omegaconf import DictConfig, OmegaConf
 from pydantic import ValidationError
 
-from contextpilot.errors import UserError
+from contextpilot.errors import UserError, first_problem
 from contextpilot.settings import Sampling
 from contextpilot.settings.loading import environment
 from contextpilot.settings.loading.compose import compose, parse_overrides
@@ -92,8 +92,7 @@ def validation_sampling(config: DictConfig) -> Sampling:
             temperature=options.temperature if options.do_sample else 0, top_p=options.top_p, top_k=options.top_k
         )
     except ValidationError as error:
-        problem = error.errors()[0]
-        raise UserError(f"{_ROLLOUT}.val_kwargs.{problem['loc'][0]}: {problem['msg']}.") from error
+        raise UserError(f"{_ROLLOUT}.val_kwargs.{first_problem(error)}.") from error
 
 
 def bypasses_old_pass(config: DictConfig) -> bool:

@@ -24,7 +24,6 @@ class EmbeddedServer:
     def __init__(self, model: Path, vocabulary_size: int, **options: Any) -> None:
         use_cores()
         self._engine = EmbeddedEngine(model, vocabulary_size, **options)
-        self._weights_step: int | None = None
 
     async def generate(self, prompt_ids: list[int], sampling_params: dict[str, Any], **_: Any) -> Any:
         sampling = Sampling(**{name: sampling_params[name] for name in Sampling.model_fields})
@@ -35,16 +34,11 @@ class EmbeddedServer:
             token_ids=completion.token_ids,
             log_probs=completion.logprobs,
             stop_reason="completed",
-            extra_fields={
-                "global_steps": self._weights_step,
-                "entropy": completion.entropy,
-                "num_cached_tokens": completion.cached_tokens,
-            },
+            extra_fields={"entropy": completion.entropy, "num_cached_tokens": completion.cached_tokens},
         )
 
-    async def load_weights(self, weights: dict[str, torch.Tensor], step: int | None) -> None:
+    async def load_weights(self, weights: dict[str, torch.Tensor]) -> None:
         await self._engine.load_weights(weights)
-        self._weights_step = step
 
     async def wait_for_failure(self) -> None:
         """Never return. The engine is in this process, so it can fail only with it, which the caller then sees."""
@@ -78,13 +72,11 @@ def _node_id(_: Any) -> str:
 
 
 class WeightSender(BaseRollout):
-    async def update_weights(
-        self, weights: Iterable[tuple[str, torch.Tensor]], global_steps: int | None = None, **_: Any
-    ) -> None:
+    async def update_weights(self, weights: Iterable[tuple[str, torch.Tensor]], **_: Any) -> None:
         # Every rank must walk the weights, since each one is gathered from all of them.
         gathered = {name: tensor.detach() for name, tensor in weights}
         if torch.distributed.get_rank() == 0:
-            await ray.get_actor(_ACTOR_NAME).load_weights.remote(gathered, global_steps)
+            await ray.get_actor(_ACTOR_NAME).load_weights.remote(gathered)
 
     async def resume(self, tags: list[str]) -> None:
         """The server keeps its weights in memory, so there is nothing to bring back."""

@@ -14,7 +14,7 @@ from contextpilot.agent.toolbox import tools_on_offer
 from contextpilot.agent.wording import load_stubs, load_system_prompt
 from contextpilot.checklist import FAILED, Checklist, any_failed
 from contextpilot.engine.models import is_recurrent
-from contextpilot.errors import UserError
+from contextpilot.errors import UserError, first_line
 from contextpilot.packing.attention import NAME
 from contextpilot.rendering.loading import load_tokenizer, locate_model, make_renderer
 from contextpilot.rendering.renderer import Renderer
@@ -96,7 +96,7 @@ def _read_config(model: Path) -> Any:
     try:
         model_config = AutoConfig.from_pretrained(model, trust_remote_code=False)
     except (OSError, ValueError, TypeError, StrictDataclassError) as error:
-        raise UserError(f"Cannot read the model {model}: {str(error).strip().splitlines()[0]}") from error
+        raise UserError(f"Cannot read the model {model}: {first_line(error)}") from error
     if type(model_config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
         raise UserError(
             f"The model {model} is of the type {model_config.model_type}, which is no causal language model."

@@ -17,6 +17,7 @@ from verl.workers.utils.padding import response_from_nested
 
 from contextpilot.training.servers.verdict import sync_tolerance
 from contextpilot.training.servers.weight_sync import WeightSync
+from contextpilot.training.step_rows import jagged
 
 logger = logging.getLogger(__name__)
 
@@ -88,10 +89,7 @@ class SyncCheck:
             "response_mask": masks,
             "loss_mask": masks,
         }
-        nested = {
-            name: torch.nested.as_nested_tensor([torch.tensor(row) for row in rows], layout=torch.jagged)
-            for name, rows in columns.items()
-        }
+        nested = {name: jagged([torch.tensor(row) for row in rows]) for name, rows in columns.items()}
         batch = TensorDict(nested, batch_size=len(responses))
         row_by_row = {"use_dynamic_bsz": False, "micro_batch_size_per_gpu": 1, **self._marks}
         return assign_non_tensor(batch, temperature=1.0, compute_loss=False, calculate_entropy=False, **row_by_row)

@@ -17,7 +17,6 @@ from contextpilot.training.preflight.model import check_agent, check_attention, 
 from contextpilot.training.preflight.rules import check_sft_rules
 from contextpilot.training.preflight.settings import settle_settings
 from contextpilot.training.preflight.topology import GPUS, check_gpus
-from contextpilot.training.preflight.validation import check_with_verl
 from contextpilot.training.sft.trials import SolvedTrial, check_some_fit, find_solved, sample_trials, split_sources
 from contextpilot.warmstart.scratch import create_model
 from contextpilot.warmstart.teacher import check_teachable
@@ -99,8 +98,3 @@ def sft_preflight(checks: Checklist, config: DictConfig, scratch: Path, *, only_
         checks.stop_on_problems()
         make_folders(config)
     return WarmStart(settings, agent, tasks, trials, folder, model.renderer)
-
-
-def sft_preflight_in_verl(checks: Checklist, config: DictConfig) -> None:
-    """Run the checks that import verl."""
-    check_with_verl(checks, config, ["engine", "optim", "checkpoint"])

@@ -21,8 +21,9 @@ from contextpilot.training.cluster.process import check_plugin_loaded, owning_ru
 from contextpilot.training.console import quiet_console
 from contextpilot.training.cpu.hardware import fastest_precision
 from contextpilot.training.monitor import log_file
+from contextpilot.training.preflight.validation import check_with_verl
 from contextpilot.training.ranks.libraries import drop_released_libraries
-from contextpilot.training.sft.preflight import WarmStart, sft_preflight, sft_preflight_in_verl
+from contextpilot.training.sft.preflight import WarmStart, sft_preflight
 from contextpilot.training.sft.trials import lessons
 from contextpilot.warmstart.demonstrations import write_demonstrations
 
@@ -38,7 +39,7 @@ def sft(config: DictConfig) -> None:
         start = sft_preflight(checks, config, Path(scratch), only_check=only_check)
         if only_check:
             prepare_process(config.trainer.device, Path(str(config.paths.monitor_dir)), local=True)
-            sft_preflight_in_verl(checks, config)
+            check_with_verl(checks, config, ["engine", "optim", "checkpoint"])
             checks.report()
             return
         with hold(Path(config.trainer.default_local_dir)), owning_run():
