@@ -69,7 +69,8 @@ def _announced_picks(text: str, last: str) -> list[_Pick]:
     starts = {match.end() for pattern in phrases.ANNOUNCEMENTS for match in pattern.finditer(text)}
     picks: list[_Pick] = []
     for start in sorted(starts):
-        if (picks and start < picks[-1].end) or phrases.UNASSERTED.search(_before(text, start)):
+        before = text[max(0, start - _LOOK_BACK) : start]
+        if (picks and start < picks[-1].end) or phrases.UNASSERTED.search(before):
             continue
         pick = _read_pick(text, start, last, is_announced=True)
         if pick:
@@ -176,7 +177,3 @@ def _wavers(text: str, pick: _Pick, last: str) -> bool:
 
 def _letter(label: re.Match[str]) -> str:
     return (label["bracketed"] or label["bare"]).upper()
-
-
-def _before(text: str, index: int) -> str:
-    return text[max(0, index - _LOOK_BACK) : index]
