@@ -30,7 +30,7 @@ def csv_rows(path: Path, is_header: IsHeader) -> Iterator[Located]:
         if cells != heading and any(cell and not cell.isspace() for cell in cells):
             try:
                 yield line, _row(names, cells, delimiter)
-            except BadText as error:
+            except (BadText, UnicodeError) as error:
                 yield line, error
         line = skipped + reader.line_num + 1
 

@@ -7,7 +7,7 @@ from typing import Any, TextIO
 
 import pyarrow as pa
 
-from contextpilot.files import NOT_TEXT, encoding_of, without_mark
+from contextpilot.files import encoding_of, without_mark
 from contextpilot.tasks import limits
 
 Located = tuple[int | None, Any]
@@ -29,11 +29,9 @@ def open_text(path: Path) -> TextIO:
 
 
 def check_decoded(text: str) -> None:
-    try:
-        if not text.isascii():
-            text.encode()
-    except UnicodeError:
-        raise BadText(f"{NOT_TEXT}. Save it as UTF-8") from None
+    """Raise UnicodeError if `open_text` let bad bytes through."""
+    if not text.isascii():
+        text.encode()
 
 
 def read_lines(path: Path) -> Iterator[str]:
