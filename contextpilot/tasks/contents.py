@@ -63,7 +63,6 @@ class Contents:
             text=lambda: self._load(path).text,
             literal_digest=text_digest(extracted.literal_text),
             file_digest=extracted.file_digest,
-            path=path,
             verbatim=extracted.verbatim,
         )
 

@@ -3,7 +3,6 @@
 from itertools import chain
 from pathlib import Path
 
-from contextpilot.files import expand_home
 from contextpilot.tasks.layouts.table import Columns
 from contextpilot.tasks.output import check_output, earlier_first_row, holds_task, refuse_sibling_shard, write_tasks
 from contextpilot.tasks.parsing import parse_rows
@@ -11,7 +10,6 @@ from contextpilot.tasks.parsing import parse_rows
 
 def convert(source: Path, out: Path, columns: Columns | None = None) -> int:
     """Write the tasks of `source` to `out`, and return how many there are."""
-    source, out = expand_home(source), expand_home(out)
     check_output(out, source)
     parsed = parse_rows(source, columns=columns)
     first = next(parsed)

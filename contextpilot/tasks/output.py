@@ -8,7 +8,7 @@ from typing import Any
 from contextpilot.errors import UserError
 from contextpilot.tasks.formats.json_writer import write_json_rows
 from contextpilot.tasks.limits import ROW_CHARS
-from contextpilot.tasks.sources import are_siblings, check_not_in_source
+from contextpilot.tasks.sources import are_siblings, check_destination
 from contextpilot.tasks.task import Task
 from contextpilot.tasks.writer import first_row_of_ours, full_row, write_rows
 
@@ -18,10 +18,8 @@ _SUFFIXES = (".parquet", ".jsonl")
 def check_output(out: Path, *sources: Path) -> None:
     if out.suffix not in _SUFFIXES:
         raise UserError(f"The output {out} must be named *.parquet or *.jsonl.")
-    if out.is_dir():
-        raise UserError(f"Cannot write {out}: it is a folder.")
     for source in sources:
-        check_not_in_source(out, source)
+        check_destination(out, source)
 
 
 def refuse_sibling_shard(source: Path, out: Path, command: str) -> None:

@@ -18,7 +18,7 @@ from contextpilot.tasks.layouts.general import ANSWERS, PATHS, Flat
 from contextpilot.tasks.layouts.table import Columns
 from contextpilot.tasks.layouts.values import as_label, is_unset, spell
 from contextpilot.tasks.parsing import ParsedRow, parse_rows
-from contextpilot.tasks.sources import check_not_in_source, source_files
+from contextpilot.tasks.sources import check_destination, source_files
 from contextpilot.tasks.writer import full_row, write_rows
 
 SUFFIXES = (".parquet", ".jsonl", ".json")
@@ -34,9 +34,7 @@ def check_selection(source: Path, out: Path) -> None:
     source, out = expand_home(source), expand_home(out)
     if out.suffix.lower() not in SUFFIXES:
         raise UserError(f"The name of the output {out} must end in one of {', '.join(SUFFIXES)}.")
-    if out.is_dir():
-        raise UserError(f"Cannot write {out}: it is a folder.")
-    check_not_in_source(out, source)
+    check_destination(out, source)
 
 
 def write_selection(source: Path, ids: Collection[str], out: Path, columns: Columns | None = None) -> int:

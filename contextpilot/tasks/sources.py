@@ -30,8 +30,10 @@ def source_files(source: Path) -> list[Path]:
     return files
 
 
-def check_not_in_source(out: Path, source: Path) -> None:
-    """Refuse an output that is a file of the source, or that would be read as one the next time."""
+def check_destination(out: Path, source: Path) -> None:
+    """Refuse an output that is a folder, is a file of the source, or would be read as one the next time."""
+    if out.is_dir():
+        raise UserError(f"Cannot write {out}: it is a folder.")
     if any(out.resolve() == path.resolve() for path in source_files(source)):
         raise UserError(f"The output {out} would replace the input. Choose another name.")
     would_be_read = os.path.isdir(source) and out.resolve().parent == source.resolve()

@@ -48,7 +48,7 @@ def task_row(
     }
 
 
-_TASK_COLUMNS = list(task_row(task_id="", question="", answer="", source="", document=""))
+_BLANK_ROW = task_row(task_id="", question="", answer="", source="", document="")
 
 
 def full_row(task: Task, **document: str) -> dict[str, Any]:
@@ -64,9 +64,9 @@ def first_row_of_ours(path: Path) -> dict[str, Any] | None:
     try:
         with pq.ParquetFile(path) as file:
             # Other programs, and a selection from another file, store their Arrow schema.
-            if file.metadata.metadata or file.schema_arrow.names != _TASK_COLUMNS:
+            if file.metadata.metadata or file.schema_arrow.names != list(_BLANK_ROW):
                 return None
-            columns = [name for name in _TASK_COLUMNS if name != DOCUMENT_COLUMN]
+            columns = [name for name in _BLANK_ROW if name != DOCUMENT_COLUMN]
             return next((batch.to_pylist()[0] for batch in file.iter_batches(1, columns=columns)), None)
     except (OSError, pa.ArrowException):
         return None
@@ -87,8 +87,7 @@ def write_rows(
     tables = map(partial(_table, schema=schema), _groups(rows))
     first = next(tables, None)
     if first is None:
-        blank = {} if schema else task_row(task_id="", question="", answer="", source="", document="")
-        first = _table([blank], schema).slice(0, 0)
+        first = _table([{} if schema else _BLANK_ROW], schema).slice(0, 0)
     stored, count = first.schema, 0
     try:
         with replacing(path) as scratch, _open_writer(scratch, stored) as writer:
