@@ -7,8 +7,19 @@ from itertools import count
 from pathlib import Path
 
 from contextpilot.errors import UserError
+from contextpilot.files import replacing
 
 logger = logging.getLogger(__name__)
+
+
+def replace_output(path: Path, text: str, is_earlier_output: Callable[[Path], bool]) -> None:
+    """Write the whole file or none of it. A user's file of that name is set aside."""
+    try:
+        with replacing(path) as scratch:
+            scratch.write_bytes(text.encode())
+            make_room(path, is_earlier_output)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
 
 
 def make_room(path: Path, is_earlier_output: Callable[[Path], bool]) -> None:

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from contextpilot.errors import UserError
-from contextpilot.files import write_text
-from contextpilot.outputs import make_room
+from contextpilot.outputs import replace_output
 
 RUN, TASKS, TOKENIZER, SUMMARY = "run.json", "run.tasks.jsonl", "run.tokenizer.json", "summary.csv"
 REPORT_JSON, REPORT_CSV = "evaluation.json", "evaluation.csv"
@@ -54,13 +53,7 @@ def refuse_foreign_files(folder: Path, kind: str) -> None:
 
 
 def write_output(path: Path, text: str) -> None:
-    """Write the whole file or none of it. A user's file of that name is set aside."""
-    if path.name in _SIGNATURES:
-        make_room(path, _is_ours)
-    try:
-        write_text(path, text)
-    except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}.") from error
+    replace_output(path, text, _is_ours)
 
 
 def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
@@ -70,6 +63,8 @@ def write_csv(path: Path, rows: Iterable[Sequence[object]]) -> None:
 
 
 def _is_ours(path: Path) -> bool:
+    if path.name not in _SIGNATURES:  # The run's record, or a trial.
+        return True
     signature = _SIGNATURES[path.name]
     try:
         with path.open("rb") as file:

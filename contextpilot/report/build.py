@@ -10,8 +10,7 @@ from contextpilot.batch.evaluation.compare import check_same_tasks
 from contextpilot.batch.results import RUN, Results
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
-from contextpilot.files import replacing
-from contextpilot.outputs import make_room
+from contextpilot.outputs import replace_output
 from contextpilot.report.html import is_report, render
 from contextpilot.report.integrity import check_ending
 from contextpilot.report.page import Page
@@ -47,12 +46,7 @@ def write_report(
         page.finish(view | {"title": common.parent.name if common.name == "monitor" else common.name})
     except OSError as error:
         raise UserError(f"Cannot read {error.filename or paths[0]}: {error.strerror or error}.") from error
-    try:
-        with replacing(out) as scratch:
-            scratch.write_bytes(render(page.parts).encode())
-            make_room(out, is_report)
-    except OSError as error:
-        raise UserError(f"Cannot write {out}: {error.strerror}.") from error
+    replace_output(out, render(page.parts), is_report)
     return page
 
 

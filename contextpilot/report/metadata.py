@@ -10,8 +10,7 @@ from pydantic import Field, ValidationError
 from tokenizers import Tokenizer
 
 from contextpilot.errors import UserError
-from contextpilot.files import write_text
-from contextpilot.outputs import make_room
+from contextpilot.outputs import replace_output
 from contextpilot.rollout.tree import Record
 from contextpilot.settings import Settings
 
@@ -57,13 +56,9 @@ def write_metadata(
         credit=settings.rollout.credit,
         validation_dir=validation_dir if elsewhere else None,
     )
-    path = metadata_path(monitor, experiment)
-    try:
-        write_text(monitor / FOLDER / metadata.tokenizer, spec)
-        make_room(path, _is_metadata)
-        write_text(path, json.dumps(metadata.model_dump(exclude_none=True), indent=2) + "\n")
-    except OSError as error:
-        raise UserError(f"Cannot write to {monitor / FOLDER}: {error.strerror}.") from error
+    replace_output(monitor / FOLDER / metadata.tokenizer, spec, is_earlier_output=lambda path: True)
+    record = json.dumps(metadata.model_dump(exclude_none=True), indent=2) + "\n"
+    replace_output(metadata_path(monitor, experiment), record, _is_metadata)
 
 
 def _is_metadata(path: Path) -> bool:
