@@ -10,15 +10,7 @@ from typing import Any, Self
 from pydantic import ValidationError
 
 from contextpilot.batch.names import is_name_of, name_folders
-from contextpilot.batch.outputs import (
-    BASELINE_FOLDERS,
-    RUN,
-    SUMMARY,
-    TASKS,
-    TOKENIZER,
-    refuse_foreign_files,
-    write_output,
-)
+from contextpilot.batch.outputs import BASELINE_FOLDERS, RUN, SUMMARY, TASKS, TOKENIZER, write_output
 from contextpilot.batch.trial import Trial
 from contextpilot.errors import UserError
 from contextpilot.files import make_folder, read_text
@@ -29,7 +21,6 @@ from contextpilot.tasks.task import Task
 OUTDATED = ".outdated"
 FORMAT = "contextpilot.results/1"
 OWN_FILES = (RUN, TASKS, TOKENIZER, SUMMARY)
-_SUBFOLDERS = {"evaluation": list(BASELINE_FOLDERS.values())}
 TRIAL_FILE = re.compile(r"trial_(0|[1-9][0-9]*)\.json")
 _PARTIAL_FILE = re.compile(r"\.[0-9a-f]+\.part")
 
@@ -78,26 +69,15 @@ class Results:
             raise UserError(f"{folder / name} is damaged: {error.errors()[0]['msg']}.") from error
         return results
 
-    @classmethod
-    def open_or_start(cls, folder: Path, run: Run) -> Self:
-        """Open the folder, or stand for a new one of `run`. Nothing is written."""
-        if (folder / RUN).exists():
-            return cls.open(folder)
-        trial = next(folder.glob("*/trial_*.json"), None)
-        if trial:
-            raise UserError(f"{folder} has trials, such as {trial}, but no {RUN} to say which run made them.")
-        refuse_foreign_files(folder, run.kind)
-        return cls(folder, run)
-
-    def record(self, run: Run, tasks: Iterable[Task]) -> None:
+    def record(self, tasks: Iterable[Task]) -> None:
         """Store the run and its tasks, before any of their trials. A task keeps the folder that it has."""
-        self.run = run
         self.tasks |= {task.id: task for task in tasks}
-        taken = [*self._names.values(), *_SUBFOLDERS.get(run.kind, ())]
+        subfolders = BASELINE_FOLDERS.values() if self.run.kind == "evaluation" else ()
+        taken = [*self._names.values(), *subfolders]
         self._names |= name_folders(self.tasks.keys() - self._names.keys(), taken)
         entries = [TaskEntry(folder=self._names[task.id], task=task) for task in self.tasks.values()]
         write_output(self.folder / TASKS, "".join(f"{entry.model_dump_json()}\n" for entry in entries))
-        write_output(self.folder / RUN, json.dumps(run.model_dump(), indent=2) + "\n")
+        write_output(self.folder / RUN, json.dumps(self.run.model_dump(), indent=2) + "\n")
 
     def set_aside(self, task_id: str) -> None:
         """Move a task's trials into `OUTDATED`, and forget the task."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from contextpilot.agent.agent import Agent
+from contextpilot.batch.outputs import RUN, refuse_foreign_files
 from contextpilot.batch.results import OUTDATED, Results, Run
 from contextpilot.batch.tally import some_ids
 from contextpilot.checklist import refuse_any
@@ -101,8 +102,23 @@ def set_aside_outdated(results: Results, tasks: Sequence[Task]) -> None:
         )
 
 
-def continued(results: Results, run: Run, tasks: Iterable[Task], elsewhere: str) -> Run:
-    """Return the folder's record once `run` joins it, or refuse. `elsewhere` is how the user names another folder."""
+def open_for_run(folder: Path, run: Run, tasks: Iterable[Task], elsewhere: str = "RESULTS_DIR") -> Results:
+    """Open the folder as it will be once `run` joins or starts it, or refuse. Nothing is written.
+
+    `elsewhere` is how the user names another folder.
+    """
+    if (folder / RUN).exists():
+        results = Results.open(folder)
+        results.run = _continued(results, run, tasks, elsewhere)
+        return results
+    trial = next(folder.glob("*/trial_*.json"), None)
+    if trial:
+        raise UserError(f"{folder} has trials, such as {trial}, but no {RUN} to say which run made them.")
+    refuse_foreign_files(folder, run.kind)
+    return Results(folder, run)
+
+
+def _continued(results: Results, run: Run, tasks: Iterable[Task], elsewhere: str) -> Run:
     if changed := run_differences(results.run, run):
         # A first attempt that got no answer, as with a wrong model name, leaves nothing to protect.
         if not _has_any_work(results):

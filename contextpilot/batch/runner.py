@@ -17,7 +17,7 @@ from contextpilot.batch.notices import EarlyDiagnosis
 from contextpilot.batch.outputs import TOKENIZER, write_output
 from contextpilot.batch.progress import showing_progress
 from contextpilot.batch.results import Results, Run
-from contextpilot.batch.resume import continued, describe_run, outdated_ids, set_aside_outdated
+from contextpilot.batch.resume import describe_run, open_for_run, outdated_ids, set_aside_outdated
 from contextpilot.batch.session import Session, open_session
 from contextpilot.batch.task_file import TaskFile
 from contextpilot.batch.trial import Trial
@@ -65,9 +65,9 @@ class Batch:
         """Lock the folder, and yield its results with the trials that it lacks."""
         make_folder(self.folder, "the results folder")
         with locked(self.folder, "RESULTS_DIR"):
-            results = _resume(self.folder, self.run, self.tasks)  # Another run may have come since the checks.
+            results = open_for_run(self.folder, self.run, self.tasks)  # Another run may have come since the checks.
             set_aside_outdated(results, self.tasks)
-            results.record(results.run, self.tasks)
+            results.record(self.tasks)
             if not uses_chat(self.settings):  # `view` decodes the trials' token ids with it.
                 write_output(self.folder / TOKENIZER, self.renderer.tokenizer.backend_tokenizer.to_str())
             results.remove_partial_files()
@@ -140,7 +140,7 @@ def check_batch(
     checks.run("the questions against the token limits", check_questions_fit, *sizes, needs=["contextpilot.limits"])
     parts = (kind, tasks, settings, agent, extra_identity or {})
     run = checks.run("the run's description", describe_run, *parts, needs=["contextpilot"], after=[renderer])
-    earlier = checks.run("the folder's earlier trials", _resume, folder, run, tasks, after=[writable])
+    earlier = checks.run("the folder's earlier trials", open_for_run, folder, run, tasks, after=[writable])
     is_complete = tasks and earlier is not FAILED and not _pending(earlier, tasks, settings.batch.trials)
     if only_check or not is_complete or outdated_ids(earlier.tasks, tasks) or _serves_other_nodes(settings):
         check_servers(checks, tasks, settings, keys, renderer)
@@ -153,12 +153,6 @@ def check_batch(
 def _serves_other_nodes(settings: Settings) -> bool:
     """A node's GPUs serve the other nodes even when it has no trial left."""
     return settings.serve.nodes > 1
-
-
-def _resume(folder: Path, run: Run, tasks: Sequence[Task]) -> Results:
-    results = Results.open_or_start(folder, run)
-    results.run = continued(results, run, tasks, "RESULTS_DIR")
-    return results
 
 
 def _pending(results: Results, tasks: Sequence[Task], trials: int) -> list[Job]:

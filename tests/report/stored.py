@@ -61,7 +61,7 @@ def save_results(folder, verdicts, categories, kind="evaluation", lengths=None):
         for name in verdicts
     ]
     results = Results(folder, Run(kind=kind, identity={}, settings={"contextpilot.batch.trials": trials}))
-    results.record(results.run, tasks)
+    results.record(tasks)
     for name, signs in verdicts.items():
         for number, sign in enumerate(signs):
             tree = tree_of(name, solved={"+": True, "-": False, "!": None}[sign], sizes=(100, 900, 300), cleanups=[900])

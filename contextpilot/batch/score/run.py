@@ -13,7 +13,7 @@ from contextpilot.batch.filter.run import plan_selection
 from contextpilot.batch.loop import run_until_stopped, work_through
 from contextpilot.batch.outputs import RUN, TOKENIZER, write_output
 from contextpilot.batch.results import Results, Run
-from contextpilot.batch.resume import continued, outdated_ids, summary_settings
+from contextpilot.batch.resume import open_for_run, outdated_ids, summary_settings
 from contextpilot.batch.score import merging
 from contextpilot.batch.tally import some_ids
 from contextpilot.batch.trial import Trial
@@ -56,7 +56,7 @@ def score(
         raise UserError(f"{sources[0].folder} holds a run of the kind {kind!r}, which this version cannot score.")
     reduce = REDUCERS[kind](tasks, settings, out)
     run = Run(kind=kind, identity=identity, settings=summary_settings(kind, settings))
-    continued(Results.open_or_start(out, run), run, tasks, "--out")
+    open_for_run(out, run, tasks, "--out")  # Refuses a folder that these trials may not join.
     if only_check:
         logger.info("The checks pass. PREFLIGHT_ONLY is set, so nothing is written.")
         return 0
@@ -65,8 +65,8 @@ def score(
     with locked(out, "--out"):
         if kind == "filter":
             adopt_unrecorded_selection(out)
-        results = Results.open_or_start(out, run)
-        results.record(continued(results, run, tasks, "--out"), tasks)
+        results = open_for_run(out, run, tasks, "--out")
+        results.record(tasks)
         others = [source for source in sources if source.folder.resolve() != out.resolve()]
         tokenizers = [source.folder / TOKENIZER for source in others if (source.folder / TOKENIZER).is_file()]
         if tokenizers:
