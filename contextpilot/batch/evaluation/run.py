@@ -2,8 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
 from contextpilot.batch.checks import POLICY
 from contextpilot.batch.evaluation.baselines import BASELINES
@@ -88,24 +87,21 @@ def _check(settings: Settings, checks: Checklist, *, only_check: bool) -> tuple[
     return batch, baselines
 
 
-def plan_report(tasks: Sequence[Task], settings: Settings, folder: Path) -> Callable[[Results], int]:
-    """For `score`: return what writes the report. Each baseline's folder is scored first, by itself."""
-
-    def reduce(results: Results) -> int:
-        write_summary(results, tasks, settings.batch.trials)
-        if results.run.identity.keys() & {BASELINE_PROMPT, BASELINE_WINDOW}:
-            logger.info("Scored the baseline in %s. Score the agent's folder next, for the report on both.", folder)
-            return 0
-        baselines = {name: Results.open(path) for name, path in baseline_folders(folder).items()}
-        for baseline in baselines.values():
-            _check_comparable(results, baseline)
-        for name in settings.evaluation.chosen_baselines():
-            if name not in baselines:
-                place = folder / BASELINE_FOLDERS[name]
-                logger.info("The report has no baseline %s, since %s does not hold its trials.", name, place)
-        return _exit_code(_report(results, baselines, tasks, settings))
-
-    return reduce
+def report_stored(results: Results, tasks: Sequence[Task], settings: Settings) -> int:
+    """For `score`: write the report, and return the exit code. Each baseline's folder is scored first, by itself."""
+    folder = results.folder
+    write_summary(results, tasks, settings.batch.trials)
+    if results.run.identity.keys() & {BASELINE_PROMPT, BASELINE_WINDOW}:
+        logger.info("Scored the baseline in %s. Score the agent's folder next, for the report on both.", folder)
+        return 0
+    baselines = {name: Results.open(path) for name, path in baseline_folders(folder).items()}
+    for baseline in baselines.values():
+        _check_comparable(results, baseline)
+    for name in settings.evaluation.chosen_baselines():
+        if name not in baselines:
+            place = folder / BASELINE_FOLDERS[name]
+            logger.info("The report has no baseline %s, since %s does not hold its trials.", name, place)
+    return _exit_code(_report(results, baselines, tasks, settings))
 
 
 def _check_baseline(checks: Checklist, name: str, tasks: Sequence[Task], settings: Settings) -> Baseline:

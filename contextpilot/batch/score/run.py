@@ -3,11 +3,11 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from contextpilot.batch.evaluation.run import plan_report
+from contextpilot.batch.evaluation.run import report_stored
 from contextpilot.batch.filter.output import adopt_unrecorded_selection
 from contextpilot.batch.filter.run import plan_selection
 from contextpilot.batch.loop import run_until_stopped, work_through
@@ -32,10 +32,6 @@ from contextpilot.tasks.task import Task
 
 logger = logging.getLogger(__name__)
 
-Reducer = Callable[[Sequence[Task], Settings, Path], Callable[[Results], int]]
-"""Checks what it needs for these tasks and this folder; what it returns sums the results up and gives the exit code."""
-REDUCERS: Mapping[str, Reducer] = {"filter": plan_selection, "evaluation": plan_report}
-
 
 def score(
     sources: Sequence[Results], settings: Settings, out: Path, *, regrade: bool = False, only_check: bool = False
@@ -52,9 +48,9 @@ def score(
         logger.info("The grader that is set is not the run's. It applies only with --regrade.")
     elif settings.reward != RewardSettings():
         logger.info("The reward that is set applies only with --regrade.")
-    if kind not in REDUCERS:
+    if kind not in ("filter", "evaluation"):
         raise UserError(f"{sources[0].folder} holds a run of the kind {kind!r}, which this version cannot score.")
-    reduce = REDUCERS[kind](tasks, settings, out)
+    write_selection = plan_selection(tasks, settings, out) if kind == "filter" else None
     run = Run(kind=kind, identity=identity, settings=summary_settings(kind, settings))
     open_for_run(out, run, tasks, "--out")  # Refuses a folder that these trials may not join.
     if only_check:
@@ -73,7 +69,7 @@ def score(
             write_output(out / TOKENIZER, read_text(tokenizers[0], "the run's tokenizer"))
         if others or regrade:
             run_until_stopped(_bring_in(results, others, tasks, settings, regrade))
-        return reduce(results)
+        return write_selection(results) if write_selection else report_stored(results, tasks, settings)
 
 
 def _with_current_answers(tasks: Sequence[Task], kind: str, settings: Settings, folder: Path) -> list[Task]:
@@ -132,6 +128,7 @@ async def _bring_in(
 
 async def _graded(trial: Trial, task: Task, scorer: Scorer) -> Trial:
     assert trial.stop_reason
-    ungraded = trial.last_turn.model_copy(update={"correct": None, "reward": None, "reward_parts": {}, "failure": None})
-    last = await scorer.scored([*trial.tree.nodes[:-1], ungraded], trial.stop_reason, task)
-    return Trial.of(trial.tree.model_copy(update={"nodes": (*trial.tree.nodes[:-1], last)}), trial.trial_idx)
+    *earlier, last = trial.tree.nodes
+    ungraded = last.model_copy(update={"correct": None, "reward": None, "reward_parts": {}, "failure": None})
+    graded = await scorer.scored([*earlier, ungraded], trial.stop_reason, task)
+    return Trial.of(trial.tree.model_copy(update={"nodes": (*earlier, graded)}), trial.trial_idx)
