@@ -36,23 +36,19 @@ class TrialProgress:
             event = f"The {error.service} {'refused a request' if error.refused else 'failed'}"
             self._errors[event] += 1
             if self._errors[event] == 1:
-                self._say(f"{event} in a trial of {trial.instance_id!r}: {printable(error.problem)}")
+                self.say(f"{event} in a trial of {trial.instance_id!r}: {printable(error.problem)}")
         counts, now = f"{self._solved} solved, {self._errors.total()} errors", time.monotonic()
         if self._bar and self._row is not None:
             self._bar.update(self._row, completed=self._done, description=counts)
         elif self._passed_a_mark() or now - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = now
             left = timedelta(seconds=round((now - self._started) * (self._total / self._done - 1)))
-            self._say(f"{self._done}/{self._total} trials: {counts}; about {left} left")
-
-    def warn(self, text: str | None) -> None:
-        if text:
-            self._say(text, logging.WARNING)
+            self.say(f"{self._done}/{self._total} trials: {counts}; about {left} left")
 
     def _passed_a_mark(self) -> bool:
         return self._done * _LINES // self._total > (self._done - 1) * _LINES // self._total
 
-    def _say(self, text: str, level: int = logging.INFO) -> None:
+    def say(self, text: str, level: int = logging.INFO) -> None:
         if self._bar:
             self._bar.console.out(text, highlight=False)  # Above the bar, which a log line would break.
         else:

@@ -1,6 +1,5 @@
 """One question on one document: a single episode that is neither graded nor saved."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +20,7 @@ from contextpilot.rollout.tree import Tree
 from contextpilot.serving.checks import policy_problems
 from contextpilot.serving.tokenizer import policy_renderer, uses_chat
 from contextpilot.settings import Settings
-from contextpilot.tasks.task import DocumentRef, Task
+from contextpilot.tasks.task import DocumentRef, Task, text_digest
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ def prepare_question(question: str, name: str, text: str, settings: Settings, ag
     if settings.serve.nodes > 1 and not settings.policy.base_url:
         raise UserError("One question is served on one node: unset VLLM_NNODES, or name a server in POLICY_BASE_URL.")
     settings = settings.model_copy(update={"grader": "exact"})  # So that no judge is set up.
-    document = _InMemory(name, Path(name), hashlib.sha256(text.encode()).hexdigest(), text)
+    document = _InMemory(name, Path(name), text_digest(text), text)
     task = Task("ask", question, document, answer="", source="ask", origin=name)
     keys, renderer = Keys.from_environment(), policy_renderer(settings, agent.tool_schemas)
     check_questions_fit([task], agent, renderer, settings.limits)

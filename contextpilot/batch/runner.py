@@ -80,7 +80,7 @@ class Batch:
     async def play_jobs(self, shared: Session, results: Results, jobs: Sequence[Job], play: Play) -> None:
         """Play the jobs with the policy and the services of `shared`, and save each trial."""
         runner = QueryRunner(self.settings, self.agent, self.renderer, shared.services)
-        session = replace(shared, settings=self.settings, runner=runner)
+        session = replace(shared, runner=runner)
         guard, loop = UnscoredGuard(self.settings.unscored), asyncio.get_running_loop()
         early = EarlyDiagnosis(jobs, results.run)
 
@@ -90,7 +90,8 @@ class Batch:
             # A trial that has ended is saved even if the run stops meanwhile.
             await asyncio.shield(loop.run_in_executor(None, trial.save, results.path(task.id, trial_idx)))
             progress.add(trial)
-            progress.warn(early.add(trial))
+            if diagnosis := early.add(trial):
+                progress.say(diagnosis, logging.WARNING)
             if not trial.refused:  # Refused tasks are listed at the end, however many they are.
                 guard.record([trial.error])
 

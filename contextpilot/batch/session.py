@@ -16,7 +16,6 @@ from contextpilot.settings import Settings
 
 @dataclass(frozen=True)
 class Session:
-    settings: Settings
     renderer: Renderer
     policy: Policy
     services: Services
@@ -30,4 +29,4 @@ async def open_session(settings: Settings, keys: Keys, agent: Agent, renderer: R
         aclosing(Services(settings, keys)) as services,
         open_policy(settings, keys, renderer, services.usage) as policy,
     ):
-        yield Session(settings, renderer, policy, services, QueryRunner(settings, agent, renderer, services))
+        yield Session(renderer, policy, services, QueryRunner(settings, agent, renderer, services))

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 from contextpilot.batch.outputs import SUMMARY, write_csv
 from contextpilot.batch.results import Results
@@ -24,14 +23,8 @@ _NAMED_IDS = 5
 class Tally:
     task_id: str
     passed: int
-    failed: int
     unfinished: int
     """Trials that met an error or have not run."""
-
-    @classmethod
-    def of(cls, results: Results, task_id: str, trials: int) -> Self:
-        verdicts = Counter(trial.solved for trial in results.trials(task_id, trials))
-        return cls(task_id, verdicts[True], verdicts[False], trials - verdicts[True] - verdicts[False])
 
 
 def pass_counts(trials: int, least: int, most: int | None) -> range:
@@ -53,12 +46,15 @@ def band_of(settings: Settings) -> range:
 
 def write_summary(results: Results, tasks: Sequence[Task], trials: int) -> list[Tally]:
     """Count each task's verdicts, write summary.csv, and return the counts."""
-    tallies = [Tally.of(results, task.id, trials) for task in tasks]
+    tallies = []
     rows: list[Sequence[object]] = [("instance_id", "n_completed", "n_pass", "n_fail", "pass_rate")]
-    for tally in tallies:
-        completed = tally.passed + tally.failed
-        rate = "" if tally.unfinished else round(tally.passed / completed, 6)
-        rows.append((as_text(tally.task_id), completed, tally.passed, tally.failed, rate))
+    for task in tasks:
+        verdicts = Counter(trial.solved for trial in results.trials(task.id, trials))
+        passed, failed = verdicts[True], verdicts[False]
+        unfinished = trials - passed - failed
+        tallies.append(Tally(task.id, passed, unfinished))
+        rate = "" if unfinished else round(passed / trials, 6)
+        rows.append((as_text(task.id), passed + failed, passed, failed, rate))
     write_csv(results.folder / SUMMARY, rows)
     return tallies
 

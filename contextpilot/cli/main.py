@@ -18,12 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="contextpilot", description="Train agents that manage their own context.")
     parser.add_argument("--version", action="version", version=f"%(prog)s {metadata.version('contextpilot')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    training.add_commands(commands)
-    plan.add_commands(commands)
-    batch.add_commands(commands)
-    ask.add_commands(commands)
-    data.add_commands(commands)
-    view.add_commands(commands)
+    for module in (training, plan, batch, ask, data, view):
+        module.add_commands(commands)
     # argparse fills a list of positionals only once, and overrides may also follow a flag.
     arguments, rest = parser.parse_known_args(argv)
     if rest and ("overrides" not in arguments or any(item.startswith("-") for item in rest)):

@@ -68,7 +68,10 @@ def _folders_view(page: Page, paths: Sequence[Path]) -> dict[str, Any]:
         run = run_view(page, monitor)
         for experiment in run["experiments"] if len(monitors) > 1 else ():
             experiment["name"] = f"{name}: {experiment['name']}"
-        view = _with_experiments(view, run) if view else run
+        if view:
+            view |= {"experiments": view["experiments"] + run["experiments"], "latest": view["latest"] or 0}
+        else:
+            view = run
     page.share = 1
     if results:
         _check_pairable(results)
@@ -81,10 +84,6 @@ def _named(folders: Sequence[Path]) -> dict[str, Path]:
     common = Path(os.path.commonpath(folders)) if folders else Path()
     start = common.parent if common in folders else common
     return {str(folder.relative_to(start)).removesuffix("/monitor"): folder for folder in folders}
-
-
-def _with_experiments(view: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
-    return view | {"experiments": view["experiments"] + other["experiments"], "latest": view["latest"] or 0}
 
 
 def _check_pairable(folders: Sequence[Path]) -> None:

@@ -27,22 +27,18 @@ def settings_by_benchmark(files: Sequence[str], settings: Settings) -> dict[str,
         raise UserError(f"{folder} holds the trials of a single file. Set another RESULTS_DIR for several.")
     paths = [expand_home(file).absolute() for file in files]
     stems = Counter(path.stem for path in paths)
-    is_telling = [stems[path.stem] == 1 and not _SPLIT.match(path.stem) for path in paths]
-    names = [
-        path.stem if alone else f"{path.parent.name}-{path.name}" for path, alone in zip(paths, is_telling, strict=True)
-    ]
+    names = []
+    for path in paths:
+        is_telling = stems[path.stem] == 1 and not _SPLIT.match(path.stem)
+        names.append(path.stem if is_telling else f"{path.parent.name}-{path.name}")
+    by_name = {}
     for file, name in zip(files, names, strict=True):
         if names.count(name) > 1 or name in ("", "..", BENCHMARKS_CSV):
             raise UserError(f"{file} is named twice, or has no name of its own for its column and its folder.")
-    return {
-        name: settings.model_copy(
-            update={
-                "evaluation": settings.evaluation.model_copy(update={"file": file}),
-                "batch": settings.batch.model_copy(update={"results_dir": str(folder / name)}),
-            }
-        )
-        for file, name in zip(files, names, strict=True)
-    }
+        evaluation = settings.evaluation.model_copy(update={"file": file})
+        batch = settings.batch.model_copy(update={"results_dir": str(folder / name)})
+        by_name[name] = settings.model_copy(update={"evaluation": evaluation, "batch": batch})
+    return by_name
 
 
 def summarize(reports: Mapping[str, Report], folder: Path) -> list[str]:

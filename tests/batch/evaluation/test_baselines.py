@@ -42,7 +42,7 @@ async def play(task, reply, size=300, name="truncate", limits=None):
     renderer, services = Renderer(tokenizer_with("qwen3"), agent.tool_schemas), Services(settings, Keys())
     baseline.check_room([task], renderer)
     policy = ScriptedPolicy(renderer, reply if callable(reply) else lambda _: reply)
-    session = Session(settings, renderer, policy, services, QueryRunner(settings, agent, renderer, services))
+    session = Session(renderer, policy, services, QueryRunner(settings, agent, renderer, services))
     return await baseline.play(session, task, 0), policy.requests
 
 
