@@ -72,7 +72,7 @@ class Results:
     def record(self, tasks: Iterable[Task]) -> None:
         """Store the run and its tasks, before any of their trials. A task keeps the folder that it has."""
         self.tasks |= {task.id: task for task in tasks}
-        subfolders = BASELINE_FOLDERS.values() if self.run.kind == "evaluation" else ()
+        subfolders = list(BASELINE_FOLDERS.values()) if self.run.kind == "evaluation" else []
         taken = [*self._names.values(), *subfolders]
         self._names |= name_folders(self.tasks.keys() - self._names.keys(), taken)
         entries = [TaskEntry(folder=self._names[task.id], task=task) for task in self.tasks.values()]
