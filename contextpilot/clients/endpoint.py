@@ -6,13 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from pydantic import JsonValue, TypeAdapter, ValidationError
+
 from contextpilot.clients.connection import make_client
 from contextpilot.clients.keys import Keys
 from contextpilot.clients.refusals import SETTING_NAMES, Refusal, error_for
-from contextpilot.clients.replies import BaseChoice, ChatChoice, Choices, EmbeddingsReply, Reply, error_in
+from contextpilot.clients.replies import BaseChoice, ChatChoice, Choices, EmbeddingsReply, Reply, holds_error
 from contextpilot.clients.retry import Retrier, TryAgain, retry_after
 from contextpilot.clients.usage import Usage
-from contextpilot.errors import RefusedError, ServiceError, UserError
+from contextpilot.errors import RefusedError, ServiceError, UserError, first_problem
 from contextpilot.messages import encodable
 from contextpilot.settings.services import EndpointSettings, RetrySettings
 
@@ -24,6 +26,7 @@ R = TypeVar("R", bound=Reply)
 C = TypeVar("C", bound=BaseChoice)
 
 _EMBEDDING_BATCH = 32
+_JSON: TypeAdapter[JsonValue] = TypeAdapter(JsonValue)
 
 
 class Endpoint:
@@ -121,7 +124,7 @@ class Endpoint:
             client = self._client = self._client or await asyncio.to_thread(self._make_client)
 
         async def attempt() -> T:
-            reply = shape.parse(await self._post(client, path, {**body, "model": self._settings.model}))
+            reply = await self._post(client, path, {**body, "model": self._settings.model}, shape)
             self._has_worked = True
             for name, count in reply.usage or ():
                 self._usage[f"{self._service}/{name}"] += count or 0
@@ -132,7 +135,7 @@ class Endpoint:
 
         return await self._retrier.run(attempt, self._slots)
 
-    async def _post(self, client: "AsyncOpenAI", path: str, body: dict[str, Any]) -> bytes:
+    async def _post(self, client: "AsyncOpenAI", path: str, body: dict[str, Any], shape: type[R]) -> R:
         import openai
 
         if client.is_closed():
@@ -143,10 +146,12 @@ class Endpoint:
         try:
             # The library's own timeout starts afresh with every byte.
             async with asyncio.timeout(timeout):
-                reply = await client.post(path, content=content, cast_to=bytes)
-            if not (error_in_reply := error_in(reply)):
-                return reply
-            failure = self._error_for(Refusal.of(200, error_in_reply, self._keys), body)
+                reply = _JSON.validate_json(await client.post(path, content=content, cast_to=bytes))
+            if not holds_error(reply):
+                return shape.model_validate(reply)
+            failure = self._error_for(Refusal.of(200, reply, self._keys), body)
+        except ValidationError as error:
+            failure = TryAgain(f"the reply is not in OpenAI's format ({first_problem(error)})")
         except TimeoutError:
             failure = TryAgain(f"no reply from {url} within {timeout:g} s")
         except openai.APIConnectionError as error:

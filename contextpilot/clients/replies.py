@@ -1,13 +1,11 @@
 """The fields that we read of an OpenAI-compatible server's replies. The library does not validate them."""
 
 import re
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
-from pydantic import BaseModel, FiniteFloat, JsonValue, NonNegativeInt, ValidationError
-from pydantic_core import from_json
+from pydantic import BaseModel, FiniteFloat, JsonValue, NonNegativeInt
 
 from contextpilot.clients.retry import TryAgain
-from contextpilot.errors import first_problem
 
 _ENDINGS = {
     "whole": r"stop(_sequence|ped)?|tool_(calls?|use)|function_call|eos(_token)?|end(_turn)?|completed?|finished",
@@ -27,26 +25,15 @@ class _TokenUsage(BaseModel):
 class Reply(BaseModel):
     usage: _TokenUsage | None = None
 
-    @classmethod
-    def parse(cls, body: bytes) -> Self:
-        try:
-            return cls.model_validate_json(body)
-        except ValidationError as error:
-            raise TryAgain(f"the reply is not in OpenAI's format ({first_problem(error)})") from None
 
-
-def error_in(body: bytes) -> JsonValue:
-    """Return the error that a reply of 200 holds, as gateways such as OpenRouter send one, or None."""
-    try:
-        reply = from_json(body)
-    except ValueError:
-        return None  # `Reply.parse` says what is wrong with it.
+def holds_error(reply: JsonValue) -> bool:
+    """Whether a reply of 200 is an error, as gateways such as OpenRouter send one."""
     reply = reply[0] if isinstance(reply, list) and reply else reply
     if not isinstance(reply, dict):
-        return None
+        return False
     has_result = reply.get("choices") or reply.get("data")
     has_words = any(map(reply.get, ("message", "detail", "base_resp")))
-    return reply if reply.get("error") or (has_words and not has_result) else None
+    return bool(reply.get("error")) or (has_words and not has_result)
 
 
 class BaseChoice(BaseModel):

@@ -117,7 +117,7 @@ def test_vllms_reply_gives_the_ids_and_the_entropy_of_training():
         CompletionRequest.model_validate_json(to_json(TOKENS.body(REQUEST))),
         *("id", 0, "policy", None, RequestResponseMetadata(request_id="id")),
     )
-    turn = TOKENS.read(Choices[TokensChoice].parse(response.model_dump_json().encode()).choices[0])
+    turn = TOKENS.read(Choices[TokensChoice].model_validate_json(response.model_dump_json()).choices[0])
     assert (turn.token_ids, turn.logprobs) == ([3, 0], [likeliest[3], likeliest[0]])
     assert turn.entropy == pytest.approx(turn_entropy([likeliest.values()] * 2, VOCABULARY))
 
