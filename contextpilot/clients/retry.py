@@ -37,11 +37,6 @@ class Retrier:
 
         Each try holds `slot`, such as a semaphore. The wait for it is not counted as the service's time.
         """
-
-        async def attempt() -> T:
-            async with slot or nullcontext():
-                return await self._counted(request)
-
         settings = self.settings
         backoff = tenacity.wait_exponential(settings.first_wait, settings.longest_wait)
         # Added to the longer wait, so that requests which were told to wait together do not return together.
@@ -55,22 +50,23 @@ class Retrier:
             reraise=True,
         )
         try:
-            return await attempts(attempt)
+            return await attempts(self._try_once, request, slot or nullcontext())
         except TryAgain as error:
             tries = attempts.statistics["attempt_number"]
             wait = f"; it asks for a wait of {error.after:g} s" if error.after > settings.longest_retry_after else ""
             raise ServiceError(self.service, f"{error}{wait} (try {tries} of {settings.attempts})") from None
 
-    async def _counted(self, request: Callable[[], Awaitable[T]]) -> T:
-        start = time.monotonic()
-        try:
-            return await request()
-        except (TryAgain, ServiceError):
-            self.usage[f"{self.service}/failures"] += 1
-            raise
-        finally:
-            self.usage[f"{self.service}/calls"] += 1
-            self.usage[f"{self.service}/seconds"] += time.monotonic() - start
+    async def _try_once(self, request: Callable[[], Awaitable[T]], slot: AbstractAsyncContextManager) -> T:
+        async with slot:
+            start = time.monotonic()
+            try:
+                return await request()
+            except (TryAgain, ServiceError):
+                self.usage[f"{self.service}/failures"] += 1
+                raise
+            finally:
+                self.usage[f"{self.service}/calls"] += 1
+                self.usage[f"{self.service}/seconds"] += time.monotonic() - start
 
 
 def retry_after(header: str | None) -> float:
