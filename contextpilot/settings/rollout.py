@@ -42,15 +42,9 @@ class Limits(Section):
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
-        for lesser, greater in (
-            ("cleanup_tokens", "stop_tokens"),
-            ("stop_tokens", "context_tokens"),
-            ("turn_tokens", "segment_tokens"),
-        ):
-            if getattr(self, lesser) > getattr(self, greater):
-                raise ValueError(
-                    f"{lesser} ({getattr(self, lesser)}) must not exceed {greater} ({getattr(self, greater)})"
-                )
+        self._require_order("cleanup_tokens", "stop_tokens")
+        self._require_order("stop_tokens", "context_tokens")
+        self._require_order("turn_tokens", "segment_tokens")
         return self
 
 

@@ -116,6 +116,5 @@ class UnscoredSettings(Section):
 
     @model_validator(mode="after")
     def _check_window(self) -> Self:
-        if self.minimum > self.window:
-            raise ValueError(f"minimum ({self.minimum}) must not exceed window ({self.window})")
+        self._require_order("minimum", "window")
         return self
