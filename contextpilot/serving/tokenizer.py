@@ -1,7 +1,6 @@
 """The policy's tokenizer, as a renderer."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from contextpilot.errors import UserError
@@ -14,8 +13,12 @@ from contextpilot.settings import Settings
 
 def policy_renderer(settings: Settings, tool_schemas: Sequence[dict[str, Any]]) -> Renderer:
     name, policy = tokenizer_name(settings), settings.policy
+    is_alias = policy.base_url and not policy.tokenizer
     try:
-        path = _locate(name, is_alias=bool(policy.base_url and not policy.tokenizer))
+        # A server's own name for its model, such as `gpt-4o`, is nothing to ask the Hub about.
+        if is_alias and "/" not in name and is_hub_id(name):
+            raise UserError(f"POLICY_MODEL={name} names no tokenizer.")
+        path = locate_tokenizer(name)
         if uses_chat(settings):
             return load_counting_renderer(path, tool_schemas)
         tokenizer = load_tokenizer(path)
@@ -40,13 +43,6 @@ def model_name(settings: Settings) -> str:
 def tokenizer_name(settings: Settings) -> str:
     model = model_name(settings)
     return settings.policy.tokenizer or model
-
-
-def _locate(name: str, *, is_alias: bool) -> Path:
-    # A server's own name for its model, such as `gpt-4o`, is nothing to ask the Hub about.
-    if is_alias and "/" not in name and is_hub_id(name):
-        raise UserError(f"POLICY_MODEL={name} names no tokenizer.")
-    return locate_tokenizer(name)
 
 
 def _advice(settings: Settings) -> str:

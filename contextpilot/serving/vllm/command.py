@@ -58,16 +58,8 @@ def vllm_command(settings: Settings, deployment: Deployment, layout: NodeLayout,
         options["data-parallel-start-rank"] = layout.rank * deployment.replicas_a_node
         flags.append("--headless")
     words = [word for name, value in options.items() for word in (f"--{name}", str(value))]
-    return [
-        _python(settings),
-        "-m",
-        "vllm.entrypoints.cli.main",
-        "serve",
-        deployment.model,
-        *words,
-        *flags,
-        *serve.arguments,
-    ]
+    vllm = [_python(settings), "-m", "vllm.entrypoints.cli.main"]
+    return [*vllm, "serve", deployment.model, *words, *flags, *serve.arguments]
 
 
 def _python(settings: Settings) -> str:
