@@ -66,7 +66,7 @@ class Agent:
 
     def offer(self, context: Context) -> tuple[str, ...]:
         """The tools that the next turn may call."""
-        return self._gating.on_offer(context, self._tools) if self.gated else self.tool_names
+        return gating.on_offer(context, self._tools, self._gating.usable) if self.gated else self.tool_names
 
     def gated_schemas(self, context: Context) -> list[dict[str, Any]] | None:
         """The schemas of the tools on offer; without gating, None, which stands for all."""

@@ -1,6 +1,6 @@
 """Gating: the tools that may come next, as a pure function of the context."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from contextpilot.agent.context import Context, Progress, Stage
@@ -24,24 +24,28 @@ STAGE_TOOLS = {
 }
 _BUILT_IN = {tool.name for tool in BUILT_IN}
 
-
-def on_offer(context: Context, tools: Mapping[str, Tool]) -> tuple[str, ...]:
-    stage = _current_stage(context, tools)
-    return with_custom_tools(_usable(stage, context, tools), stage, tools)
+Usable = Callable[[Stage, Context, Mapping[str, Tool]], set[str]]
+"""The `usable` of this gating or of the released one."""
 
 
-def with_custom_tools(usable: set[str], stage: Stage, tools: Mapping[str, Tool]) -> tuple[str, ...]:
-    """Names a stage's usable tools and the custom ones. A custom tool that finishes waits for `finish`'s stage."""
+def current_stage(context: Context, tools: Mapping[str, Tool], usable_in: Usable) -> Stage:
+    """The first stage from here on that has a usable tool. The last has `finish`, which every agent has."""
+    return next(stage for stage in Stage if stage >= context.progress.stage and usable_in(stage, context, tools))
+
+
+def on_offer(context: Context, tools: Mapping[str, Tool], usable_in: Usable) -> tuple[str, ...]:
+    """Names the stage's usable tools and the custom ones. A custom tool that finishes waits for `finish`'s stage."""
+    stage = current_stage(context, tools, usable_in)
     custom = tools.keys() - _BUILT_IN
     if stage is not Stage.CHOOSE:
         custom = {name for name in custom if tools[name].effect is not Effect.FINISH}
-    offered = usable | custom
+    offered = usable_in(stage, context, tools) | custom
     return tuple(name for name in tools if name in offered)
 
 
 def progress_after(context: Context, tools: Mapping[str, Tool], tool: Tool, outcome: Outcome) -> Progress:
     """Returns the progress after a call that succeeded. `context` ends with the calling turn."""
-    stage = _current_stage(context, tools)
+    stage = current_stage(context, tools, usable)
     progress = Progress(empty_searches=context.progress.empty_searches) if stage is Stage.CHOOSE else context.progress
     turn_id, result_id = len(context.history) - 1, len(context.history)
     effect = Effect.NONE if outcome.idle else tool.effect
@@ -61,12 +65,7 @@ def progress_after(context: Context, tools: Mapping[str, Tool], tool: Tool, outc
     return replace(progress, stage=stage)
 
 
-def _current_stage(context: Context, tools: Mapping[str, Tool]) -> Stage:
-    """The first stage from here on that has a usable tool. The last has `finish`, which every agent has."""
-    return next(stage for stage in Stage if stage >= context.progress.stage and _usable(stage, context, tools))
-
-
-def _usable(stage: Stage, context: Context, tools: Mapping[str, Tool]) -> set[str]:
+def usable(stage: Stage, context: Context, tools: Mapping[str, Tool]) -> set[str]:
     """The stage's tools that the agent has, less those that no arguments could make succeed."""
     names = tools.keys() & STAGE_TOOLS[stage]
     if stage is Stage.CLEAN and _is_clean(context):

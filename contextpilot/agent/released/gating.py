@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from contextpilot.agent.context import Context, Progress, Stage
-from contextpilot.agent.gating import EMPTY_SEARCHES, SEARCH, STAGE_TOOLS, with_custom_tools
+from contextpilot.agent.gating import EMPTY_SEARCHES, SEARCH, STAGE_TOOLS, current_stage
 from contextpilot.agent.tool import Effect, Outcome, Tool
 
 _CHUNKS_BEFORE_A_NOTE = 2
@@ -39,17 +39,12 @@ def cycle_of(context: Context) -> Cycle:
     return progress if isinstance(progress, Cycle) else Cycle(progress.stage)
 
 
-def on_offer(context: Context, tools: Mapping[str, Tool]) -> tuple[str, ...]:
-    stage = _current_stage(context, tools)
-    return with_custom_tools(_usable(stage, context, tools), stage, tools)
-
-
 def progress_after(context: Context, tools: Mapping[str, Tool], tool: Tool, outcome: Outcome) -> Progress:
     """Returns the progress after a call that succeeded. `context` ends with the calling turn."""
-    stage = _current_stage(context, tools)
+    stage = current_stage(context, tools, usable)
     cycle = replace(cycle_of(context), stage=stage, due=())
     turn_id, result_id = len(context.history) - 1, len(context.history)
-    if outcome.idle or tool.name not in _usable(stage, context, tools):
+    if outcome.idle or tool.name not in usable(stage, context, tools):
         return cycle
     if tool.name == SEARCH:
         return _after_search(cycle, len(outcome.result["retrieved_chunks"]), result_id)
@@ -99,12 +94,7 @@ def _next_cycle(cycle: Cycle, stage: Stage) -> Cycle:
     return replace(cycle, stage=stage, chunk_ids=frozenset(), to_clean=(), edits=0)
 
 
-def _current_stage(context: Context, tools: Mapping[str, Tool]) -> Stage:
-    """The first stage from here on that has a usable tool. The last has `finish`, which every agent has."""
-    return next(stage for stage in Stage if stage >= context.progress.stage and _usable(stage, context, tools))
-
-
-def _usable(stage: Stage, context: Context, tools: Mapping[str, Tool]) -> set[str]:
+def usable(stage: Stage, context: Context, tools: Mapping[str, Tool]) -> set[str]:
     readers = {name for name, stored in (("readNote", context.notes), ("loadMemory", context.memories)) if stored}
     if stage is Stage.RECALL:
         return tools.keys() & readers & {cycle_of(context).reader}
