@@ -4,11 +4,9 @@ Around a small chunk, those fields take as many tokens as its text.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
-from contextpilot.agent.context import Context
-from contextpilot.agent.tool import Outcome, Tool, Workspace
+from contextpilot.agent.tool import Tool, reshaped
 
 _TOOLS = ("buildIndex", "searchEngine", "readChunk", "readMultiChunks")
 _LEFT_OUT = ("index_id", "first_chunk_id", "total_chunks", "keywords", "relevance_score", "start_pos", "end_pos")
@@ -20,11 +18,7 @@ def with_brief_results(tools: Mapping[str, Tool]) -> dict[str, Tool]:
 
 
 def _briefer(tool: Tool) -> Tool:
-    async def run(context: Context, args: Any, workspace: Workspace) -> Outcome:
-        outcome = await tool.run(context, args, workspace)
-        return replace(outcome, result=_brief(outcome.result))
-
-    return replace(tool, run=run)
+    return reshaped(tool, lambda result, args, context: _brief(result))
 
 
 def _brief(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """What a tool is: typed arguments, an effect, and a function from one context to the next."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from typing import Any
 
@@ -47,6 +47,8 @@ class Outcome:
 
 
 Run = Callable[[Context, Any, Workspace], Awaitable[Outcome]]
+Reshape = Callable[[dict[str, Any], Any, Context], dict[str, Any]]
+"""Takes a tool's result, the call's arguments and the context after it."""
 
 
 @dataclass(frozen=True)
@@ -74,3 +76,13 @@ def tool(
 ) -> Callable[[Run], Tool]:
     """Make a `Tool` of an `async def (context, args, workspace) -> Outcome`."""
     return lambda run: Tool(name, description, arguments, run, effect, disposable, needs)
+
+
+def reshaped(original: Tool, reshape: Reshape) -> Tool:
+    """The same tool, with its results in another form."""
+
+    async def run(context: Context, args: Any, workspace: Workspace) -> Outcome:
+        outcome = await original.run(context, args, workspace)
+        return replace(outcome, result=reshape(outcome.result, args, outcome.context))
+
+    return replace(original, run=run)

@@ -1,18 +1,16 @@
 """The built-in tools with the result fields that the released checkpoints were trained on. The sentences are ours."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from contextpilot.agent.context import Context
-from contextpilot.agent.tool import Outcome, Tool, Workspace
+from contextpilot.agent.tool import Reshape, Tool, reshaped
 from contextpilot.agent.tools.reading import CHUNKS_AT_ONCE, search
 from contextpilot.agent.wording import Stubs
 
 Result = dict[str, Any]
-Reshape = Callable[[Result, Any, Context], Result]
-"""Takes our result, the call's arguments and the context after it."""
 
 _SUCCESS = {"status": "success"}
 _SCORE_DECIMALS = 3
@@ -37,21 +35,17 @@ def with_released_results(tools: Mapping[str, Tool], stubs: Stubs) -> dict[str, 
         "summarizeContext": partial(_edit, stubs, "summary_length"),
         "compressContext": partial(_compression, stubs),
     }
-    return {name: _reshaped(tool, reshapes[name]) if name in reshapes else tool for name, tool in tools.items()}
+    return {name: _released(tool, reshapes[name]) if name in reshapes else tool for name, tool in tools.items()}
 
 
 def deletion_result(result: Result, context: Context) -> Result:
     return result | {"deleted_role": context.history[result["deleted_msg_id"]].role}
 
 
-def _reshaped(tool: Tool, reshape: Reshape) -> Tool:
-    run = partial(search, decimals=_SCORE_DECIMALS) if tool.name == "searchEngine" else tool.run
-
-    async def run_and_reshape(context: Context, args: Any, workspace: Workspace) -> Outcome:
-        outcome = await run(context, args, workspace)
-        return replace(outcome, result=reshape(outcome.result, args, outcome.context))
-
-    return replace(tool, run=run_and_reshape)
+def _released(tool: Tool, reshape: Reshape) -> Tool:
+    if tool.name == "searchEngine":
+        tool = replace(tool, run=partial(search, decimals=_SCORE_DECIMALS))
+    return reshaped(tool, reshape)
 
 
 def _budget(result: Result, args: Any, context: Context) -> Result:
