@@ -1,8 +1,7 @@
 """The episode of the paper's evaluation, for the style `released` under gating. It forgives slips and ends in time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from contextpilot.agent.context import Context
 from contextpilot.agent.released.gating import cycle_of
 from contextpilot.grading.grader import is_open
 from contextpilot.messages import Message
@@ -19,7 +18,6 @@ _TURNS_FOR_A_CHOICE, _TURNS_FOR_AN_OPEN_ANSWER = 50, 60
 _REMINDER = Message("user", "That turn had no valid call. Call one of the tools on offer.")
 
 
-@dataclass(frozen=True)
 class HarnessRunner(InsistingRunner):
     async def _next_turn(self, state: State, seed: int) -> tuple[Turn, State]:
         most_turns = _TURNS_FOR_AN_OPEN_ANSWER if is_open(self.task) else _TURNS_FOR_A_CHOICE
@@ -42,9 +40,7 @@ class HarnessRunner(InsistingRunner):
             if not (turn.tool_error or turn.stop_reason == "no_call"):
                 return turn, after if shown is state else self.prompter.rendered(after, after.context)
             slip = after.context if turn.tool_error else state.context.with_messages(turn.message, _REMINDER)
-            shown = self._showing(state, slip)
+            shown = self.prompter.rendered(state, slip)
+            if not self.prompter.limits.fits(len(shown.prompt)):
+                shown = state
         return turn.model_copy(update={"stop_reason": "no_call"}), state
-
-    def _showing(self, state: State, slip: Context) -> State:
-        shown = self.prompter.rendered(state, slip)
-        return shown if self.prompter.limits.fits(len(shown.prompt)) else state

@@ -1,6 +1,6 @@
 """The episode of `ask`, which presses for an answer. Training and evaluation take what the model does."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from contextpilot.agent.context import Progress, Stage
 from contextpilot.rollout.episode import EpisodeRunner, derive_seed
@@ -10,7 +10,6 @@ from contextpilot.rollout.tree import Turn
 _RETRIES = 2
 
 
-@dataclass(frozen=True)
 class InsistingRunner(EpisodeRunner):
     """Samples again after a turn with no valid call, and makes the last turn before a limit an answer."""
 

@@ -55,7 +55,7 @@ class Prompter:
 
     def rendered(self, state: State, context: Context) -> State:
         """Begins a segment: the prompt is rendered afresh from `context`, with its edits applied."""
-        prompt = tuple(self.render(context))
+        prompt = tuple(self.renderer.render(self.agent.messages(context), self.agent.gated_schemas(context)))
         return replace(state, context=context, prompt=prompt, segment_start=len(prompt))
 
     def advance(self, state: State, output: Sequence[int], transition: Transition) -> State:
@@ -69,7 +69,7 @@ class Prompter:
         )
         if transition.effect in _ENDS_SEGMENT or self.agent.offer(context) != self.agent.offer(state.context):
             return self.rendered(state, context)
-        prompt = state.earlier + tuple(self.joined(output, transition))
+        prompt = state.earlier + tuple(self.renderer.join(output, transition.results, transition.turn.calls))
         longest_row = min(state.segment_start + self.limits.segment_tokens, self.limits.context_tokens)
         if len(prompt) + self.limits.turn_tokens > longest_row:
             return self.rendered(state, context)
@@ -86,19 +86,14 @@ class Prompter:
             return turns, state
         for msg_id in self.agent.cleanup_order(state.context, self.renderer.codec.count):
             deletion = self.agent.force_delete(state.context, msg_id)
-            cleaned = self.shortened(state, deletion.context)
-            if cleaned is None:
+            cleaned = self.rendered(state, deletion.context)
+            if len(cleaned.prompt) >= len(state.prompt):  # A deletion's turn may outweigh what it frees.
                 continue
             turn, state = self.inserted_turn(state, cleaned, deletion, train=train)
             turns.append(turn)
             if len(state.prompt) <= self.limits.cleanup_tokens:
                 break
         return turns, state
-
-    def shortened(self, state: State, context: Context) -> State | None:
-        """As `rendered`, but None unless the prompt gets shorter: a deletion's turn may outweigh what it frees."""
-        shorter = self.rendered(state, context)
-        return shorter if len(shorter.prompt) < len(state.prompt) else None
 
     def inserted_turn(self, before: State, after: State, deletion: Transition, *, train: bool) -> tuple[Turn, State]:
         """Records a forced deletion. With `train` it has tokens like a sampled turn, if they fit the window."""
@@ -110,10 +105,3 @@ class Prompter:
                 after = replace(after, earlier=(*before.prompt, *output))
         fields = {"message": deletion.turn, "results": deletion.result_texts, "tokens_after": len(after.prompt)}
         return turn.model_copy(update={"inserted": True, **fields}), after
-
-    def render(self, context: Context) -> Sequence[int]:
-        return self.renderer.render(self.agent.messages(context), self.agent.gated_schemas(context))
-
-    def joined(self, output: Sequence[int], transition: Transition) -> Sequence[int]:
-        """The ids between two sampled turns of a segment: the results, in the chat template."""
-        return self.renderer.join(output, transition.results, transition.turn.calls)
