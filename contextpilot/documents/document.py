@@ -1,6 +1,5 @@
 """A document as the agent's tools see it: chunked, indexed and read-only."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from contextpilot.documents.chunks import Chunk, split_into_chunks
 from contextpilot.documents.search.index import Hit, Index, MakeIndex
 from contextpilot.documents.search.tantivy import EmbeddedIndex
 from contextpilot.settings import DocumentSettings
+from contextpilot.tasks.task import text_digest
 
 _ID_CHARS = 8
 
@@ -33,7 +33,7 @@ def build_document(
     chunks = split_into_chunks(text, tokenizer, settings.chunk_tokens)
     return Document(
         name=name,
-        id=hashlib.sha256(text.encode()).hexdigest()[:_ID_CHARS],
+        id=text_digest(text)[:_ID_CHARS],
         total_tokens=chunks[-1].end_pos if chunks else 0,
         chunks=chunks,
         index=make_index(chunks, settings),
