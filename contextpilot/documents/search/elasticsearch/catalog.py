@@ -35,9 +35,8 @@ class IndexCatalog:
         self._usage = usage
         self._evicting: set[str] = set()
         self._stem = f"{settings.index_prefix}-chunks-"
-        self._ours = re.compile(
-            rf"({re.escape(self._stem)}[0-9a-f]{{32}})-[0-9a-f]{{12}}"
-        )  # A name and a draft's suffix.
+        # A name and a draft's suffix.
+        self._ours = re.compile(rf"({re.escape(self._stem)}[0-9a-f]{{32}})-[0-9a-f]{{12}}")
 
     def name_for(self, texts: Sequence[str]) -> str:
         return self._stem + hashlib.sha256("\n".join([str(_FORMAT), *texts]).encode()).hexdigest()[:32]
