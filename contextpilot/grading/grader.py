@@ -49,6 +49,9 @@ async def f1(task: Task, answer: str) -> float:
     return 1.0 if await exact(task, answer) else token_f1(answer, task.answers)
 
 
+GRADERS: dict[str, GradeFunction] = {"letter": letter, "letters": letters, "exact": exact, "f1": f1}
+
+
 class Grader:
     """Grades a choice by rule, and an open answer as the settings say. A custom function grades both. A `Service`."""
 
@@ -79,12 +82,10 @@ class Grader:
     def _built_in(self, task: Task, answer: str) -> GradeFunction:
         check_gradable([task], self._settings)
         if task.rubric == LETTERS or (may_be_letters(task) and listed_letters(answer, "H")):
-            return letters
+            return GRADERS["letters"]
         if last_option(task):
-            return letter
-        if self._judge:
-            return self._judge.grade
-        return f1 if self._settings.grader == "f1" else exact
+            return GRADERS["letter"]
+        return self._judge.grade if self._judge else GRADERS.get(self._settings.grader, exact)
 
 
 def _import_grader(reference: str) -> GradeFunction:
