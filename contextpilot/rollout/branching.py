@@ -2,6 +2,8 @@
 
 A branching strategy is a function `(tree, node, following) -> float` that scores the action `node`. `following` is
 the next sampled turn of its rollout. The built-in strategies and a user's have the same form.
+
+This is the paper's way, and the default. `method=best` uses `distinct.py` in its place.
 """
 
 import math

@@ -14,7 +14,7 @@ PARTS = ("outcome", "no_call_penalty", "error_penalty", "token_cost", "function"
 
 
 def reward_parts(turns: Sequence[Turn], outcome: float, settings: RewardSettings) -> dict[str, float]:
-    """The terms of the reward. Each penalty counts at most once: right after two tool errors is 1 - 0.5."""
+    """The terms of the reward. A penalty counts once: a right answer with two tool errors earns 1 - 0.5."""
     stop_reason = turns[-1].stop_reason
     has_error = any(turn.tool_error for turn in turns) or stop_reason in ("turn_limit", "token_limit")
     generated = sum(len(turn.output) for turn in turns if not turn.inserted)

@@ -3,7 +3,7 @@
 from itertools import chain
 from pathlib import Path
 
-from contextpilot.tasks.layouts.table import Columns
+from contextpilot.tasks.layouts.registry import Columns
 from contextpilot.tasks.output import check_output, earlier_first_row, holds_task, refuse_sibling_shard, write_tasks
 from contextpilot.tasks.parsing import parse_rows
 

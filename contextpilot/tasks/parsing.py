@@ -16,7 +16,7 @@ from contextpilot.tasks.formats.rows import read_rows
 from contextpilot.tasks.formats.text_file import Located
 from contextpilot.tasks.layouts import nested
 from contextpilot.tasks.layouts.passages import SquadRow
-from contextpilot.tasks.layouts.table import Columns, is_header, layout_of, read_row, rename_columns
+from contextpilot.tasks.layouts.registry import Columns, is_header, layout_of, read_row, rename_columns
 from contextpilot.tasks.layouts.values import is_list_in_cell
 from contextpilot.tasks.sources import data_set_name, printable, source_files
 from contextpilot.tasks.task import DocumentRef, Task, text_digest

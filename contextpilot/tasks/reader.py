@@ -6,7 +6,7 @@ from pathlib import Path
 
 from contextpilot.errors import UserError
 from contextpilot.files import expand_home, make_folder, write_text
-from contextpilot.tasks.layouts.table import Columns
+from contextpilot.tasks.layouts.registry import Columns
 from contextpilot.tasks.parsing import parse_rows
 from contextpilot.tasks.task import Task
 

@@ -15,7 +15,7 @@ from contextpilot.tasks.formats.columns import fitted, schema_of, shape_of
 from contextpilot.tasks.formats.json_writer import write_json_rows
 from contextpilot.tasks.layouts.base import plain_key
 from contextpilot.tasks.layouts.general import ANSWERS, PATHS, Flat
-from contextpilot.tasks.layouts.table import Columns
+from contextpilot.tasks.layouts.registry import Columns
 from contextpilot.tasks.layouts.values import as_label, is_unset, spell
 from contextpilot.tasks.parsing import ParsedRow, parse_rows
 from contextpilot.tasks.sources import check_destination, source_files

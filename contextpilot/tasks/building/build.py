@@ -15,7 +15,7 @@ from contextpilot.tasks.building.distractors import Distractors
 from contextpilot.tasks.building.passages import LeftOut, Question, paragraphs_of, question_of
 from contextpilot.tasks.evidence import can_be_joined, join_answers, join_questions
 from contextpilot.tasks.extract import documents
-from contextpilot.tasks.layouts.table import Columns
+from contextpilot.tasks.layouts.registry import Columns
 from contextpilot.tasks.output import check_output, earlier_first_row, refuse_sibling_shard, write_tasks
 from contextpilot.tasks.parsing import parse_rows
 from contextpilot.tasks.task import Task

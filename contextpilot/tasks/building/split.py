@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from contextpilot.errors import UserError
-from contextpilot.tasks.layouts.table import Columns
+from contextpilot.tasks.layouts.registry import Columns
 from contextpilot.tasks.output import check_output, earlier_first_row, write_tasks
 from contextpilot.tasks.parsing import parse_rows
 from contextpilot.tasks.task import Task, text_digest

@@ -1,7 +1,8 @@
 """Where new weights reach vLLM or the embedded engine, and where the servers sleep while the ranks train.
 
-verl does the work: each rank gathers the weights and sends them to the server beside it. But verl would wait for ever
-for a server that has failed, so every call here has a deadline and ends as soon as any server reports a failure.
+verl does the work: in `ActorRolloutRefWorker.update_weights`, each rank gathers the weights, and its `VllmSender` passes
+them to the server beside it. But verl would wait for ever for a server that has failed, so every call here has a
+deadline and ends as soon as any server reports a failure.
 """
 
 import asyncio
@@ -23,7 +24,7 @@ class WeightSync:
 
     def send_weights(self, step: int) -> None:
         """Wake the servers, and give them the ranks' weights as they are after `step`."""
-        calls = self._ranks.update_weights(global_steps=step, mode="naive")
+        calls = self._ranks.update_weights(global_steps=step, mode="naive")  # Directly, with no checkpoint engine.
         self.wait_for(calls, f"The weight sync after step {step}")
 
     def sleep(self) -> None:

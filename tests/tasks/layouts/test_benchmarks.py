@@ -9,7 +9,7 @@ import pytest
 
 from contextpilot.errors import UserError
 from contextpilot.tasks.convert import convert
-from contextpilot.tasks.layouts.table import read_row
+from contextpilot.tasks.layouts.registry import read_row
 from tests.support.tasks import read_tasks
 
 TEXT = "Ada kept the lighthouse."

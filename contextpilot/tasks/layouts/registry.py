@@ -1,4 +1,20 @@
-"""The table of layouts. To add one, subclass `Layout` and list it here."""
+"""Lists the task layouts, and reads a row by the first that fits.
+
+To add one, write a subclass of `Layout` in the module of its kind: `choice`, `open_ended` or `passages`.
+
+    class Trivia(Layout):
+        NAME = "Trivia"
+        TELLING: ClassVar = [{"clue"}]  # Keys that only its rows have.
+
+        question: Text = first_of("clue")  # A field for each column that it reads.
+        answer: Answers
+        article: Text
+
+        def fields(self) -> TaskFields:
+            return TaskFields(self.question, self.answer, document=self.article)
+
+Then put it in `LAYOUTS` before `Choice` and `Flat`, which take the rows that no other layout claims.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
