@@ -1,7 +1,7 @@
 """Where new weights reach vLLM or the embedded engine, and where the servers sleep while the ranks train.
 
-verl does the work: in `ActorRolloutRefWorker.update_weights`, each rank gathers the weights, and its `VllmSender` passes
-them to the server beside it. But verl would wait for ever for a server that has failed, so every call here has a
+verl does the work: in `ActorRolloutRefWorker.update_weights`, each rank gathers the weights, and its `VllmSender`
+passes them to the server beside it. But verl would wait for ever for a server that has failed, so every call here has a
 deadline and ends as soon as any server reports a failure.
 """
 
