@@ -60,6 +60,7 @@ EARLIER_VALUES: Mapping[str, Any] = {
     "contextpilot.reward.token_cost": 0,
     "contextpilot.reward.function": None,
     "contextpilot.rollout.extra": 0,
+    "contextpilot.rollout.fork_tools": None,
     "contextpilot.training.skip_by_history": False,
     "contextpilot.training.refills": 0,
     "contextpilot.agent.style": "ours",

@@ -4,12 +4,14 @@ Only the first rollout is generated from the start. Every other one follows it f
 with the probability that the policy gave that token. Where it does not follow, it forks: it samples any *other* token,
 and is generated from there. So forks fall where the policy was unsure, no branch repeats the action that it replaces,
 and the rollouts have exactly the distribution of independent ones.
+
+With `rollout.fork_tools`, all the rollouts follow a turn that calls any other tool. It then gets no credit of its own.
 """
 
 import asyncio
 import math
 import random
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,8 +54,9 @@ class _Path:
 
 
 class DistinctRollouts:
-    def __init__(self, play: Play, start: Any, seed: int) -> None:
+    def __init__(self, play: Play, start: Any, seed: int, fork_tools: Collection[str] | None = None) -> None:
         self._play = play
+        self._fork_tools = fork_tools
         self._start = start
         self._root = _Path(None, seed, samples=0)
         self._rounds = 0
@@ -89,7 +92,11 @@ class DistinctRollouts:
         def follow(before: Any, turn: Turn, index: int) -> None:
             nonlocal followers
             path.sampled[index] = (before, turn)
-            for fork, leave_chance in _places_to_leave(turn, path.fork if index == 0 else None) if followers else ():
+            own_fork = path.fork if index == 0 else None
+            # Those who arrive at a fork go on sampling its turn, whichever tool the first of them came to call.
+            if not followers or not (own_fork or self._may_fork_in(turn)):
+                return
+            for fork, leave_chance in _places_to_leave(turn, own_fork):
                 leaving = sum(chance.random() < leave_chance for _ in range(followers))
                 if leaving:
                     followers -= leaving
@@ -104,6 +111,9 @@ class DistinctRollouts:
             self._running.create_task(generate())
         for index, (before, turn) in list(path.sampled.items()):
             follow(before, turn, index)
+
+    def _may_fork_in(self, turn: Turn) -> bool:
+        return self._fork_tools is None or any(call.name in self._fork_tools for call in turn.message.calls[:1])
 
 
 def _places_to_leave(turn: Turn, own: Fork | None) -> Iterator[tuple[Fork, float]]:

@@ -69,7 +69,7 @@ class QueryRunner:
             # With a session of its own, each may go to another replica, as an independent rollout would.
             return (await forked.run(replace(state, session=""), seed, on_sampled)).turns
 
-        rollouts = DistinctRollouts(play, self._prompter.start(runner.task.question), seed)
+        rollouts = DistinctRollouts(play, self._prompter.start(runner.task.question), seed, self._settings.fork_tools)
         await rollouts.add(self._settings.initial)
         if self._settings.extra and wants_more(rollouts.added_to(_empty_tree(runner, step)), had_signal):
             await rollouts.add(self._settings.extra)

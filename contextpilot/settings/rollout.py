@@ -75,6 +75,9 @@ class RolloutSettings(Section):
     branching: Annotated[str, built_in_or_reference(*_BRANCHING)] = Field(
         default="sensitivity", description="How the actions to sample again are ranked; or `module:attribute`."
     )
+    fork_tools: tuple[str, ...] | None = Field(
+        default=None, min_length=1, description="`distinct` forks only in turns that call these; null is all."
+    )
     context_weight: float = Field(default=1.0, description="Weight of the change in context size in the sensitivity.")
     entropy_weight: float = Field(default=1.0, description="Weight of the change in entropy in the sensitivity.")
     credit: Annotated[str, built_in_or_reference("subtree", "balanced", "outcome", "pooled")] = Field(

@@ -11,25 +11,28 @@ paths:
 
 contextpilot:
   sampling:
-    temperature: 0.7
+    temperature: 1.0
     top_p: 1.0
     top_k: -1
   rollout:
-    initial: 4
+    initial: 12
+    # Another answer costs a few tokens. Another search costs a whole episode, and mostly finds the same chunk.
+    fork_tools: [finish, deleteContext]
     segments_per_rollout: 3
     row_budget: 24
+  serve:
+    cache_megabytes: 768
   training:
     optimizer_steps: 1
 
 data:
-  train_batch_size: 12
+  train_batch_size: 20
 
 actor_rollout_ref:
   actor:
     use_kl_loss: false # A reference model would cost a fifth of each step.
     optim:
-      lr: 3.0e-5
-    ppo_max_token_len_per_gpu: 3072
+      lr: 2.0e-5
 
 trainer:
   project_name: contextpilot
