@@ -105,6 +105,20 @@ def test_no_branch_repeats_its_action_and_the_metrics_count_every_rollout(trees)
     assert all(sum(node.message.calls[0].name == "buildIndex" for node in tree.nodes) == 1 for tree in trees)
 
 
+async def test_with_fork_tools_all_rollouts_share_the_other_turns_which_get_no_credit(task):
+    runner = make_runner(rollout=DISTINCT | {"initial": 12, "fork_tools": ["finish"]})
+    trees = [await runner.train(task, Wavering(), step) for step in range(12)]
+
+    for tree in trees:
+        assert [node.message.calls[0].name for node in tree.nodes[:2]] == ["buildIndex", "readChunk"]
+        assert {node.message.calls[0].name for node in tree.nodes[2:]} == {"finish"}
+        for segment in tree.segments:
+            for node, advantage in zip(tree.turns_of(segment), segment.turn_advantages, strict=True):
+                assert bool(advantage) == (node.id >= 2 and tree.has_signal)
+    assert len({tree.nodes[1].output for tree in trees}) == 3
+    assert episode_metrics(list(map(summarize, trees)), FEW_TOOLS)["accuracy"] == pytest.approx(0.75, abs=0.1)
+
+
 def test_each_token_gets_the_advantages_that_plain_grpo_would_give_it_in_all(trees):
     for tree in trees:
         rollouts = [tree.path(episode.last_node) for episode in tree.episodes for _ in range(episode.samples)]

@@ -11,17 +11,17 @@ paths:
 
 contextpilot:
   sampling:
-    temperature: 1.0
+    temperature: 0.7 # At 1, rollouts stray into long episodes of faulty calls.
     top_p: 1.0
     top_k: -1
   rollout:
-    initial: 12
+    initial: 8
     # Another answer costs a few tokens. Another search costs a whole episode, and mostly finds the same chunk.
-    fork_tools: [finish, deleteContext]
+    fork_tools: [finish]
     segments_per_rollout: 3
     row_budget: 24
   serve:
-    cache_megabytes: 768
+    cache_megabytes: 1024
   training:
     optimizer_steps: 1
 

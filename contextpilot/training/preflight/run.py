@@ -8,6 +8,8 @@ from typing import Any
 
 from omegaconf import DictConfig
 
+from contextpilot.agent.agent import Agent
+from contextpilot.agent.mistake import choices
 from contextpilot.checklist import FAILED, Checklist, refuse_any
 from contextpilot.clients.keys import Keys
 from contextpilot.errors import UserError
@@ -61,6 +63,7 @@ def preflight(checks: Checklist, config: DictConfig, *, only_check: bool) -> Che
         checks.run("your credit rule", import_credit_rule, settings.rollout.credit)
     check_folders(checks, config)
     agent, schemas = check_agent(checks, settings)
+    checks.run("the tools to fork at", _check_fork_tools, agent, settings)
     folder = find_model(checks, config.actor_rollout_ref.model.path)
     model = check_model(checks, folder, schemas, settings)
     checks.run("the model's attention", check_attention, model.config, config.actor_rollout_ref.model, _MODEL_SECTION)
@@ -109,6 +112,13 @@ def preflight_in_verl(checks: Checklist, config: DictConfig, checked: Checked, *
         needs = [*paths, NODES, GPUS, "contextpilot.training", f"{_ROLLOUT}.agent"]
         title = "the cluster's nodes, shared paths and services"
         checks.run(title, _check_cluster, config, checked, needs=needs, after=[plugin, checked.keys])
+
+
+def _check_fork_tools(agent: Agent, settings: Settings) -> None:
+    for name in settings.rollout.fork_tools or ():
+        if name not in agent.tool_names:
+            problem = f"contextpilot.rollout.fork_tools names '{name}', which the agent lacks."
+            raise UserError(f"{problem} {choices(name, agent.tool_names)}")
 
 
 def _check_cluster(config: DictConfig, checked: Checked) -> None:

@@ -48,6 +48,7 @@ def test_the_run_that_the_other_tests_spoil_would_launch():
         ("contextpilot.rollout.branching=best", "'sensitivity'"),
         ("contextpilot.limits.turn_tokens=many", "contextpilot.limits.turn_tokens"),
         ("contextpilot.agent.tools=[finish,serchEngine]", "searchEngine"),
+        ("contextpilot.rollout.fork_tools=[finnish]", "fork_tools names 'finnish'"),
         ("contextpilot.training.optimizer_steps=17", "as few as 16 rows"),
         ("contextpilot.template.file=none.jinja", "none.jinja"),
         ("data.max_prompt_length=100", "tasks.jsonl, row 1"),
