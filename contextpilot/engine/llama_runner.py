@@ -71,7 +71,8 @@ class LlamaRunner:
     def reset(self, capacity: int) -> None:
         self._rope_table = torch.empty(0)
         self._rows = self._kv_heads * capacity
-        self._kv_cache = [torch.empty(2 * self._rows, self._head_dim) for _ in self._layers]
+        # One block, since the allocator gives a large one back to the system and keeps small ones.
+        self._kv_cache = torch.empty(len(self._layers), 2 * self._rows, self._head_dim).unbind()
         self._head_starts = np.arange(self._kv_heads, dtype=np.int32) * capacity
         for layer in self._layers:
             if hasattr(layer.attention, "q_norm"):
