@@ -9,7 +9,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../sh/_contextpilot.sh"
 
 squad=$1 hotpotqa=$2
 shift 2
-[[ $# -gt 0 ]] || set -- warm_start 64000 8000 128000 joined hotpotqa baselines untrained_baselines
+[[ $# -gt 0 ]] || set -- warm_start 64000 8000 128000 joined hotpotqa trained retrieve truncate memory
 saved=${SAVE_DIR:-runs/reader}
 untrained=HuggingFaceTB/SmolLM2-135M-Instruct
 export ENV_FILE=/dev/null CONTEXTPILOT_GRADER=exact TEMPERATURE=0
@@ -23,22 +23,22 @@ measure() {
     MODEL_PATH=$2 RESULTS_DIR=$saved/test/$1 contextpilot eval "$tasks" "${@:7}"
 }
 
-# The reader's window is 3,072 tokens. `truncate` fills it for each question, and `memory` does so 23 times.
-baselines() {
-    local key=contextpilot.evaluation.baselines
-    measure "$1_search" "$2" "$squad" 64000 100 1 agent=reader "$key=[retrieve,window]"
-    measure "$1_truncate" "$2" "$squad" 64000 20 1 agent=reader "$key=[truncate]"
-    measure "$1_memory" "$2" "$squad" 8000 5 1 agent=reader "$key=[memory]"
-}
-
+baselines=contextpilot.evaluation.baselines
 for part in "$@"; do
     case $part in
         warm_start) measure "$part" "$saved/sft/final" "$squad" 64000 500 1 ;;
-        8000 | 64000 | 128000) measure "$part" "$saved/final" "$squad" "$part" 500 1 ;;
+        64000) measure "$part" "$saved/final" "$squad" 64000 500 1 ;;
+        8000 | 128000) measure "$part" "$saved/final" "$squad" "$part" "${LENGTH_TASKS:-500}" 1 ;;
         joined) measure "$part" "$saved/final" "$squad" 64000 50 2 ;;
         hotpotqa) measure "$part" "$saved/final" "$hotpotqa" 64000 100 1 ;;
-        baselines) baselines trained "$saved/final" ;;
-        untrained_baselines) baselines untrained "$untrained" ;;
+        trained)
+            [[ -d $saved/test/$part ]] || cp -r "$saved/test/64000" "$saved/test/$part" # Its trials serve again.
+            measure "$part" "$saved/final" "$squad" 64000 100 1 "$baselines=[retrieve,window]"
+            ;;
+        # The other baselines read far more tokens for each question, so they get fewer questions.
+        retrieve) measure "$part" "$untrained" "$squad" 64000 100 1 agent=reader "$baselines=[$part]" ;;
+        truncate) measure "$part" "$untrained" "$squad" 64000 20 1 agent=reader "$baselines=[$part]" ;;
+        memory) measure "$part" "$untrained" "$squad" 8000 10 1 agent=reader "$baselines=[$part]" ;;
         *) echo "There is no part '$part'." >&2 && exit 2 ;;
     esac
 done

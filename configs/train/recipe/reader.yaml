@@ -29,10 +29,13 @@ data:
   train_batch_size: 20
 
 actor_rollout_ref:
+  model:
+    enable_gradient_checkpointing: true # Without it, a pack's activations take 2 MB a token.
   actor:
     use_kl_loss: false # A reference model would cost a fifth of each step.
     optim:
       lr: 2.0e-5
+    ppo_max_token_len_per_gpu: 6144
 
 trainer:
   project_name: contextpilot
