@@ -129,7 +129,7 @@ def three_passes(model: Any, scorer: Scorer, rows: Sequence[TokenRow]) -> tuple[
     return measured(work, model.device.type)
 
 
-def measured(work: Callable[[], None], device: str) -> tuple[float, int]:
+def measured(work: Callable[[], object], device: str) -> tuple[float, int]:
     """Seconds, and the GPU's peak bytes: 0 on a CPU."""
     if device == "cuda":
         torch.cuda.synchronize()

@@ -50,7 +50,8 @@ def random_rows(count: int, longest: int, vocabulary: int, seed: int) -> list[Ro
 
 def measure_path(passes: Passes, warm_up: list[Row], rows: list[Row]) -> tuple[dict[str, float], torch.Tensor]:
     """Return the figures of one path, and its old log-probs."""
-    device, results = passes.setup.device, []
+    device = passes.setup.device
+    results: list[Any] = []
     first_seconds, _ = measured(lambda: passes.all_three(warm_up), device)
     seconds, peak = measured(lambda: results.extend(passes.all_three(rows)), device)
     logprobs, update = results
@@ -90,7 +91,7 @@ def compare_paths(model: str, row_count: int, longest: int, device: str) -> dict
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", choices=MODELS, default="Qwen3-8B")
-    parser.add_argument("--rows", type=int, default=32)
+    parser.add_argument("--rows", type=int, default=16)
     arguments = parser.parse_args()
     if not torch.cuda.is_available():
         parser.error("this needs a GPU, and torch sees none")
