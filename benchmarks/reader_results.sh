@@ -28,17 +28,17 @@ for part in "$@"; do
     case $part in
         warm_start) measure "$part" "$saved/sft/final" "$squad" 64000 500 1 ;;
         64000) measure "$part" "$saved/final" "$squad" 64000 500 1 ;;
-        8000 | 128000) measure "$part" "$saved/final" "$squad" "$part" "${LENGTH_TASKS:-500}" 1 ;;
-        joined) measure "$part" "$saved/final" "$squad" 64000 50 2 ;;
-        hotpotqa) measure "$part" "$saved/final" "$hotpotqa" 64000 100 1 ;;
+        8000 | 128000) measure "$part" "$saved/final" "$squad" "$part" 120 1 ;;
+        joined) measure "$part" "$saved/final" "$squad" 64000 40 2 ;;
+        hotpotqa) measure "$part" "$saved/final" "$hotpotqa" 64000 40 1 ;;
         trained)
             [[ -d $saved/test/$part ]] || cp -r "$saved/test/64000" "$saved/test/$part" # Its trials serve again.
-            measure "$part" "$saved/final" "$squad" 64000 100 1 "$baselines=[retrieve,window]"
+            measure "$part" "$saved/final" "$squad" 64000 80 1 "$baselines=[retrieve,window]"
             ;;
         # The other baselines read far more tokens for each question, so they get fewer questions.
-        retrieve) measure "$part" "$untrained" "$squad" 64000 100 1 agent=reader "$baselines=[$part]" ;;
+        retrieve) measure "$part" "$untrained" "$squad" 64000 80 1 agent=reader "$baselines=[$part]" ;;
         truncate) measure "$part" "$untrained" "$squad" 64000 20 1 agent=reader "$baselines=[$part]" ;;
-        memory) measure "$part" "$untrained" "$squad" 8000 10 1 agent=reader "$baselines=[$part]" ;;
+        memory) measure "$part" "$untrained" "$squad" 8000 5 1 agent=reader "$baselines=[$part]" ;;
         *) echo "There is no part '$part'." >&2 && exit 2 ;;
     esac
 done

@@ -1,7 +1,7 @@
 """Reading drills: the last read of an episode and its answer, as one short row.
 
 A model learns the form of the calls from a hundred episodes, but needs a thousand examples to learn to read.
-A drill teaches the reading alone, in a third of an episode's tokens.
+A drill teaches the reading alone, in half of an episode's tokens.
 """
 
 from contextpilot.agent.agent import Agent

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -60,3 +61,15 @@ def test_the_second_part_needs_vllm_and_takes_one_gpu(tmp_path, monkeypatch, cap
     monkeypatch.setitem(sys.modules, "vllm", SimpleNamespace(__spec__="found"))
     assert gpu_check.train_on_vllm("cuda", ["a=b"]) is False
     assert capfd.readouterr().out == f"trainer.n_gpus_per_node=1 trainer.nnodes=1 {gpu_check._LARGE_STEPS} a=b\n"
+
+
+def test_bf16_changes_a_long_rows_gradient_little():
+    """The limit for packs is a multiple of this difference, so a large one would let any fault pass."""
+    model, rows = gpu_check.make_model(gpu_check.Size(64, 1, 64, 0, 0, 0), "cpu"), gpu_check.make_rows(1, 3000, 64)
+    attention = model.model.layers[0].self_attn
+    for projection in (attention.v_proj, attention.o_proj):
+        projection.weight.data *= 8  # Attention then weighs what it does at 64 times the width.
+    by_row = partial(gpu_check.row_by_row, model)
+    _, exact = gpu_check.logprobs_and_gradient(model, by_row, rows)
+    _, rounded = gpu_check.logprobs_and_gradient(gpu_check.in_bf16(model), by_row, rows)
+    assert (rounded - exact).norm() < 0.02 * exact.norm()  # With rounded rotary frequencies it is 0.04.
