@@ -32,7 +32,8 @@ for part in "$@"; do
         joined) measure "$part" "$saved/final" "$squad" 64000 40 2 ;;
         hotpotqa) measure "$part" "$saved/final" "$hotpotqa" 64000 40 1 ;;
         trained)
-            [[ -d $saved/test/$part ]] || cp -r "$saved/test/64000" "$saved/test/$part" # Its trials serve again.
+            # The agent's trials on these questions serve again.
+            [[ -d $saved/test/$part || ! -d $saved/test/64000 ]] || cp -r "$saved/test/64000" "$saved/test/$part"
             measure "$part" "$saved/final" "$squad" 64000 80 1 "$baselines=[retrieve,window]"
             ;;
         # The other baselines read far more tokens for each question, so they get fewer questions.
