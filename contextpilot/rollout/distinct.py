@@ -5,7 +5,8 @@ with the probability that the policy gave that token. Where it does not follow, 
 and is generated from there. So forks fall where the policy was unsure, no branch repeats the action that it replaces,
 and the rollouts have exactly the distribution of independent ones.
 
-With `rollout.fork_tools`, all the rollouts follow a turn that calls any other tool. It then gets no credit of its own.
+`rollout.fork_tools` gives that up, to save tokens: all the rollouts follow a turn that calls none of those tools. Such
+a turn gets no credit of its own, even if it is faulty.
 """
 
 import asyncio
