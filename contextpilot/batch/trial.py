@@ -8,7 +8,7 @@ from pydantic import ValidationError, model_validator
 
 from contextpilot.batch.outputs import write_output
 from contextpilot.errors import UserError
-from contextpilot.rollout.tree import Failure, Record, StopReason, Tree
+from contextpilot.rollout.tree import Failure, Node, Record, StopReason, Tree
 
 FORMAT = "contextpilot.trial/1"
 
@@ -53,6 +53,10 @@ class Trial(Record):
     def refused(self) -> bool:
         """Whether its error is a server's refusal of one request, and no outage."""
         return bool(self.error and self.error.refused)
+
+    @property
+    def last_turn(self) -> Node:
+        return self.tree.nodes[-1]
 
     @model_validator(mode="after")
     def _check_whole(self) -> Self:

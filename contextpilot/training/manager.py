@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import ray
 import transfer_queue as tq
@@ -49,6 +49,10 @@ class AgentManager:
         self.history = TaskHistory()
         self.pool: Sequence[Task] = ()
         """The tasks that may stand in for those of a batch. The trainer sets this and the history."""
+
+    @classmethod
+    def create(cls, config: Any, llm_client: Any, **_: Any) -> Self:
+        return cls(config, llm_client)
 
     def generate_sequences(self, batch: Any) -> None:
         """Fill each place of the batch with a query. With `refills`, one that has no signal gives way to another."""

@@ -80,7 +80,7 @@ class Trainer(ResumingTrainer):
         try:
             self.init()
             manager_class = load_class_from_fqn(rollout.agent.agent_loop_manager_class)
-            manager = manager_class(self.config, self.get_llm_client())
+            manager = manager_class.create(config=self.config, llm_client=self.get_llm_client())
             manager.history, manager.pool = self.history, self.train_dataset.tasks
             with StepProgress(console, self.total_training_steps, self.global_steps) as self._progress:
                 self.fit(manager)

@@ -128,7 +128,7 @@ async def _bring_in(
 
 async def _graded(trial: Trial, task: Task, scorer: Scorer) -> Trial:
     assert trial.stop_reason
-    *earlier, last = trial.tree.nodes
-    ungraded = last.model_copy(update={"correct": None, "reward": None, "reward_parts": {}, "failure": None})
+    earlier = trial.tree.nodes[:-1]
+    ungraded = trial.last_turn.model_copy(update={"correct": None, "reward": None, "reward_parts": {}, "failure": None})
     graded = await scorer.scored([*earlier, ungraded], trial.stop_reason, task)
     return Trial.of(trial.tree.model_copy(update={"nodes": (*earlier, graded)}), trial.trial_idx)
