@@ -61,6 +61,7 @@ EARLIER_VALUES: Mapping[str, Any] = {
     "contextpilot.reward.function": None,
     "contextpilot.rollout.extra": 0,
     "contextpilot.rollout.fork_tools": None,
+    "contextpilot.rollout.late_forks": 1,
     "contextpilot.training.skip_by_history": False,
     "contextpilot.training.refills": 0,
     "contextpilot.agent.style": "ours",

@@ -27,7 +27,7 @@ done
 
 if [[ $recipe == reader ]]; then
     export ENV_FILE=${ENV_FILE:-/dev/null} # A .env file is for the user's GPU runs.
-    for_train=(method=best speed=fast "${for_train[@]}")
+    for_train=(method=best speed=fast contextpilot.rollout.late_forks=2 "${for_train[@]}")
 fi
 [[ -n ${OPENAI_BASE_URL:-} ]] || export CONTEXTPILOT_GRADER=${CONTEXTPILOT_GRADER:-exact}
 export SAVE_DIR=${SAVE_DIR:-runs/$recipe}

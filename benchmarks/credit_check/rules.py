@@ -47,19 +47,3 @@ def _scaled(gains: list[float], segments: Sequence[Segment]) -> list[float]:
 
 def _mean(values: Sequence[float]) -> float:
     return fsum(values) / len(values)
-
-
-def shared_states(tree: Tree, segments: Sequence[Segment]) -> list[list[float]]:
-    """Each turn's rollouts against those through the same state: the same depth, and a prompt of the same size."""
-    rewards: dict[int, list[float]] = defaultdict(list)
-    in_state: dict[tuple[int, int], list[float]] = defaultdict(list)
-    state_of = {}
-    for episode, reward in tree.rewards().items():
-        for depth, node in enumerate(tree.path(tree.episodes[episode].last_node)):
-            state_of[node.id] = (depth, node.tokens_before)
-            rewards[node.id] += [reward] * tree.episodes[episode].weight
-            in_state[state_of[node.id]] += [reward] * tree.episodes[episode].weight
-    return [
-        [fsum(rewards[node.id]) - len(rewards[node.id]) * _mean(in_state[state_of[node.id]]) for node in turns]
-        for turns in map(tree.turns_of, segments)
-    ]

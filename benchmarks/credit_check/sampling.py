@@ -28,12 +28,12 @@ TRUE_VALUES = "true advantages"
 """A control too: the kept rows, each with the sum of its actions' true advantages."""
 LOSSES = ("seq-mean-token-mean", "token-mean")
 """The recipes' loss, in which every row weighs the same, and the one in which every token does."""
-BEST: Arm = ("best", "pooled")
+BEST: Arm = ("best", "shared_states")
 ADAPTIVE_GRPO: Arm = ("adaptive", "outcome")
 _BEST = yaml.safe_load((CONFIG_DIR / "train/method/best.yaml").read_text())["contextpilot"]["rollout"]
-_ROLLOUTS = {"best": _BEST, "adaptive": {"branching": "none", "extra": _BEST["extra"]}}
-"""The rollouts of `method=best` as it is shipped, and plain GRPO's with as many extra ones."""
-_TRIED = {name: f"benchmarks.credit_check.rules:{name}" for name in ("parent", "siblings", "shared_states")}
+_ROLLOUTS = {"best": _BEST, "adaptive": {"branching": "none", "extra": 8}}
+"""The rollouts of `method=best` as it is shipped, and plain GRPO's with extra ones."""
+_TRIED = {name: f"benchmarks.credit_check.rules:{name}" for name in ("parent", "siblings")}
 
 
 @dataclass(frozen=True)
@@ -91,7 +91,7 @@ async def _adaptive_tree(world: World, initial: Tree, settings: RolloutSettings,
     rollouts, empty = DistinctRollouts(world.play_forked, 0, seed), Tree(task_id="world")
     await rollouts.add(settings.initial)
     if wants_more(rollouts.added_to(empty), had_signal=False):
-        await rollouts.add(settings.extra)
+        await rollouts.add(settings.extra, settings.late_forks)
     return rollouts.added_to(empty)
 
 

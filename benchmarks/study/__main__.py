@@ -10,7 +10,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from benchmarks.study.design import AGENT, ARMS, CARELESS_SHARE, CURRICULUM, PLAIN, TASKS, TRAINING, WARM_TASKS, Design
+from benchmarks.study.design import ARMS, KINDS, PLAIN, TRAINING, WARM_KINDS, Design
 from benchmarks.study.preparation import prepare
 from benchmarks.study.runs import Run, figures_of, greedy_outcomes
 from contextpilot.errors import UserError
@@ -19,11 +19,10 @@ from contextpilot.locking import locked
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description="Compare branching with plain GRPO at equal generated tokens.")
+    parser = argparse.ArgumentParser(description="Compare each method with plain GRPO at equal generated tokens.")
     parser.add_argument("--folder", type=Path, default=Path("runs/study"))
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=[PLAIN, "sensitivity", "random"])
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--warm-start", choices=["careless", "faithful"], default=Design.warm_start)
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
+    parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--warm-seed", type=int, default=Design.warm_seed, help="the first to try for the warm start")
     parser.add_argument("--jobs", type=int, default=min(2, os.cpu_count() or 1), help="runs at once, of 4 GiB each")
     arguments = parser.parse_args()
@@ -34,8 +33,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def run_study(folder: Path, design: Design, arms: list[str], seeds: int, jobs: int) -> dict[str, Any]:
-    fixed = asdict(design) | {"overrides": [*AGENT, *TRAINING], "warm_start_on": [*WARM_TASKS], "tasks": [*TASKS]}
-    fixed |= {"curriculum": [list(stage) for stage in CURRICULUM], "careless_share": CARELESS_SHARE}
+    fixed = asdict(design) | {"overrides": [*TRAINING], "warm_kinds": [*WARM_KINDS], "kinds": [*KINDS]}
     if (record := folder / "design.json").exists() and json.loads(record.read_text()) != fixed:
         raise UserError(f"{folder} holds a study of another design. Choose another --folder.")
     write_text(record, json.dumps(fixed))
@@ -46,8 +44,8 @@ def run_study(folder: Path, design: Design, arms: list[str], seeds: int, jobs: i
             return list(pool.map(lambda run: figures_of(run, folder, design), runs))
 
     tuning = all_of([Run("tuning", arm, rate, design.tuning_seed) for rate in design.learning_rates for arm in arms])
-    # Of two rates that solve as many tuning tasks, the earlier wins.
-    ranked = sorted(tuning, key=lambda run: -run["validations"][-1]["solved"].count("1"))
+    # A rate is judged halfway and at the end. Of two that solve as many tuning tasks, the earlier wins.
+    ranked = sorted(tuning, key=lambda run: -sum(each["solved"].count("1") for each in run["validations"]))
     rates = {run["arm"]: run["learning_rate"] for run in reversed(ranked)}
     tests = [Run("test", arm, rates[arm], seed) for seed in range(1, seeds + 1) for arm in arms]
     tested = [found | {"greedy": greedy_outcomes(folder, run)} for run, found in zip(tests, all_of(tests), strict=True)]
@@ -61,7 +59,7 @@ def main() -> None:
     folder = arguments.folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder, "--folder"):
-        design = Design(arguments.warm_seed, arguments.warm_start)
+        design = Design(arguments.warm_seed)
         figures = run_study(folder, design, arguments.arms, arguments.seeds, arguments.jobs)
     from benchmarks.study.report import write_report
 

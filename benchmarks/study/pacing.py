@@ -7,6 +7,8 @@ import transfer_queue as tq
 from contextpilot.training.manager import AgentManager
 from contextpilot.training.worker import PARTITION
 
+_FIRST_QUERIES = 4  # Few, since no query's cost is known yet.
+
 
 class Pacer:
     """What a step spends too much or too little is made up in the next."""
@@ -17,7 +19,7 @@ class Pacer:
 
     def queries(self, offered: int) -> int:
         if not self._steps:
-            return max(1, offered // 3)
+            return min(offered, _FIRST_QUERIES)
         allowance = (self._steps + 1) * self._tokens_per_step - self._tokens
         return min(offered, max(1, round(allowance * self._queries / self._tokens)))
 

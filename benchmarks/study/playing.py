@@ -6,7 +6,6 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.speed.launching import clean_environment
-from benchmarks.study.design import AGENT, SAMPLING
 from contextpilot.agent.agent import Agent
 from contextpilot.clients.keys import Keys
 from contextpilot.engine.embedded import EmbeddedEngine, EmbeddedPolicy
@@ -20,9 +19,9 @@ from contextpilot.tasks.reader import stream_tasks
 from contextpilot.training.config import compose_train
 
 
-def study_settings(*overrides: str) -> Settings:
+def study_settings() -> Settings:
     with patch.dict(os.environ, clean_environment(), clear=True):
-        return read_settings(compose_train(["recipe=quickstart", *AGENT, *SAMPLING, *overrides]))
+        return read_settings(compose_train(["recipe=quickstart"]))
 
 
 def agent_of(model: Path) -> tuple[Settings, Agent, Renderer]:

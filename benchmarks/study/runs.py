@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.study.commands import contextpilot
-from benchmarks.study.design import AGENT, ARMS, SHORTCUTS, SPEEDS, TRAINING, Design
+from benchmarks.study.design import ARMS, TRAINING, Design
 from benchmarks.study.playing import solved
-from benchmarks.study.preparation import warm_model
+from benchmarks.study.preparation import task_file, warm_model
 from contextpilot.files import write_text
 from contextpilot.rollout.tree import Tree
 
@@ -21,10 +21,11 @@ class Run:
     arm: str
     learning_rate: float
     seed: int
+    speed: str = "fast"
 
     @property
     def name(self) -> str:
-        return f"{self.stage}-{self.arm}-{self.learning_rate:g}-{self.seed}"
+        return f"{self.stage}-{self.arm}-{self.speed}-{self.learning_rate:g}-{self.seed}"
 
 
 def figures_of(run: Run, folder: Path, design: Design) -> dict[str, Any]:
@@ -43,62 +44,55 @@ def greedy_outcomes(folder: Path, run: Run | None = None) -> str:
     home = folder / "runs" / run.name if run else folder / "warm"
     if not (kept := home / "greedy.txt").exists():
         model = home / "saved" / "final" if run else warm_model(folder)
-        write_text(kept, solved(model, folder / "test.parquet", greedy=True))
+        write_text(kept, solved(model, task_file(folder, "test"), greedy=True))
     return kept.read_text()
 
 
 def _train(run: Run, folder: Path, home: Path, design: Design) -> None:
     tuning = run.stage == "tuning"
     overrides = [
-        *_arm_overrides(run.arm),
+        *TRAINING,
+        *ARMS[run.arm],
+        f"speed={run.speed}",
         f"actor_rollout_ref.actor.optim.lr={run.learning_rate}",
         f"+study.tokens_per_step={design.tokens_per_step}",
     ]
-    steps = design.tuning_steps if tuning else design.steps
     contextpilot(
-        ["train", "recipe=quickstart", *AGENT, *overrides],
+        ["train", *overrides],
         home / "train.log",
         MODEL_PATH=warm_model(folder),
-        TRAIN_FILE=folder / "train.parquet",
-        VAL_FILE=folder / ("tuning.parquet" if tuning else "test.parquet"),
+        TRAIN_FILE=task_file(folder, "train"),
+        VAL_FILE=task_file(folder, run.stage),
         SAVE_DIR=home / "saved",
         MONITOR_DIR=home / "monitor",
         ROLLOUT_SEED=run.seed,
         TRAIN_BATCH_SIZE=design.most_queries,
-        TOTAL_TRAINING_STEPS=steps,
-        SAVE_FREQ=steps,
-        TEST_FREQ=steps if tuning else design.test_every,
+        TOTAL_TRAINING_STEPS=design.steps,
+        SAVE_FREQ=design.steps,
+        TEST_FREQ=design.steps // 2 if tuning else design.test_every,
         VAL_BEFORE_TRAIN=not tuning,
     )
-
-
-def _arm_overrides(arm: str) -> list[str]:
-    if arm in SPEEDS:
-        # The study's own shortcuts would hide the difference.
-        return [f"speed={arm}", *(each for each in TRAINING if each not in SHORTCUTS)]
-    branching, credit = ARMS[arm]
-    return [*TRAINING, f"contextpilot.rollout.branching={branching}", f"contextpilot.rollout.credit={credit}"]
 
 
 def _collect(monitor: Path) -> dict[str, Any]:
     steps = [_step(json.loads(line)) for line in (monitor / "metrics.jsonl").read_text().splitlines()]
     validations = []
     for path in sorted((monitor / "valid_logs").iterdir()):
-        summary = json.loads(path.read_text())
         trees = map(Tree.load, sorted((monitor / "validation_data").glob(f"{path.stem}_*.json")))
-        names = [name for name in summary if name in ("step", "turns", "peak_tokens", "cleanups") or "calls/" in name]
         outcomes = "".join(str(int(bool(tree.nodes[-1].correct))) for tree in trees)
-        validations.append({name: round(summary[name], 3) for name in names} | {"solved": outcomes})
+        validations.append({"step": json.loads(path.read_text())["step"], "solved": outcomes})
     return {"steps": {name: [step[name] for step in steps] for name in steps[0]}, "validations": validations}
 
 
 def _step(metrics: dict[str, Any]) -> dict[str, float]:
-    queries = round(metrics["scoring/row_tokens"] / metrics["scoring/row_length/mean"] / metrics["rollout/rows"])
-    return {
+    queries = metrics["rollout/queries"]
+    branches = queries * metrics["rollout/branches"]
+    counts = {
         "queries": queries,
-        "generated_tokens": round(queries * metrics["rollout/sampled_tokens"]),
-        "trained_tokens": round(metrics["scoring/trained_tokens"]),
-        "seconds": round(metrics["timing_s/step"], 1),
-        "accuracy": round(metrics["rollout/accuracy"], 3),
-        "no_signal_share": round(metrics["rollout/no_signal_share"], 3),
+        "silent_queries": queries * metrics["rollout/no_signal_share"],
+        "branches": branches,
+        "repeated_branches": branches * metrics["rollout/repeated_branch_share"],
+        "generated_tokens": metrics["rollout/generated_tokens"],
+        "trained_tokens": metrics["scoring/trained_tokens"],
     }
+    return {name: round(count) for name, count in counts.items()} | {"seconds": round(metrics["timing_s/step"], 1)}

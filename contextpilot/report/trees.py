@@ -15,7 +15,6 @@ from contextpilot.settings.loading.secrets import redact
 _EDIT = re.compile(rf'\{{"status": "success", "({"|".join(get_args(EditKind))})_msg_id": (\d{{1,9}})\b')
 # In the style `released`, these results do not name their message.
 _RELEASED_EDITS = {"truncateContext": "truncated", "summarizeContext": "summarized", "compressContext": "compressed"}
-_MOST_SAMPLES = 10_000  # A damaged file may claim any number.
 _PLAIN_FIELDS = "parent episode inserted tokens_before tool_error malformed_calls stop_reason answer correct"
 
 
@@ -77,15 +76,14 @@ def tree_texts(tree: Tree) -> dict[str, Any]:
 
 def tree_summary(tree: Tree) -> dict[str, Any]:
     """The tree's row in the list. As in the metrics, the means are over the policy's own scored rollouts."""
-    ends = [
-        tree.nodes[episode.last_node] for episode in tree.episodes for _ in range(min(episode.weight, _MOST_SAMPLES))
-    ]
-    rewards = [end.reward for end in ends if end.reward is not None]
+    ends = [(tree.nodes[episode.last_node], episode.weight) for episode in tree.episodes]
+    rewards = [(end.reward, weight) for end, weight in ends if end.reward is not None and weight]
+    scored = sum(weight for _, weight in rewards)
     return {
         "task": tree.task_id,
-        "solved": sum(bool(end.correct) for end in ends),
-        "scored": len(rewards),
-        "reward": for_page(sum(rewards) / len(rewards)) if rewards else None,
+        "solved": round(sum(weight for end, weight in ends if end.correct), 1),
+        "scored": round(scored, 1),
+        "reward": for_page(sum(reward * weight for reward, weight in rewards) / scored) if scored else None,
         "branches": len(tree.branches()),
         "rows": len(tree.segments),
         "signal": tree.has_signal,

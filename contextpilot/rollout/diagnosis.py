@@ -41,7 +41,8 @@ class Symptom:
 
 def symptoms_of(tree: Tree) -> list[Symptom | None]:
     """One entry for each initial rollout that no service ended: its symptom, or None if it shows none."""
-    return [_symptom(tree.task_id, path) for path in tree.rollout_paths() if not path[-1].failure]
+    ended = [(path, round(rollouts)) for path, rollouts in tree.rollout_paths() if not path[-1].failure]
+    return [_symptom(tree.task_id, path) for path, rollouts in ended for _ in range(rollouts)]
 
 
 def diagnose(

@@ -3,7 +3,10 @@
 Only the first rollout is generated from the start. Every other one follows it for free, token by token, each time
 with the probability that the policy gave that token. Where it does not follow, it forks: it samples any *other* token,
 and is generated from there. So forks fall where the policy was unsure, no branch repeats the action that it replaces,
-and the rollouts have exactly the distribution of independent ones.
+and a path stands, on average, for as many rollouts as independent sampling would send down it.
+
+A fork costs only the turns that are left. So `rollout.late_forks` splits the rollouts into fractions as they near the
+end. Each fraction follows or forks by itself, and counts for what it is, which keeps the estimate unbiased.
 
 `rollout.fork_tools` gives that up, to save tokens: all the rollouts follow a turn that calls none of those tools. Such
 a turn gets no credit of its own, even if it is faulty.
@@ -46,7 +49,10 @@ class _Path:
 
     fork: Fork | None
     seed: int
-    samples: int
+    depth: int
+    """The turns that it inherits."""
+    entered: float = 0
+    """The rollouts that took this path, with those that have left it since."""
     turns: list[Turn] = field(default_factory=list)
     sampled: dict[int, tuple[Any, Turn]] = field(default_factory=dict)
     """By its index, each sampled turn with the state before it."""
@@ -59,15 +65,22 @@ class DistinctRollouts:
         self._play = play
         self._fork_tools = fork_tools
         self._start = start
-        self._root = _Path(None, seed, samples=0)
+        self._root = _Path(None, seed, depth=0)
         self._rounds = 0
+        self._longest = 0
+        self._late_forks = 1
 
-    async def add(self, count: int) -> None:
-        """Draws `count` more rollouts. A branch starts as soon as its turn has ended, and waits for nothing else."""
+    async def add(self, count: int, late_forks: int = 1) -> None:
+        """Draws `count` more rollouts. A branch starts as soon as its turn has ended, and waits for nothing else.
+
+        Only the last round may have `late_forks`, and not the first, which shows how long the episodes are.
+        """
         self._rounds += 1
+        self._longest = max(path.depth + len(path.turns) for path in self._paths())
+        self._late_forks = late_forks
         try:
             async with asyncio.TaskGroup() as self._running:
-                self._send(self._root, self._start, count)
+                self._send(self._root, self._start, self._root.entered + count)
             return
         except ExceptionGroup as failures:
             first = failures.exceptions[0]
@@ -75,35 +88,49 @@ class DistinctRollouts:
 
     def added_to(self, tree: Tree) -> Tree:
         """Returns `tree` with an episode for each distinct rollout, every branch after the episode that it left."""
-        pending: list[tuple[_Path, int | None]] = [(self._root, None)]
-        for path, resamples in pending:
-            first_id = len(tree.nodes)
+        replaced: dict[int, int] = {}
+        for path in self._paths():
+            replaced |= {id(branch): len(tree.nodes) + index for (index, _), branch in path.branches.items()}
+            stayed = path.entered - sum(branch.entered for branch in path.branches.values())
             copied = path.fork.position if path.fork and path.turns[0].output else 0
-            tree = tree.with_episode(path.turns, resamples, samples=path.samples, copied_tokens=copied)
-            pending += [(branch, first_id + index) for (index, _), branch in sorted(path.branches.items())]
+            tree = tree.with_episode(path.turns, replaced.get(id(path)), samples=round(stayed, 9), copied_tokens=copied)
         return tree
 
-    def _send(self, path: _Path, state: Any, count: int) -> None:
-        """Sends `count` rollouts down a path that starts in `state`. If it is new, the first of them generates it."""
-        is_new = not path.samples
-        followers = count - is_new
-        path.samples += count
+    def _paths(self) -> list[_Path]:
+        paths = [self._root]
+        for path in paths:
+            paths += [branch for _, branch in sorted(path.branches.items())]
+        return paths
+
+    def _send(self, path: _Path, state: Any, rollouts: float) -> None:
+        """Sends `rollouts` down a path that starts in `state`, those of earlier rounds among them."""
+        is_new = not path.entered
+        # These have been drawn already, and go where they went. On a new path, that is the one that generates it.
+        settled = round(path.entered) or 1
+        path.entered = rollouts
         chance = random.Random(derive_seed(path.seed, "followers", self._rounds))
 
         def follow(before: Any, turn: Turn, index: int) -> None:
-            nonlocal followers
+            nonlocal rollouts, settled
             path.sampled[index] = (before, turn)
             own_fork = path.fork if index == 0 else None
             # Those who arrive at a fork go on sampling its turn, whichever tool the first of them came to call.
-            if not followers or not (own_fork or self._may_fork_in(turn)):
+            if not own_fork and not self._may_fork_in(turn):
                 return
-            for fork, leave_chance in _places_to_leave(turn, own_fork):
-                leaving = sum(chance.random() < leave_chance for _ in range(followers))
-                if leaving:
+            draws = max(settled, round(rollouts * self._draws_per_rollout(path.depth + index)))
+            followers, share = draws - settled, rollouts / draws
+            for fork, leave_chance in _places_to_leave(turn, own_fork) if draws > 1 else ():
+                # The expected number, rounded at random: less noise than a coin for each follower.
+                leaving = int(followers * leave_chance + chance.random())
+                branch = path.branches.get((index, fork.position))
+                left_before = round(branch.entered) if branch else 0
+                if leaving or branch:
                     followers -= leaving
-                    path.samples -= leaving
-                    new = _Path(fork, derive_seed(path.seed, index, fork.position), samples=0)
-                    self._send(path.branches.setdefault((index, fork.position), new), before, leaving)
+                    settled -= left_before
+                    rollouts -= (leaving + left_before) * share
+                    branch = branch or _Path(fork, derive_seed(path.seed, index, fork.position), path.depth + index)
+                    path.branches[index, fork.position] = branch
+                    self._send(branch, before, (leaving + left_before) * share)
 
         async def generate() -> None:
             path.turns = await self._play(state, path.fork, path.seed, follow)
@@ -112,6 +139,11 @@ class DistinctRollouts:
             self._running.create_task(generate())
         for index, (before, turn) in list(path.sampled.items()):
             follow(before, turn, index)
+
+    def _draws_per_rollout(self, depth: int) -> float:
+        """The inverse of a fork's cost, up to `late_forks`: 2 where half of the longest episode is left."""
+        turns_left = max(1, self._longest - depth)
+        return min(self._late_forks, max(1, self._longest / turns_left))
 
     def _may_fork_in(self, turn: Turn) -> bool:
         return self._fork_tools is None or any(call.name in self._fork_tools for call in turn.message.calls[:1])

@@ -35,13 +35,15 @@ class EpisodeSummary:
     metrics: dict[str, float]
     """This episode's value of each metric that a step averages."""
     calls: Counter[str]
+    weight: float
+    """How many rollouts took this path."""
 
 
 @dataclass(frozen=True)
 class QuerySummary:
     episodes: list[EpisodeSummary]
-    """The policy's own scored rollouts, each as often as it was drawn. A branch from a chosen state is none."""
-    rollouts: int
+    """The policy's own scored rollouts. A branch from a chosen state is none."""
+    rollouts: float
     """How many there were, the unscored ones too."""
     failures: list[Failure | None]
     """For every episode, branches too: why it is unscored, if it is."""
@@ -61,8 +63,8 @@ def summarize(tree: Tree) -> QuerySummary:
     paths = tree.rollout_paths()
     output_tokens = sum(len(node.output) for node in tree.nodes if not node.inserted)
     return QuerySummary(
-        episodes=[_episode_summary(path, path[-1].reward) for path in paths if path[-1].reward is not None],
-        rollouts=len(paths),
+        episodes=[_episode_summary(path, path[-1].reward, n) for path, n in paths if path[-1].reward is not None],
+        rollouts=sum(n for _, n in paths),
         failures=[tree.nodes[episode.last_node].failure for episode in tree.episodes],
         symptoms=symptoms_of(tree),
         branches=len(tree.branches()),
@@ -79,7 +81,7 @@ def _repeats(tree: Tree, branch: int) -> bool:
     return replaced is not None and tree.own_turns(branch)[0].output == tree.nodes[replaced].output
 
 
-def _episode_summary(path: Sequence[Node], reward: float) -> EpisodeSummary:
+def _episode_summary(path: Sequence[Node], reward: float, weight: float) -> EpisodeSummary:
     last = path[-1]
     sampled = [node for node in path if not node.inserted]
     metrics: dict[str, float] = {
@@ -94,7 +96,7 @@ def _episode_summary(path: Sequence[Node], reward: float) -> EpisodeSummary:
     metrics |= {f"reward_parts/{name}": last.reward_parts.get(name, 0.0) for name in PARTS}
     metrics |= {f"stop/{reason}": last.stop_reason == reason for reason in _SCORED_STOP_REASONS}
     calls = Counter(node.message.calls[0].name for node in sampled if node.message.calls)
-    return EpisodeSummary(last.answer, reward, metrics, calls)
+    return EpisodeSummary(last.answer, reward, metrics, calls, weight)
 
 
 def episode_metrics(queries: Sequence[QuerySummary], tool_names: Sequence[str]) -> dict[str, float]:
@@ -102,14 +104,15 @@ def episode_metrics(queries: Sequence[QuerySummary], tool_names: Sequence[str]) 
     episodes = [episode for query in queries for episode in query.episodes]
     failures = [failure for query in queries for failure in query.failures]
     unscored = Counter("refused" if failure.refused else failure.service for failure in failures if failure)
-    metrics: dict[str, float] = {"episodes": len(episodes), "unscored": unscored.total()}
+    scored = round(sum(episode.weight for episode in episodes))
+    metrics: dict[str, float] = {"episodes": scored, "unscored": unscored.total()}
     metrics["unscored_share"] = unscored.total() / len(failures)
     metrics |= {f"unscored/{cause}": count for cause, count in unscored.items()}
     if not episodes:
         return metrics
     # A query weighs no more for having had extra rollouts.
     most = max(query.rollouts for query in queries)
-    weights = [most / query.rollouts for query in queries for _ in query.episodes]
+    weights = [episode.weight * most / query.rollouts for query in queries for episode in query.episodes]
     for name in episodes[0].metrics:
         metrics[name] = fmean([episode.metrics[name] for episode in episodes], weights)
     for name in tool_names:

@@ -69,10 +69,11 @@ class QueryRunner:
             # With a session of its own, each may go to another replica, as an independent rollout would.
             return (await forked.run(replace(state, session=""), seed, on_sampled)).turns
 
-        rollouts = DistinctRollouts(play, self._prompter.start(runner.task.question), seed, self._settings.fork_tools)
-        await rollouts.add(self._settings.initial)
-        if self._settings.extra and wants_more(rollouts.added_to(_empty_tree(runner, step)), had_signal):
-            await rollouts.add(self._settings.extra)
+        settings = self._settings
+        rollouts = DistinctRollouts(play, self._prompter.start(runner.task.question), seed, settings.fork_tools)
+        await rollouts.add(settings.initial)
+        if wants_more(rollouts.added_to(_empty_tree(runner, step)), had_signal):
+            await rollouts.add(settings.extra, settings.late_forks)
         return rollouts.added_to(_empty_tree(runner, step))
 
     async def evaluate(

@@ -1,5 +1,6 @@
 """Splits episodes into segments, and chooses those that the row budget keeps: steps 1 and 4 in docs/method.md."""
 
+import math
 import random
 from collections.abc import Container, Sequence
 
@@ -51,13 +52,25 @@ def scored_segments(tree: Tree, scored: Container[int]) -> list[Turns]:
 
 
 def within_budget(segments: Sequence[Segment], budget: int) -> tuple[Segment, ...]:
-    """Keeps at most `budget` credited rows: those with a signal first, each with the same chance.
+    """Keeps at most `budget` credited rows, by priority sampling: the larger its advantage, the likelier a row is kept.
 
-    Thinning each episode by itself would keep a rare action's row and drop the sibling that balances it.
+    A row that was kept with the chance 1/2 has its advantage doubled, so the gradient stays unbiased.
     """
     chance = random.Random(repr(segments))
-    ranked = sorted(segments, key=lambda segment: (not segment.has_signal, chance.random()))
-    return tuple(sorted(ranked[:budget], key=lambda segment: segment.node))
+    priorities = {segment.node: _size(segment) / (1 - chance.random()) for segment in segments}
+    ranked = sorted(segments, key=lambda segment: -priorities[segment.node])
+    threshold = priorities[ranked[budget].node] if len(ranked) > budget else 0.0
+    kept = [_scaled(each, threshold / _size(each)) if 0 < _size(each) < threshold else each for each in ranked[:budget]]
+    return tuple(sorted(kept, key=lambda segment: segment.node))
+
+
+def _size(segment: Segment) -> float:
+    return math.hypot(*(segment.turn_advantages or [segment.advantage]))
+
+
+def _scaled(segment: Segment, factor: float) -> Segment:
+    by_turn = tuple(factor * advantage for advantage in segment.turn_advantages)
+    return segment.model_copy(update={"advantage": factor * segment.advantage, "turn_advantages": by_turn})
 
 
 def evenly_spaced(count: int, keep: int) -> list[int]:

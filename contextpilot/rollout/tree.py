@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -76,13 +76,13 @@ class Episode(Record):
     """On a branch: the node whose action it samples again."""
     sensitivity: float | None = None
     """On a branch: the score that ranked that action."""
-    samples: int | None = None
-    """With distinct rollouts: how many of the query's rollouts took exactly this path."""
+    samples: float | None = Field(default=None, gt=0, allow_inf_nan=False)
+    """With distinct rollouts: how many of the query's rollouts took exactly this path. Late forks leave fractions."""
     copied_tokens: int = 0
     """With distinct rollouts: the tokens before the fork, which its first turn took over and did not generate."""
 
     @property
-    def weight(self) -> int:
+    def weight(self) -> float:
         """How many of the policy's own rollouts it stands for. A branch from a chosen state stands for none."""
         return int(self.resamples is None) if self.samples is None else self.samples
 
@@ -122,7 +122,7 @@ class Tree(Record):
         return any(segment.has_signal for segment in self.segments)
 
     def with_episode(
-        self, turns: Sequence[Turn], resamples: int | None = None, sensitivity: float | None = None, **counts: int
+        self, turns: Sequence[Turn], resamples: int | None = None, sensitivity: float | None = None, **counts: Any
     ) -> Self:
         """Returns a copy with one more episode. A branch's first turn becomes a sibling of the node `resamples`."""
         nodes = list(self.nodes)
@@ -144,9 +144,9 @@ class Tree(Record):
         """The indices of the episodes that start from the question."""
         return [index for index, episode in enumerate(self.episodes) if episode.resamples is None]
 
-    def rollout_paths(self) -> list[list[Node]]:
-        """The turns of each of the policy's own rollouts. A path that several distinct rollouts took comes as often."""
-        return [path for episode in self.episodes for path in [self.path(episode.last_node)] * episode.weight]
+    def rollout_paths(self) -> list[tuple[list[Node], float]]:
+        """The turns of each path that the policy's own rollouts took, with how many of them took it."""
+        return [(self.path(episode.last_node), episode.weight) for episode in self.episodes if episode.weight]
 
     def branches(self) -> list[int]:
         """The indices of the episodes that sample an action again, in rank order."""

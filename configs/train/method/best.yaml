@@ -6,8 +6,8 @@ contextpilot:
     top_k: -1
   rollout:
     branching: distinct
-    credit: pooled
-    extra: 8
+    credit: shared_states
+    late_forks: 8
   training:
     skip_by_history: true
 

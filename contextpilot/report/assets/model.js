@@ -16,7 +16,7 @@ function prepareTree(tree) {
     episode.turns = pathTo(tree, episode.last).filter((node) => node.episode === number);
     episode.from = tree.nodes[episode.resamples];
     episode.name = episode.from ? `branch ${++branches}` : tree.label ?? `rollout ${number + 1}`;
-    if (episode.samples > 1) episode.name += ` ×${episode.samples}`;
+    if (episode.samples && episode.samples !== 1) episode.name += ` ×${Number(episode.samples.toPrecision(2))}`;
   });
   for (const segment of tree.segments) {
     segment.turns = pathTo(tree, tree.nodes[segment.node]).filter((node) => node.id >= segment.first_node);

@@ -70,8 +70,9 @@ async function treeView(part, side, nodeId) {
 
 function taskCard(tree) {
   const branches = tree.episodes.filter((episode) => episode.from).length;
+  const rollouts = tree.episodes.reduce((sum, each) => sum + (each.samples ?? !each.from), 0);
   const facts = [
-    !tree.label && plural(tree.episodes.reduce((sum, each) => sum + (each.samples ?? !each.from), 0), "rollout"),
+    !tree.label && plural(Math.round(rollouts), "rollout"),
     branches > 0 && plural(branches, "branch", "branches"),
     tree.segments.length > 0 && plural(tree.segments.length, "kept row"),
     `peak context ${plural(tree.peak, "token")}`,
