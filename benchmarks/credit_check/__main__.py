@@ -11,7 +11,17 @@ from statistics import fmean
 from pydantic import ValidationError
 
 from benchmarks.credit_check.errors import Shares, bias, error, shares, variance, with_standard_error
-from benchmarks.credit_check.sampling import ADAPTIVE_GRPO, BEST, GRPO, LOSSES, TRUE_VALUES, UNBIASED, Arm, draw
+from benchmarks.credit_check.sampling import (
+    ADAPTIVE_GRPO,
+    BEST,
+    GRPO,
+    LOSSES,
+    TRUE_VALUES,
+    UNBIASED,
+    WITH_LABELS,
+    Arm,
+    draw,
+)
 from benchmarks.credit_check.world import World
 from contextpilot.errors import UserError
 
@@ -70,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"it takes at least 2 instances and {BATCH_QUERIES} queries, and a seed from 0 up")
     arms = [GRPO, ("none", "subtree"), *product(options.branching, ["subtree", *(options.credit or RULES)])]
     controls = [("none", TRUE_VALUES), (options.branching[0], TRUE_VALUES), UNBIASED]
-    controls += [ADAPTIVE_GRPO, BEST, (BEST[0], "pooled")]
+    controls += [ADAPTIVE_GRPO, BEST, (BEST[0], "pooled"), *product(["none"], WITH_LABELS)]
     arms = list(dict.fromkeys(arms + ([] if options.credit else controls)))
     seeds = range(options.first_seed, options.first_seed + options.instances)
     try:

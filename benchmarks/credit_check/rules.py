@@ -1,12 +1,15 @@
-"""Credit rules that did not beat the paper's. Each is a value of `rollout.credit`, as `module:attribute`."""
+"""Credit rules that were tried, and are not shipped. Each is a value of `rollout.credit`, as `module:attribute`."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from math import fsum, sqrt
 
+from benchmarks.credit_check.world import evidence_share
+from contextpilot.rollout.credit import outcome, z_scores
 from contextpilot.rollout.tree import Segment, Tree
 
 _EPSILON = 1e-6
+_EVIDENCE_WEIGHT = 2  # In z-scores. As rewards deviate by about 0.5, that is a weight of 1 in the reward.
 
 
 def parent(tree: Tree, segments: Sequence[Segment]) -> list[float]:
@@ -26,6 +29,26 @@ def siblings(tree: Tree, segments: Sequence[Segment]) -> list[float]:
         others = len(fork) - len(own)
         gains.append(segment.reward - (fsum(fork) - fsum(own)) / others if others else 0.0)
     return _scaled(gains, segments)
+
+
+def evidence_credit(tree: Tree, segments: Sequence[Segment]) -> list[list[float]]:
+    """Plain GRPO, and for each turn the evidence that it lost. It reads labels, which no tree holds."""
+    change = {
+        node.parent: evidence_share(node) - evidence_share(tree.nodes[node.parent])
+        for node in tree.nodes
+        if node.parent is not None
+    }
+    return [
+        [advantage + _EVIDENCE_WEIGHT * change.get(node.id, 0) for node in tree.turns_of(segment)]
+        for segment, advantage in zip(segments, outcome(tree, segments), strict=True)
+    ]
+
+
+def evidence_reward(tree: Tree, segments: Sequence[Segment]) -> list[float]:
+    """Its control: plain GRPO with the same labels in the reward."""
+    ends = [tree.nodes[episode.last_node] for episode in tree.episodes]
+    advantages = z_scores([(end.reward or 0.0) + evidence_share(end) for end in ends])
+    return [advantages[tree.nodes[segment.node].episode] for segment in segments]
 
 
 def _rewards_through(tree: Tree) -> dict[int | None, list[float]]:

@@ -33,7 +33,8 @@ ADAPTIVE_GRPO: Arm = ("adaptive", "outcome")
 _BEST = yaml.safe_load((CONFIG_DIR / "train/method/best.yaml").read_text())["contextpilot"]["rollout"]
 _ROLLOUTS = {"best": _BEST, "adaptive": {"branching": "none", "extra": 8}}
 """The rollouts of `method=best` as it is shipped, and plain GRPO's with extra ones."""
-_TRIED = {name: f"benchmarks.credit_check.rules:{name}" for name in ("parent", "siblings")}
+WITH_LABELS = ("evidence_credit", "evidence_reward")
+_TRIED = {name: f"benchmarks.credit_check.rules:{name}" for name in ("parent", "siblings", *WITH_LABELS)}
 
 
 @dataclass(frozen=True)

@@ -155,6 +155,12 @@ def state_of(node: Node) -> int:
     return node.output[0] // ACTIONS
 
 
+def evidence_share(node: Node) -> float:
+    """The share of the evidence that has not been missed before this turn."""
+    _, _, misses = STATES[state_of(node)]
+    return 1 - misses / (MISSES - 1)
+
+
 def _ending(chance: float, turn: Turn, reason: StopReason, *, correct: bool) -> Outcome:
     last = turn.model_copy(update={"stop_reason": reason, "correct": correct})
     reward = sum(reward_parts([last], float(correct), RewardSettings()).values())

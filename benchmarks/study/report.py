@@ -1,6 +1,7 @@
 """The study's tables, plot and raw figures."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -10,32 +11,28 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from benchmarks.study.design import PLAIN
-from benchmarks.study.intervals import as_array, interval, outcomes
+from benchmarks.study.intervals import Runs, as_array, interval, outcomes, share_of_tokens, tokens_at_tests
 from contextpilot.files import write_text
 
-Arms = dict[str, list[dict[str, Any]]]
+Arms = dict[str, Runs]
 
 
 def write_report(figures: dict[str, Any], folder: Path) -> str:
     runs = ",\n".join(json.dumps(run, separators=(",", ":")) for run in figures["runs"])
     others = json.dumps({name: value for name, value in figures.items() if name != "runs"})
     write_text(folder / "figures.json", f'{others[:-1]},\n"runs": [\n{runs}\n]}}\n')
-    _plot(_arms(figures, "test")).savefig(folder / "study.png", dpi=110)
+    _plot(arms_of(figures, "test")).savefig(folder / "study.png", dpi=110)
     text = "\n\n".join(tables(figures)) + "\n"
     write_text(folder / "tables.md", text)
     return text
 
 
 def tables(figures: dict[str, Any]) -> list[str]:
-    arms = _arms(figures, "test")
-    tuning = _arms(figures, "tuning")
-    rates = [f"tuning accuracy at {run['learning_rate']:g}" for run in tuning[PLAIN]]
-    tuned = [[arm, *(f"{100 * outcomes([run], -1).mean():.1f}" for run in runs)] for arm, runs in tuning.items()]
-    greedy = _greedy(arms, as_array([figures["warm_start_greedy"]]))
-    return [_accuracy(arms), greedy, _cost(arms), _conduct(arms), table(rates, tuned)]
+    arms = arms_of(figures, "test")
+    return [_accuracy(arms, figures["warm_start_greedy"]), _cost(arms), _tuning(arms_of(figures, "tuning"))]
 
 
-def _arms(figures: dict[str, Any], stage: str) -> Arms:
+def arms_of(figures: dict[str, Any], stage: str) -> Arms:
     arms = defaultdict(list)
     for run in figures["runs"]:
         if run["stage"] == stage:
@@ -43,47 +40,45 @@ def _arms(figures: dict[str, Any], stage: str) -> Arms:
     return arms
 
 
-def _accuracy(arms: Arms) -> str:
-    plain, half = outcomes(arms[PLAIN], -1), len(arms[PLAIN][0]["validations"]) // 2
-    lines = [["warm start", span(outcomes(arms[PLAIN], 0)), by_seed(arms[PLAIN], 0), "", "", ""]]
+def _accuracy(arms: Arms, warm_start_greedy: str) -> str:
+    plain = arms[PLAIN]
+    lines = [["warm start", span(outcomes(plain, 0)), "", "", _percent([warm_start_greedy])]]
     for arm, runs in arms.items():
         final = outcomes(runs, -1)
-        lead = "" if arm == PLAIN else span(final - plain, "+")
-        gain = span(final - outcomes(runs, 0), "+")
-        lines.append([arm, span(final), by_seed(runs, -1), gain, lead, span(outcomes(runs, half))])
-    return table(["accuracy, %", "by seed", "over the warm start", f"over {PLAIN}", "at half the tokens"], lines)
-
-
-def _greedy(arms: Arms, warm: Any) -> str:
-    finals = {arm: as_array([run["greedy"] for run in runs]) for arm, runs in arms.items()}
-    lines = [[arm, span(final), span(final - warm, "+")] for arm, final in finals.items()]
-    return table(["greedy accuracy, %", "over the warm start"], [["warm start", span(warm), ""], *lines])
+        lead = "" if arm == PLAIN else span(final - outcomes(plain, -1), "+")
+        needed = "{} ({} to {})".format(*map(_share, share_of_tokens(runs, plain)))
+        lines.append([arm, span(final), lead, needed, _percent([run["greedy"] for run in runs])])
+    return table(["accuracy, %", f"over {PLAIN}", f"tokens to {PLAIN}'s accuracy", "greedy"], lines)
 
 
 def _cost(arms: Arms) -> str:
-    names = ("queries", "generated_tokens", "trained_tokens", "seconds")
+    def mean(runs: Runs, name: str) -> float:
+        return fmean(sum(run["steps"][name]) for run in runs)
+
+    totals = ("queries", "generated_tokens", "trained_tokens", "seconds", "branches")
+    lines = []
+    for arm, runs in arms.items():
+        silent = mean(runs, "silent_queries") / mean(runs, "queries")
+        repeated = f"{mean(runs, 'repeated_branches') / mean(runs, 'branches'):.0%}" if mean(runs, "branches") else ""
+        lines.append([arm, *(f"{mean(runs, name):,.0f}" for name in totals), repeated, f"{silent:.0%}"])
+    return table([*(name.replace("_", " ") for name in totals), "repeated", "silent queries"], lines)
+
+
+def _tuning(arms: Arms) -> str:
+    """Each learning rate's accuracy on the tuning tasks, halfway and at the end."""
     lines = [
-        [arm, f"{runs[0]['learning_rate']:g}"]
-        + [f"{fmean(sum(run['steps'][name]) for run in runs):,.0f}" for name in names]
-        + [f"{fmean(share for run in runs for share in run['steps']['no_signal_share']):.0%}"]
+        [arm, *(", ".join(_percent([each["solved"]]) for each in run["validations"]) for run in runs)]
         for arm, runs in arms.items()
     ]
-    return table(["learning rate", *(name.replace("_", " ") for name in names), "queries with no signal"], lines)
+    return table([f"{run['learning_rate']:g}" for run in arms[PLAIN]], lines)
 
 
-def _conduct(arms: Arms) -> str:
-    names = ["peak_tokens", "cleanups", "turns", "calls/searchEngine", "calls/readChunk", "calls/note"]
-    names.append("calls/deleteContext")
-    moments = [("warm start", arms[PLAIN], 0), *((arm, runs, -1) for arm, runs in arms.items())]
-    lines = [
-        [title, *(f"{fmean(run['validations'][place][name] for run in runs):.3g}" for name in names)]
-        for title, runs, place in moments
-    ]
-    return table(["peak context", "forced cleanups", "turns", "searches", "reads", "notes", "deletions"], lines)
+def _percent(solved: list[str]) -> str:
+    return f"{100 * as_array(solved).mean():.1f}"
 
 
-def by_seed(runs: list[dict[str, Any]], place: int) -> str:
-    return ", ".join(f"{100 * share:.1f}" for share in outcomes(runs, place).mean(1))
+def _share(share: float) -> str:
+    return f"{share:.2f}" if math.isfinite(share) else "never"
 
 
 def span(values: Any, sign: str = "") -> str:
@@ -99,11 +94,10 @@ def _plot(arms: Arms) -> Figure:
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
     for arm, runs in arms.items():
-        steps = [validation["step"] for validation in runs[0]["validations"]]
-        tokens = [fmean(sum(run["steps"]["generated_tokens"][:step]) for run in runs) / 1000 for step in steps]
-        means, lows, highs = zip(*(interval(outcomes(runs, place)) for place in range(len(steps))), strict=True)
-        (line,) = axes.plot(tokens, means, marker="o", label=arm)
-        axes.fill_between(tokens, lows, highs, color=line.get_color(), alpha=0.12, linewidth=0)
+        thousands = tokens_at_tests(runs).mean(0) / 1000
+        means, lows, highs = zip(*(interval(outcomes(runs, place)) for place in range(len(thousands))), strict=True)
+        (line,) = axes.plot(thousands, means, marker="o", label=arm)
+        axes.fill_between(thousands, lows, highs, color=line.get_color(), alpha=0.12, linewidth=0)
     axes.set(xlabel="generated tokens, thousands (branches included)", ylabel="test accuracy, %")
     axes.set_title(f"Mean of {len(arms[PLAIN])} seeds, with 95% intervals")
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,51 +1,47 @@
-"""`python -m benchmarks.study.speeds`: does `speed=fast` learn as much in a step as `exact`, and sooner?
+"""`python -m benchmarks.study.speeds`: does `speed=fast` learn as much as `exact`, and sooner?
 
-Both take the paper's method through the same steps from the study's warm start. The same command resumes.
+The study runs at `fast`. This repeats its plain GRPO at `exact`, once it has ended. The same command resumes.
 """
 
 import argparse
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-from benchmarks.study.design import SPEEDS, Design
-from benchmarks.study.intervals import outcomes
-from benchmarks.study.preparation import prepare
-from benchmarks.study.report import by_seed, span, table
+from benchmarks.study.design import PLAIN, Design
+from benchmarks.study.intervals import Runs, outcomes
+from benchmarks.study.report import arms_of, span, table
 from benchmarks.study.runs import Run, figures_of
 from contextpilot.errors import UserError
+from contextpilot.files import read_text
 from contextpilot.locking import locked
 
-DESIGN = Design(steps=12, test_every=6)
-LEARNING_RATE = 4e-4  # The study's choice for every arm.
-SEEDS = (1, 2, 3)
 
-
-def compare(by_speed: dict[str, list[dict[str, Any]]]) -> str:
-    """A table of each speed's accuracy and seconds. The differences are paired by task and seed."""
-    exact = by_speed["exact"]
-    lines = [["warm start", span(outcomes(exact, 0)), by_seed(exact, 0), "", "", ""]]
+def compare(by_speed: dict[str, Runs]) -> str:
+    """A table of each speed's accuracy and seconds. The difference is paired by task and seed."""
+    exact, lines = by_speed["exact"], []
     for speed, runs in by_speed.items():
-        leads = ["" if runs is exact else span(outcomes(runs, at) - outcomes(exact, at), "+") for at in (-1, 1)]
+        lead = "" if runs is exact else span(outcomes(runs, -1) - outcomes(exact, -1), "+")
         seconds = fmean(sum(run["steps"]["seconds"]) for run in runs)
-        lines.append([speed, span(outcomes(runs, -1)), by_seed(runs, -1), *leads, f"{seconds:.0f}"])
-    return table(["accuracy, %", "by seed", "over exact", "the same, halfway", "seconds"], lines)
+        lines.append([speed, span(outcomes(runs, -1)), lead, f"{seconds:.0f}"])
+    return table(["accuracy, %", "over exact", "seconds"], lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("runs/study"))
-    parser.add_argument("--jobs", type=int, choices=range(1, 7), default=2, help="runs at once, of 4 GiB each")
+    parser.add_argument("--seeds", type=int, choices=range(1, 6), default=4)
+    parser.add_argument("--jobs", type=int, choices=range(1, 6), default=2, help="runs at once, of 4 GiB each")
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    runs = [Run("test", speed, LEARNING_RATE, seed) for seed in SEEDS for speed in SPEEDS]
+    figures = json.loads(read_text(folder / "figures.json", "the study's figures"))
+    fast = arms_of(figures, "test")[PLAIN][: arguments.seeds]
+    runs = [Run("test", PLAIN, run["learning_rate"], run["seed"], speed="exact") for run in fast]
     with locked(folder, "--folder"), ThreadPoolExecutor(arguments.jobs) as pool:
-        prepare(folder, DESIGN)
-        found = list(pool.map(lambda run: figures_of(run, folder, DESIGN), runs))
-    print(compare({speed: [run for run in found if run["arm"] == speed] for speed in SPEEDS}))
+        exact = list(pool.map(lambda run: figures_of(run, folder, Design()), runs))
+    print(compare({"exact": exact, "fast": fast}))
 
 
 if __name__ == "__main__":

@@ -156,7 +156,7 @@ def z_scores(rewards: Sequence[float]) -> list[float]:
 
 
 def _standardized_rollouts(tree: Tree) -> list[tuple[list[Node], float, float]]:
-    """For each scored path: its turns that can be trained, how many rollouts took it, and its z-score among them all."""
+    """For each scored path: its turns that can be trained, how many rollouts took it, and its z-score."""
     scored = [(path, weight, path[-1].reward) for path, weight in tree.rollout_paths() if path[-1].reward is not None]
     count = sum(weight for _, weight, _ in scored)
     mean = math.fsum(weight * reward for _, weight, reward in scored) / count

@@ -1,19 +1,20 @@
 import json
+import math
 import random
-import re
 
 import numpy as np
 import pytest
 
 from benchmarks.study import __main__ as study
-from benchmarks.study import preparation, runs, speeds
-from benchmarks.study.design import Design
-from benchmarks.study.intervals import interval
+from benchmarks.study import preparation, speeds
+from benchmarks.study.design import ARMS, TRAINING, Design
+from benchmarks.study.intervals import interval, share_of_tokens
 from benchmarks.study.pacing import Pacer
 from benchmarks.study.playing import study_settings
 from benchmarks.study.report import tables, write_report
 from contextpilot.errors import UserError
-from contextpilot.training.config import bypasses_old_pass, compose_train
+from contextpilot.settings.loading.compose import read_settings
+from contextpilot.training.config import compose_train
 from tests.support.commands import ROOT
 
 PUBLISHED = json.loads((ROOT / "docs" / "study" / "figures.json").read_text())
@@ -38,16 +39,14 @@ def test_an_interval_widens_with_the_spread_of_tasks_and_of_seeds():
 
 def test_each_arm_is_tested_at_its_best_tuning_rate_and_another_design_is_refused(tmp_path, monkeypatch):
     def figures_of(run, *_):
-        return vars(run) | {
-            "validations": [{"solved": "11" if (run.arm, run.learning_rate) == ("random", 2) else "10"}]
-        }
+        return vars(run) | {"validations": [{"solved": "11" if (run.arm, run.learning_rate) == ("best", 2) else "10"}]}
 
     monkeypatch.setattr(study, "prepare", lambda *_: None)
     monkeypatch.setattr(study, "greedy_outcomes", lambda *_: "10")
     monkeypatch.setattr(study, "figures_of", figures_of)
-    made = study.run_study(tmp_path, Design(learning_rates=[1, 2]), ["grpo", "random"], seeds=2, jobs=2)["runs"]
+    made = study.run_study(tmp_path, Design(learning_rates=[1, 2]), ["grpo", "best"], seeds=2, jobs=2)["runs"]
     tested = [(run["arm"], run["learning_rate"], run["seed"]) for run in made if run["stage"] == "test"]
-    assert tested == [("grpo", 1, 1), ("random", 2, 1), ("grpo", 1, 2), ("random", 2, 2)]
+    assert tested == [("grpo", 1, 1), ("best", 2, 1), ("grpo", 1, 2), ("best", 2, 2)]
     with pytest.raises(UserError, match="another design"):
         study.run_study(tmp_path, Design(), ["grpo"], seeds=1, jobs=1)
 
@@ -55,13 +54,13 @@ def test_each_arm_is_tested_at_its_best_tuning_rate_and_another_design_is_refuse
 def test_warm_starts_out_of_range_are_set_aside_and_not_made_again(tmp_path, monkeypatch):
     made, outcomes = [], {1: "1110", 2: "0000", 3: "0110"}
 
-    def warm_start(folder, _, seed):
+    def warm_start(folder, seed):
         made.append(seed)
         preparation.warm_model(folder).mkdir(parents=True)
         (preparation.warm_model(folder) / "solved").write_text(outcomes.get(seed, "0000"))
 
     monkeypatch.setattr(preparation, "_warm_start", warm_start)
-    monkeypatch.setattr(preparation, "_choose_tasks", lambda *_: None)
+    monkeypatch.setattr(preparation, "_write_tasks", lambda *_: None)
     monkeypatch.setattr(preparation, "solved", lambda model, _: (model / "solved").read_text())
     for _ in range(2):
         preparation.prepare(tmp_path, Design(warm_seed=1, held_out_tasks=4))
@@ -71,21 +70,44 @@ def test_warm_starts_out_of_range_are_set_aside_and_not_made_again(tmp_path, mon
     (preparation.warm_model(tmp_path) / "solved").write_text("1111")
     preparation.prepare(tmp_path, Design(warm_seed=1, held_out_tasks=4))
     assert made == [1, 2, 3]
-    with pytest.raises(UserError, match="No warm start solved 20% to 60%"):
+    with pytest.raises(UserError, match="No warm start solved 15% to 50%"):
         preparation.prepare(tmp_path / "other", Design(warm_seed=4, held_out_tasks=4))
 
 
-def test_the_speeds_are_compared_without_the_studys_shortcuts_and_paired_by_task():
-    exact, fast = (compose_train(runs._arm_overrides(speed)) for speed in ("exact", "fast"))
-    assert [config.actor_rollout_ref.actor.use_kl_loss for config in (exact, fast)] == [True, False]
-    assert not bypasses_old_pass(exact)
+def run_of(*solved, tokens=100, seconds=1):
+    """A run with a validation before its first step, and after each."""
+    steps = {"generated_tokens": [tokens] * (len(solved) - 1), "seconds": [seconds] * (len(solved) - 1)}
+    return {"steps": steps, "validations": [{"step": step, "solved": each * 50} for step, each in enumerate(solved)]}
 
-    def run(seconds, *solved):
-        return [{"steps": {"seconds": seconds}, "validations": [{"solved": each} for each in solved]}]
 
-    table = speeds.compare({"exact": run([4, 5], "0000", "1000", "1100"), "fast": run([3], "0000", "1000", "1110")})
-    *_, lead, halfway, seconds = (cell.split()[0] for cell in table.splitlines()[-1].strip("|").split("|"))
-    assert (lead, halfway, seconds) == ("+25.0", "+0.0", "3")
+def test_the_share_of_tokens_is_where_the_curve_first_crosses_the_baselines_end():
+    baseline = [run_of("0000", "1000", "1110")] * 2
+    assert share_of_tokens(baseline, baseline) == (1, 1, 1)
+    share, low, high = share_of_tokens([run_of("0000", "1111", "1111")] * 2, baseline)
+    assert share == 0.375 and 0.33 < low < share < high < 0.42
+    assert share_of_tokens([run_of("0000", "1111", "1111", tokens=200)] * 2, baseline)[0] == 0.75
+    assert share_of_tokens([run_of("0000", "1000", "1100")] * 2, baseline) == (math.inf,) * 3
+
+
+def test_the_arms_differ_in_the_method_alone():
+    configs = {arm: compose_train([*TRAINING, *overrides]) for arm, overrides in ARMS.items()}
+    assert {config.actor_rollout_ref.actor.loss_agg_mode for arm, config in configs.items() if arm != "paper"} == {
+        "token-mean"
+    }
+    assert len({read_settings(config).sampling for config in configs.values()}) == 1
+    assert [read_settings(config).rollout.branching for config in configs.values()] == [
+        "none",
+        "none",
+        "sensitivity",
+        "distinct",
+    ]
+
+
+def test_the_speeds_are_compared_paired_by_task():
+    exact, fast = run_of("0000", "1000", "1100", seconds=4), run_of("0000", "1000", "1110")
+    table = speeds.compare({"exact": [exact], "fast": [fast]})
+    *_, lead, seconds = (cell.split()[0] for cell in table.splitlines()[-1].strip("|").split("|"))
+    assert (lead, seconds) == ("+25.0", "2")
 
 
 def test_the_users_own_variables_do_not_reach_the_study(monkeypatch):
@@ -97,10 +119,7 @@ def test_the_users_own_variables_do_not_reach_the_study(monkeypatch):
 
 def test_the_manuals_tables_are_those_of_the_raw_figures(tmp_path):
     page = (ROOT / "docs" / "study.md").read_text()
-    faithful = json.loads((ROOT / "docs" / "study" / "faithful.json").read_text())
-    assert tables(PUBLISHED)[0] in page
-    accuracies = [row.split("|")[2].split()[0] for row in tables(faithful)[0].splitlines()[2:]]
-    assert re.findall(r"([\d.]+)%", page.split("## From a faithful warm start")[1])[:4] == accuracies
+    assert all(table in page for table in tables(PUBLISHED)[:2])
     write_report(PUBLISHED, tmp_path)
     assert json.loads((tmp_path / "figures.json").read_text()) == PUBLISHED
     assert (tmp_path / "study.png").read_bytes().startswith(b"\x89PNG")

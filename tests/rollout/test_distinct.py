@@ -14,7 +14,8 @@ from contextpilot.rollout.credit import assign_credit, z_scores
 from contextpilot.rollout.distinct import DistinctRollouts, ForkedPolicy
 from contextpilot.rollout.metrics import episode_metrics, summarize, tree_metrics
 from contextpilot.rollout.rows import build_rows
-from contextpilot.rollout.tree import Tree, Turn
+from contextpilot.rollout.segments import within_budget
+from contextpilot.rollout.tree import Segment, Tree, Turn
 from contextpilot.settings import RolloutSettings, Sampling
 from contextpilot.training.loss import token_advantages
 from contextpilot.training.worker import row_fields
@@ -27,8 +28,8 @@ from tests.support.trees import tree_of, turns
 DISTINCT = {"branching": "distinct", "credit": "pooled"}
 
 
-@pytest.mark.parametrize("top_k", [-1, 2])
-async def test_on_a_real_engine_they_fall_as_the_models_own_samples_do(tmp_path, top_k):
+@pytest.mark.parametrize(("top_k", "late_forks"), [(-1, 1), (2, 1), (-1, 4)])
+async def test_on_a_real_engine_they_fall_as_the_models_own_samples_do(tmp_path, top_k, late_forks):
     model = random_model(3)
     model.save_pretrained(tmp_path)
     policy = EmbeddedPolicy(EmbeddedEngine(tmp_path, 3), Sampling(temperature=2, top_p=1, top_k=top_k))
@@ -47,11 +48,12 @@ async def test_on_a_real_engine_they_fall_as_the_models_own_samples_do(tmp_path,
     for seed in range(60):
         rollouts = DistinctRollouts(play, (2,), seed)
         await rollouts.add(20)
-        await rollouts.add(30)
+        await rollouts.add(30, late_forks)
         tree = rollouts.added_to(Tree(task_id="t"))
         paths = [tree.path(episode.last_node) for episode in tree.episodes]
         outputs = [tuple(node.output for node in path) for path in paths]
-        assert len(set(outputs)) == len(outputs) and sum(episode.samples for episode in tree.episodes) == 50
+        assert len(set(outputs)) == len(outputs)
+        assert sum(episode.samples for episode in tree.episodes) == pytest.approx(50)
         for episode, path, output in zip(tree.episodes, paths, outputs, strict=True):
             counts[output] += episode.samples
             chance = math.exp(sum(sum(node.logprobs) for node in path))
@@ -62,6 +64,49 @@ async def test_on_a_real_engine_they_fall_as_the_models_own_samples_do(tmp_path,
         token_ids = [2, *first, 1, *second]
         places = [place for place in range(1, len(token_ids)) if place != len(first) + 1]
         assert math.log(chance) == pytest.approx(sum(plain_logprobs(model, token_ids, places, 2)), abs=1e-3)
+
+
+CHANCES = (0.7, 0.25, 0.05)
+
+
+async def play_dice(turns_left, fork, seed, on_sampled):
+    """Each turn is one token. The token 2 ends the episode at once, so a path's length depends on its choices."""
+    chance, played = random.Random(seed), []
+    while turns_left:
+        allowed = [0 if fork and not played and token in fork.taken else CHANCES[token] for token in range(3)]
+        (token,) = chance.choices(range(3), allowed)
+        played.append(Turn(output=(token,), logprobs=(math.log(CHANCES[token]),)))
+        on_sampled(turns_left, played[-1], len(played) - 1)
+        turns_left = 0 if token == 2 else turns_left - 1
+    return played
+
+
+async def dice_tree(seed, turns, late_forks):
+    rollouts = DistinctRollouts(play_dice, turns, seed)
+    await rollouts.add(4)
+    await rollouts.add(0, late_forks)
+    return rollouts.added_to(Tree(task_id="t"))
+
+
+async def test_with_late_forks_each_paths_mean_weight_is_still_its_probability():
+    weights = Counter()
+    for seed in range(1500):
+        for path, weight in (await dice_tree(seed, turns=3, late_forks=8)).rollout_paths():
+            weights[tuple(node.output[0] for node in path)] += weight / (4 * 1500)
+    assert len(weights) == 15
+    for tokens, weight in weights.items():
+        chance = math.prod(CHANCES[token] for token in tokens)
+        assert weight == pytest.approx(chance, abs=3 * math.sqrt(chance / (4 * 1500)))
+
+
+async def test_late_forks_add_turns_near_the_end_and_no_more_than_their_limit():
+    async def turns_by_depth(late_forks):
+        trees = [await dice_tree(seed, turns=12, late_forks=late_forks) for seed in range(40)]
+        return Counter(len(tree.path(node.id)) for tree in trees for node in tree.nodes)
+
+    plain, doubled, late = [await turns_by_depth(late_forks) for late_forks in (1, 2, 8)]
+    assert late[1] == plain[1] and late[12] > 4 * plain[12]
+    assert 1.5 * plain[12] < doubled[12] < 2.5 * plain[12]
 
 
 class Wavering:
@@ -98,8 +143,8 @@ async def trees(task):
 
 def test_no_branch_repeats_its_action_and_the_metrics_count_every_rollout(trees):
     queries = list(map(summarize, trees))
-    assert {len(query.episodes) for query in queries} == {6, 12}
-    assert all(query.has_signal == (len(query.episodes) == 12) for query in queries)
+    assert {query.rollouts for query in queries} == {6, 12}
+    assert all(query.has_signal == (query.rollouts == 12) for query in queries)
     assert tree_metrics(queries)["branches"] > 2 and tree_metrics(queries)["repeated_branch_share"] == 0
     assert episode_metrics(queries, FEW_TOOLS)["accuracy"] == pytest.approx(0.75, abs=0.12)
     assert all(sum(node.message.calls[0].name == "buildIndex" for node in tree.nodes) == 1 for tree in trees)
@@ -121,7 +166,7 @@ async def test_with_fork_tools_all_rollouts_share_the_other_turns_which_get_no_c
 
 def test_each_token_gets_the_advantages_that_plain_grpo_would_give_it_in_all(trees):
     for tree in trees:
-        rollouts = [tree.path(episode.last_node) for episode in tree.episodes for _ in range(episode.samples)]
+        rollouts = [tree.path(episode.last_node) for episode in tree.episodes for _ in range(int(episode.samples))]
         expected, found = Counter(), Counter()
         for path, advantage in zip(rollouts, z_scores([path[-1].reward for path in rollouts]), strict=True):
             for node in path:
@@ -149,15 +194,43 @@ def distinct_tree(*episodes):
     return tree
 
 
-def test_a_tight_budget_keeps_any_turn_with_a_signal_and_not_only_the_last():
-    tree = distinct_tree((turns("SSSS", 1), None, 3), (turns("SSS", 0), 1, 1))
-    kept = Counter()
-    for extra_samples in range(200):
-        varied = tree.model_copy(
-            update={"episodes": (tree.episodes[0].model_copy(update={"samples": 3 + extra_samples}), tree.episodes[1])}
-        )
-        kept.update(each.node for each in assign_credit(varied, RolloutSettings(**DISTINCT, initial=3, row_budget=3)))
-    assert kept.keys() == {1, 2, 3, 4, 5, 6} and all(70 < count < 130 for count in kept.values())
+def test_a_tight_budget_keeps_the_large_advantages_and_scales_the_rest_to_their_mean():
+    advantages, sums = (9.0, -2.0, 1.0, -0.5, 0.25, 0.0), Counter()
+    for draw in range(4000):
+        rows = [Segment(first_node=n, node=n, reward=draw, advantage=each) for n, each in enumerate(advantages)]
+        kept = within_budget(rows, 3)
+        assert len(kept) == 3 and all(row.has_signal for row in kept)
+        sums.update({row.node: row.advantage / 4000 for row in kept})
+    assert [sums[node] for node in range(6)] == pytest.approx(advantages, abs=0.15)
+    assert within_budget(rows, 5) == tuple(rows[:5])
+
+
+def sized(played, *sizes):
+    return [turn.model_copy(update={"tokens_before": size}) for turn, size in zip(played, sizes, strict=True)]
+
+
+def test_shared_states_credit_a_turn_for_how_others_fared_with_as_large_a_context():
+    # Three of the four rollouts go on with a small context. The one of them that fails may just have been unlucky.
+    tree = tree_of(
+        *(sized(turns("SS", reward), 100, size) for reward, size in ((1, 200), (1, 201), (0, 202), (0, 900)))
+    )
+    segments = assign_credit(tree, RolloutSettings(branching="none", credit="shared_states"))
+    z = 3**0.5 / 2
+    first_turns, last_turns = ([each.advantage / z for each in segments[start::2]] for start in (0, 1))
+    assert first_turns == pytest.approx([0.6 + 0.4 / 3, 0.6 + 0.4 / 3, -0.6 + 0.4 / 3, -1], abs=1e-5)
+    assert last_turns == pytest.approx([1 - 0.6 / 3, 1 - 0.6 / 3, -1 - 0.6 / 3, -1 + 0.6], abs=1e-5)
+
+
+@pytest.mark.parametrize("credit", ["pooled", "shared_states"])
+def test_equal_rewards_give_no_signal_whatever_the_fractions(credit):
+    tree = distinct_tree((turns("SS", 0.7), None, 7.1), (turns("S", 0.7), 1, 0.3), (turns("SSS", 0.7), 0, 0.6))
+    segments = assign_credit(tree, RolloutSettings(branching="distinct", credit=credit))
+    assert len(segments) == 6 and not any(segment.has_signal for segment in segments)
+
+
+def test_the_means_weigh_each_path_by_its_fraction_of_the_rollouts():
+    metrics = episode_metrics([summarize(distinct_tree((turns("S", 1), None, 7.5), (turns("S", 0), 0, 0.5)))], ())
+    assert (metrics["reward"], metrics["episodes"]) == (7.5 / 8, 8)
 
 
 def test_turns_that_scored_rollouts_share_with_an_unscored_one_still_train():

@@ -189,15 +189,18 @@ async def test_extra_rollouts_go_where_rewards_differ_or_did_the_last_time(task,
     [[call("readChunk", chunk_id=0)] * 2, [call("note", key="k", summary="s", content=TEXT[:800])], [RAMBLE] * 2],
     ids=["rereading", "copying a chunk", "stalling"],
 )
-@pytest.mark.parametrize("credit", ["subtree", "outcome", "pooled"])
+@pytest.mark.parametrize("credit", ["subtree", "outcome", "pooled", "shared_states"])
 async def test_turns_that_do_not_change_the_outcome_earn_no_credit(task, padding, credit):
     start = [INDEX, call("readChunk", chunk_id=0)]
     scripts = [*start, RIGHT], [*start, *padding, RIGHT], [*start, WRONG], [*start, *padding, WRONG]
     runner = make_runner(rollout={"initial": 4, "branching": "none", "credit": credit})
     tree = await runner.train(task, ScriptedPolicy(renderer_for(), in_order(*scripts)), 1)
-    right, padded_right, wrong, padded_wrong = (
-        {segment.advantage for segment in tree.segments if tree.nodes[segment.node].episode == number}
-        for number in range(4)
-    )
-    assert max(padded_right) == pytest.approx(max(right)) and max(padded_wrong) == pytest.approx(max(wrong))
-    assert max(padded_right) + max(padded_wrong) == pytest.approx(0)
+    by_episode = [[], [], [], []]
+    for segment in tree.segments:
+        by_turn = segment.turn_advantages or [segment.advantage] * len(tree.turns_of(segment))
+        by_episode[tree.nodes[segment.node].episode] += by_turn
+    right, padded_right, wrong, padded_wrong = by_episode
+    assert max(padded_right) == pytest.approx(max(right)) and min(padded_wrong) == pytest.approx(min(wrong))
+    # What a padding turn gains beside a right answer, it loses beside a wrong one.
+    assert len(padded_right) == len(start) + len(padding) + 1
+    assert padded_right == pytest.approx([-advantage for advantage in padded_wrong])
