@@ -36,5 +36,5 @@ class Design:
     test_every: int = 4
     tokens_per_step: int = 2200
     most_queries: int = 64
-    learning_rates: list[float] = field(default_factory=lambda: [4e-4, 8e-4, 16e-4])
+    learning_rates: list[float] = field(default_factory=lambda: [8e-4, 16e-4])
     tuning_seed: int = 0
