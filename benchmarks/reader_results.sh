@@ -9,7 +9,7 @@ source "$(dirname "${BASH_SOURCE[0]}")/../sh/_contextpilot.sh"
 
 squad=$1 hotpotqa=$2
 shift 2
-[[ $# -gt 0 ]] || set -- warm_start 64000 8000 128000 joined hotpotqa trained retrieve truncate memory
+[[ $# -gt 0 ]] || set -- warm_start 64000 8000 128000 joined hotpotqa trained retrieve truncate memory grpo
 saved=${SAVE_DIR:-runs/reader}
 untrained=HuggingFaceTB/SmolLM2-135M-Instruct
 export ENV_FILE=/dev/null CONTEXTPILOT_GRADER=exact TEMPERATURE=0
@@ -21,6 +21,18 @@ measure() {
     TOKENIZER_PATH=$untrained contextpilot data build "$3" "$tasks" --tokens "$4" --tasks "$5" --joined "$6" \
         --distractors "$hotpotqa"
     MODEL_PATH=$2 RESULTS_DIR=$saved/test/$1 contextpilot eval "$tasks" "${@:7}"
+}
+
+# Trains the same warm start with plain GRPO, on as many generated tokens a step as sh/reader.sh spent.
+train_with_plain_grpo() {
+    local tokens
+    tokens=$(python -c 'import json, statistics, sys
+print(round(statistics.fmean(json.loads(line)["rollout/generated_tokens"] for line in sys.stdin)))' \
+        <"$saved/monitor/metrics.jsonl")
+    env -u TEMPERATURE PYTHONPATH="$root" SAVE_DIR="$saved/grpo" MONITOR_DIR="$saved/grpo/monitor" \
+        MODEL_PATH="$saved/sft/final" TRAIN_FILE="$saved/tasks/train.parquet" VAL_FILE="$saved/tasks/val.parquet" \
+        contextpilot train recipe=reader method=grpo speed=fast "+study.tokens_per_step=$tokens" \
+        actor_rollout_ref.rollout.agent.agent_loop_manager_class=benchmarks.study.pacing.PacedManager
 }
 
 baselines=contextpilot.evaluation.baselines
@@ -40,9 +52,16 @@ for part in "$@"; do
         retrieve) measure "$part" "$untrained" "$squad" 64000 80 1 agent=reader "$baselines=[$part]" ;;
         truncate) measure "$part" "$untrained" "$squad" 64000 20 1 agent=reader "$baselines=[$part]" ;;
         memory) measure "$part" "$untrained" "$squad" 8000 5 1 agent=reader "$baselines=[$part]" ;;
+        grpo)
+            train_with_plain_grpo
+            measure "$part" "$saved/grpo/final" "$squad" 64000 250 1
+            ;;
         *) echo "There is no part '$part'." >&2 && exit 2 ;;
     esac
 done
 if [[ -f $saved/test/warm_start/evaluation.json && -f $saved/test/64000/evaluation.json ]]; then
     contextpilot compare "$saved/test/warm_start" "$saved/test/64000"
+fi
+if [[ -f $saved/test/grpo/evaluation.json && -f $saved/test/64000/evaluation.json ]]; then
+    contextpilot compare "$saved/test/grpo" "$saved/test/64000"
 fi

@@ -10,11 +10,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from benchmarks.study.design import ARMS, KINDS, PLAIN, TRAINING, WARM_KINDS, Design
 from benchmarks.study.preparation import prepare
 from benchmarks.study.runs import Run, figures_of, greedy_outcomes
 from contextpilot.errors import UserError
-from contextpilot.files import write_text
+from contextpilot.files import CONFIG_DIR, write_text
 from contextpilot.locking import locked
 
 
@@ -34,6 +36,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def run_study(folder: Path, design: Design, arms: list[str], seeds: int, jobs: int) -> dict[str, Any]:
     fixed = asdict(design) | {"overrides": [*TRAINING], "warm_kinds": [*WARM_KINDS], "kinds": [*KINDS]}
+    # With the methods' own files, so that runs of a method that has since changed are not taken for its results.
+    fixed["arms"] = {arm: [*overrides] for arm, overrides in ARMS.items()}
+    fixed["methods"] = {path.stem: yaml.safe_load(path.read_text()) for path in CONFIG_DIR.glob("train/method/*.yaml")}
     if (record := folder / "design.json").exists() and json.loads(record.read_text()) != fixed:
         raise UserError(f"{folder} holds a study of another design. Choose another --folder.")
     write_text(record, json.dumps(fixed))

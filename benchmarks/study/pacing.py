@@ -11,7 +11,7 @@ _FIRST_QUERIES = 4  # Few, since no query's cost is known yet.
 
 
 class Pacer:
-    """What a step spends too much or too little is made up in the next."""
+    """What a step spends too much or too little is made up over the next few, so that batches stay even."""
 
     def __init__(self, tokens_per_step: int) -> None:
         self._tokens_per_step = tokens_per_step
@@ -20,7 +20,8 @@ class Pacer:
     def queries(self, offered: int) -> int:
         if not self._steps:
             return min(offered, _FIRST_QUERIES)
-        allowance = (self._steps + 1) * self._tokens_per_step - self._tokens
+        unspent = self._steps * self._tokens_per_step - self._tokens
+        allowance = self._tokens_per_step + unspent / 4
         return min(offered, max(1, round(allowance * self._queries / self._tokens)))
 
     def record(self, queries: int, tokens: int) -> None:

@@ -8,12 +8,11 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from numbers import Real
 
 from contextpilot.errors import UserError
 from contextpilot.rollout.segments import kept_segments, scored_segments, within_budget
-from contextpilot.rollout.tree import Node, Segment, Tree
+from contextpilot.rollout.tree import Segment, Tree
 from contextpilot.settings import RolloutSettings
 from contextpilot.settings.references import import_function
 
@@ -21,9 +20,6 @@ CreditRule = Callable[[Tree, Sequence[Segment]], Iterable[float | Sequence[float
 NodeRewards = Callable[[Tree], dict[int, float]]
 
 _EPSILON = 1e-6
-# Of `shared_states`. docs/credit.md says how they were chosen.
-_SHRINKAGE = 0.4
-_SIZE_BAND = 1.1
 
 
 def subtree_rewards(tree: Tree) -> dict[int, float]:
@@ -82,37 +78,11 @@ def pooled(tree: Tree, segments: Sequence[Segment]) -> list[list[float]]:
     If three rollouts share a search and then earn 1, 1 and 0, it gets 0, and the turns after it 1.15 and -1.15.
     """
     sums: dict[int, list[float]] = defaultdict(list)
-    for turns, weight, z_score in _standardized_rollouts(tree):
-        for node in turns:
-            sums[node.id].append(weight * z_score)
+    for episode, z_score in rollout_z_scores(tree).items():
+        for node in tree.path(tree.episodes[episode].last_node):
+            sums[node.id].append(tree.episodes[episode].weight * z_score)
     # A turn that all rollouts share is to have exactly 0, and no remainder of rounding.
     return [[round(math.fsum(sums[node.id]), 9) for node in tree.turns_of(segment)] for segment in segments]
-
-
-def shared_states(tree: Tree, segments: Sequence[Segment]) -> list[list[float]]:
-    """As `pooled`, but a turn is also judged by the rollouts that passed through like states before and after it.
-
-    Its advantage is the value after it less the value before it, for each rollout that took it. A value is a mean
-    z-score of few rollouts, so it is drawn towards that of a wider group. That trades a little bias for less noise.
-    """
-    through_turn: dict[int, _Pool] = defaultdict(_Pool)
-    through_state: dict[tuple[int, int], _Pool] = defaultdict(_Pool)
-    around: dict[int, tuple[_Pool, _Pool]] = {}
-    for turns, weight, z_score in _standardized_rollouts(tree):
-        states = [through_state[_state(depth, node)] for depth, node in enumerate(turns)]
-        for pool in (*states, *(through_turn[node.id] for node in turns)):
-            pool.add(z_score, weight)
-        # No state follows the last turn, whose value is its own reward.
-        following = [*states[1:], through_turn[turns[-1].id]]
-        around |= {node.id: (before, after) for node, before, after in zip(turns, states, following, strict=True)}
-
-    def advantage(node: Node) -> float:
-        own, (state_before, state_after) = through_turn[node.id], around[node.id]
-        value_after = (1 - _SHRINKAGE) * own.mean + _SHRINKAGE * state_after.mean
-        value_before = (1 - _SHRINKAGE) * state_before.mean  # The wider group is the query, whose mean z-score is 0.
-        return round(own.weight * (value_after - value_before), 9)
-
-    return [[advantage(node) for node in tree.turns_of(segment)] for segment in segments]
 
 
 # The values of `rollout.credit`: where a segment's reward comes from, and the rule for its advantage.
@@ -121,7 +91,6 @@ CREDIT_RULES: dict[str, tuple[NodeRewards, CreditRule]] = {
     "balanced": (subtree_rewards, balanced),
     "outcome": (outcome_rewards, outcome),
     "pooled": (subtree_rewards, pooled),
-    "shared_states": (subtree_rewards, shared_states),
 }
 
 
@@ -155,40 +124,15 @@ def z_scores(rewards: Sequence[float]) -> list[float]:
     return [(reward - mean) / (deviation + _EPSILON) for reward in rewards]
 
 
-def _standardized_rollouts(tree: Tree) -> list[tuple[list[Node], float, float]]:
-    """For each scored path: its turns that can be trained, how many rollouts took it, and its z-score."""
-    scored = [(path, weight, path[-1].reward) for path, weight in tree.rollout_paths() if path[-1].reward is not None]
-    count = sum(weight for _, weight, _ in scored)
-    mean = math.fsum(weight * reward for _, weight, reward in scored) / count
-    squares = math.fsum(weight * (reward - mean) ** 2 for _, weight, reward in scored)
-    deviation = math.sqrt(squares / max(1, count - 1))
-    rollouts = []
-    for path, weight, reward in scored:
-        turns = [node for node in path if node.output or not node.inserted]
-        surplus = round(reward - mean, 12)  # Equal rewards are to give exactly 0.
-        rollouts.append((turns, weight, surplus / (deviation + _EPSILON)))
-    return rollouts
-
-
-@dataclass
-class _Pool:
-    """The weighted z-scores of some rollouts."""
-
-    weight: float = 0.0
-    total: float = 0.0
-
-    def add(self, z_score: float, weight: float) -> None:
-        self.weight += weight
-        self.total += weight * z_score
-
-    @property
-    def mean(self) -> float:
-        return self.total / self.weight
-
-
-def _state(depth: int, node: Node) -> tuple[int, int]:
-    """What like states have in common: as many turns behind them, and about as large a context."""
-    return depth, int(math.log(1 + node.tokens_before, _SIZE_BAND))
+def rollout_z_scores(tree: Tree) -> dict[int, float]:
+    """As `z_scores`, by scored episode. Each counts as often as rollouts took it, which may be a fraction."""
+    rewards = tree.rewards()
+    weights = [tree.episodes[episode].weight for episode in rewards]
+    mean = statistics.fmean(rewards.values(), weights)
+    surpluses = [round(reward - mean, 12) for reward in rewards.values()]  # Equal rewards are to give exactly 0.
+    squares = math.fsum(weight * surplus**2 for weight, surplus in zip(weights, surpluses, strict=True))
+    deviation = math.sqrt(squares / max(1, sum(weights) - 1))
+    return {episode: surplus / (deviation + _EPSILON) for episode, surplus in zip(rewards, surpluses, strict=True)}
 
 
 def _initial_rollout(tree: Tree, episode: int) -> int:

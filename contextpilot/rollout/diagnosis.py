@@ -41,8 +41,13 @@ class Symptom:
 
 def symptoms_of(tree: Tree) -> list[Symptom | None]:
     """One entry for each initial rollout that no service ended: its symptom, or None if it shows none."""
-    ended = [(path, round(rollouts)) for path, rollouts in tree.rollout_paths() if not path[-1].failure]
-    return [_symptom(tree.task_id, path) for path, rollouts in ended for _ in range(rollouts)]
+    symptoms: list[Symptom | None] = []
+    total = 0.0  # Rounded as a whole, so that fractions of rollouts add up.
+    for path, rollouts in tree.rollout_paths():
+        if not path[-1].failure:
+            total += rollouts
+            symptoms += [_symptom(tree.task_id, path)] * (round(total) - len(symptoms))
+    return symptoms
 
 
 def diagnose(

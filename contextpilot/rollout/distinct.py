@@ -6,7 +6,8 @@ and is generated from there. So forks fall where the policy was unsure, no branc
 and a path stands, on average, for as many rollouts as independent sampling would send down it.
 
 A fork costs only the turns that are left. So `rollout.late_forks` splits the rollouts into fractions as they near the
-end. Each fraction follows or forks by itself, and counts for what it is, which keeps the estimate unbiased.
+end. Each fraction follows or forks by itself, and counts for what it is. The split adds no bias, but choosing it from
+the first rollouts does, a little: a rare reward then weighs too little, and a rare long episode too much.
 
 `rollout.fork_tools` gives that up, to save tokens: all the rollouts follow a turn that calls none of those tools. Such
 a turn gets no credit of its own, even if it is faulty.

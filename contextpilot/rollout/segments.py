@@ -54,7 +54,7 @@ def scored_segments(tree: Tree, scored: Container[int]) -> list[Turns]:
 def within_budget(segments: Sequence[Segment], budget: int) -> tuple[Segment, ...]:
     """Keeps at most `budget` credited rows, by priority sampling: the larger its advantage, the likelier a row is kept.
 
-    A row that was kept with the chance 1/2 has its advantage doubled, so the gradient stays unbiased.
+    A row that was kept with the chance 1/2 has its advantage doubled, so the sum over the rows stays unbiased.
     """
     chance = random.Random(repr(segments))
     priorities = {segment.node: _size(segment) / (1 - chance.random()) for segment in segments}

@@ -8,8 +8,6 @@ from contextpilot.settings.references import built_in_or_reference
 from contextpilot.settings.section import Section
 
 _BRANCHING = ("sensitivity", "entropy", "context", "random", "none", "distinct")
-_UNWEIGHTED_CREDIT = ("subtree", "balanced", "outcome")
-_WEIGHTED_CREDIT = ("pooled", "shared_states")
 Cost = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -81,12 +79,12 @@ class RolloutSettings(Section):
         default=None, min_length=1, description="`distinct` forks only in turns that call these; null is all."
     )
     late_forks: PositiveInt = Field(
-        default=1, description="Where `extra` applies, `distinct` forks up to this many times as often near the end."
+        default=1, description="Where rewards differ, `distinct` forks up to this much more often near the end."
     )
     context_weight: float = Field(default=1.0, description="Weight of the change in context size in the sensitivity.")
     entropy_weight: float = Field(default=1.0, description="Weight of the change in entropy in the sensitivity.")
-    credit: Annotated[str, built_in_or_reference(*_UNWEIGHTED_CREDIT, *_WEIGHTED_CREDIT)] = Field(
-        default="subtree", description="How rewards become advantages; or `module:attribute`."
+    credit: Annotated[str, built_in_or_reference("subtree", "balanced", "outcome", "pooled")] = Field(
+        default="subtree", description="`subtree`, `balanced`, `outcome` (plain GRPO), `pooled`, or `module:attribute`."
     )
     train_on_cleanup: bool = Field(default=False, description="Give loss to the inserted cleanup turns.")
     seed: NonNegativeInt = Field(default=42, description="The run's seed.")
@@ -96,8 +94,8 @@ class RolloutSettings(Section):
         rollouts = self.initial + self.extra
         if self.row_budget < rollouts:
             raise ValueError(f"row_budget ({self.row_budget}) leaves no row for some of the {rollouts} rollouts")
-        if self.branching == "distinct" and self.credit in _UNWEIGHTED_CREDIT:
-            raise ValueError("branching=distinct needs credit=pooled or shared_states, which count shared turns")
-        if self.credit in _WEIGHTED_CREDIT and self.branching not in ("distinct", "none"):
-            raise ValueError(f"credit={self.credit} needs branching=distinct or none: a chosen branch is no rollout")
+        if self.branching == "distinct" and self.credit in ("subtree", "balanced", "outcome"):
+            raise ValueError("branching=distinct needs credit=pooled, which counts the rollouts that share a turn")
+        if self.credit == "pooled" and self.branching not in ("distinct", "none"):
+            raise ValueError("credit=pooled needs branching=distinct or none: a chosen branch is no rollout to count")
         return self

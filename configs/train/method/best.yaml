@@ -6,7 +6,7 @@ contextpilot:
     top_k: -1
   rollout:
     branching: distinct
-    credit: shared_states
+    credit: pooled
     late_forks: 8
   training:
     skip_by_history: true
