@@ -26,9 +26,9 @@ from contextpilot.settings import Settings
 from contextpilot.tasks.evidence import find_answer
 
 Potential = Callable[[Tree, list[int]], float]
-"""How promising a prompt is, from 0 to 1."""
+"""How promising a prompt is. A gap of less than 1 counts as none."""
 VERDICTS = ("agrees", "disagrees", "it alone", "the outcome alone", "neither")
-_SMALLEST_GAP = 0.1
+_SMALLEST_REWARD_GAP = 0.1
 
 
 def answer_in_view(renderer: Renderer, tree: Tree, prompt: list[int]) -> float:
@@ -37,15 +37,16 @@ def answer_in_view(renderer: Renderer, tree: Tree, prompt: list[int]) -> float:
 
 
 def answer_likelihood(model: Any, renderer: Renderer, tree: Tree, prompt: list[int]) -> float:
-    """The probability of the right answer, if the agent were made to call `finish` now."""
-    right, empty = (
+    """The log-probability of the right answer, if the agent were made to call `finish` now."""
+    # The answer starts where the call parts from one with another answer.
+    right, other = (
         renderer.encode_turn(Message("assistant", calls=(ToolCall("finish", {"answer": answer}),)))
-        for answer in (tree.truth, "")
+        for answer in (tree.truth, f"0{tree.truth}")
     )
-    answer = right[next(place for place, token in enumerate(empty) if token != right[place]) :]
+    answer = right[next(place for place, token in enumerate(other) if token != right[place]) :]
     with torch.inference_mode():
         logits = model(torch.tensor([prompt + right]), logits_to_keep=len(answer) + 1).logits[0, :-1]
-    return float(logits.softmax(-1)[range(len(answer)), answer].prod())
+    return float(logits.log_softmax(-1)[range(len(answer)), answer].sum())
 
 
 def verdicts(tree: Tree, potential: Potential) -> Iterator[str]:
@@ -57,7 +58,8 @@ def verdicts(tree: Tree, potential: Potential) -> Iterator[str]:
     following = {node.parent: node for node in tree.nodes if node.prompt}
     siblings: dict[int | None, list[Node]] = defaultdict(list)
     for node in tree.nodes:
-        if node.id in following and node.id in rewards:  # After an episode's last turn, the outcome is known.
+        # After an episode's last turn the outcome is known, and after a forced cleanup the prompt is not the turn's.
+        if node.id in following and node.id in rewards:
             siblings[node.parent].append(node)
     for turns in (turns for turns in siblings.values() if len(turns) > 1):
         values = [fmean(*zip(*rewards[node.id], strict=True)) for node in turns]
@@ -67,7 +69,8 @@ def verdicts(tree: Tree, potential: Potential) -> Iterator[str]:
 
 
 def _verdict(potential_gap: float, reward_gap: float) -> str:
-    by_potential, by_reward = (np.sign(gap) * (abs(gap) >= _SMALLEST_GAP) for gap in (potential_gap, reward_gap))
+    by_potential = np.sign(potential_gap) * (abs(potential_gap) >= 1)
+    by_reward = np.sign(reward_gap) * (abs(reward_gap) >= _SMALLEST_REWARD_GAP)
     if by_potential and by_reward:
         return "agrees" if by_potential == by_reward else "disagrees"
     if by_potential:

@@ -1,4 +1,4 @@
-"""Distinct rollouts: the distribution and the gradient of independent ones, with no token generated twice."""
+"""Distinct rollouts: on average the paths and the gradient of independent ones, with no token generated twice."""
 
 import math
 import random
@@ -197,35 +197,27 @@ def distinct_tree(*episodes):
 def test_a_tight_budget_keeps_the_large_advantages_and_scales_the_rest_to_their_mean():
     advantages, sums = (9.0, -2.0, 1.0, -0.5, 0.25, 0.0), Counter()
     for draw in range(4000):
-        rows = [Segment(first_node=n, node=n, reward=draw, advantage=each) for n, each in enumerate(advantages)]
+        rows = [
+            Segment(first_node=node, node=node, reward=draw, advantage=each, turn_advantages=(2 * each, 0))
+            for node, each in enumerate(advantages)
+        ]
         kept = within_budget(rows, 3)
-        assert len(kept) == 3 and all(row.has_signal for row in kept)
+        assert len(kept) == 3 and all(row.advantage and row.turn_advantages == (2 * row.advantage, 0) for row in kept)
         sums.update({row.node: row.advantage / 4000 for row in kept})
     assert [sums[node] for node in range(6)] == pytest.approx(advantages, abs=0.15)
     assert within_budget(rows, 5) == tuple(rows[:5])
 
 
-def sized(played, *sizes):
-    return [turn.model_copy(update={"tokens_before": size}) for turn, size in zip(played, sizes, strict=True)]
-
-
-def test_shared_states_credit_a_turn_for_how_others_fared_with_as_large_a_context():
-    # Three of the four rollouts go on with a small context. The one of them that fails may just have been unlucky.
-    tree = tree_of(
-        *(sized(turns("SS", reward), 100, size) for reward, size in ((1, 200), (1, 201), (0, 202), (0, 900)))
-    )
-    segments = assign_credit(tree, RolloutSettings(branching="none", credit="shared_states"))
-    z = 3**0.5 / 2
-    first_turns, last_turns = ([each.advantage / z for each in segments[start::2]] for start in (0, 1))
-    assert first_turns == pytest.approx([0.6 + 0.4 / 3, 0.6 + 0.4 / 3, -0.6 + 0.4 / 3, -1], abs=1e-5)
-    assert last_turns == pytest.approx([1 - 0.6 / 3, 1 - 0.6 / 3, -1 - 0.6 / 3, -1 + 0.6], abs=1e-5)
-
-
-@pytest.mark.parametrize("credit", ["pooled", "shared_states"])
-def test_equal_rewards_give_no_signal_whatever_the_fractions(credit):
+def test_equal_rewards_give_no_signal_whatever_the_fractions():
     tree = distinct_tree((turns("SS", 0.7), None, 7.1), (turns("S", 0.7), 1, 0.3), (turns("SSS", 0.7), 0, 0.6))
-    segments = assign_credit(tree, RolloutSettings(branching="distinct", credit=credit))
+    segments = assign_credit(tree, RolloutSettings(**DISTINCT))
     assert len(segments) == 6 and not any(segment.has_signal for segment in segments)
+
+
+def test_fractions_of_healthy_rollouts_outweigh_one_that_made_no_call():
+    silent = [turns("S", -0.5)[0].model_copy(update={"stop_reason": "no_call"})]
+    tree = distinct_tree((silent, None, 1), *[(turns("S", 1), 0, 0.125)] * 56)
+    assert [bool(symptom) for symptom in summarize(tree).symptoms] == [True] + [False] * 7
 
 
 def test_the_means_weigh_each_path_by_its_fraction_of_the_rollouts():

@@ -189,18 +189,15 @@ async def test_extra_rollouts_go_where_rewards_differ_or_did_the_last_time(task,
     [[call("readChunk", chunk_id=0)] * 2, [call("note", key="k", summary="s", content=TEXT[:800])], [RAMBLE] * 2],
     ids=["rereading", "copying a chunk", "stalling"],
 )
-@pytest.mark.parametrize("credit", ["subtree", "outcome", "pooled", "shared_states"])
+@pytest.mark.parametrize("credit", ["subtree", "outcome", "pooled"])
 async def test_turns_that_do_not_change_the_outcome_earn_no_credit(task, padding, credit):
     start = [INDEX, call("readChunk", chunk_id=0)]
-    scripts = [*start, RIGHT], [*start, *padding, RIGHT], [*start, WRONG], [*start, *padding, WRONG]
-    runner = make_runner(rollout={"initial": 4, "branching": "none", "credit": credit})
-    tree = await runner.train(task, ScriptedPolicy(renderer_for(), in_order(*scripts)), 1)
-    by_episode = [[], [], [], []]
+    # Long episodes mostly succeed here, which must not rub off on a long one that fails.
+    endings = [[*padding, RIGHT], [*padding, RIGHT], [*padding, RIGHT], [RIGHT], [*padding, WRONG], [WRONG], [WRONG]]
+    runner = make_runner(rollout={"initial": len(endings), "branching": "none", "credit": credit})
+    tree = await runner.train(task, ScriptedPolicy(renderer_for(), in_order(*(start + each for each in endings))), 1)
+    by_reward = {0: [], 1: []}
     for segment in tree.segments:
-        by_turn = segment.turn_advantages or [segment.advantage] * len(tree.turns_of(segment))
-        by_episode[tree.nodes[segment.node].episode] += by_turn
-    right, padded_right, wrong, padded_wrong = by_episode
-    assert max(padded_right) == pytest.approx(max(right)) and min(padded_wrong) == pytest.approx(min(wrong))
-    # What a padding turn gains beside a right answer, it loses beside a wrong one.
-    assert len(padded_right) == len(start) + len(padding) + 1
-    assert padded_right == pytest.approx([-advantage for advantage in padded_wrong])
+        by_reward[segment.reward] += segment.turn_advantages or [segment.advantage]
+    for reward, advantages in by_reward.items():
+        assert advantages == pytest.approx([advantages[0]] * len(advantages)) and (advantages[0] > 0) == reward
