@@ -3,10 +3,10 @@ import random
 import pytest
 
 from benchmarks.credit_screen import answer_in_view, answer_likelihood, verdicts
+from contextpilot.messages import Message, ToolCall
 from contextpilot.rollout.delta import Span
 from contextpilot.rollout.tree import Tree
 from tests.support.models import plain_logprobs, random_model
-from tests.support.scripted import call
 from tests.support.tokenizers import renderer_for
 from tests.support.trees import turns
 
@@ -32,7 +32,8 @@ def test_the_potentials_look_at_the_answer_alone():
     renderer = renderer_for()
     assert [answer_in_view(renderer, TRUTH, renderer.codec.encode(text)) for text in ("a lantern.", "none")] == [1, 0]
     model, prompt = random_model(len(renderer.tokenizer)), random.Random(0).choices(range(50), k=5)
-    token_ids = [*prompt, *renderer.codec.encode(call("finish", answer="Lantern")), renderer.end_id]
+    finish = Message("assistant", calls=(ToolCall("finish", {"answer": "Lantern"}),))
+    token_ids = [*prompt, *renderer.encode_turn(finish)]
     start = next(place for place in range(5, len(token_ids)) if "L" in renderer.codec.decode([token_ids[place]]))
     expected = sum(plain_logprobs(model, token_ids, list(range(start, len(token_ids)))))
     assert answer_likelihood(model, renderer, TRUTH, prompt) == pytest.approx(expected, abs=1e-3)
