@@ -52,9 +52,9 @@ def answer_likelihood(model: Any, renderer: Renderer, tree: Tree, prompt: list[i
 def verdicts(tree: Tree, potential: Potential) -> Iterator[str]:
     """For each pair of different turns from one state: whether the potential after them ranks them as rewards do."""
     rewards: dict[int, list[tuple[float, float]]] = defaultdict(list)
-    for path, weight in tree.rollout_paths():
-        for node in path if path[-1].reward is not None else ():
-            rewards[node.id].append((path[-1].reward, weight))
+    for episode, reward in tree.rewards().items():
+        for node in tree.path(tree.episodes[episode].last_node):
+            rewards[node.id].append((reward, tree.episodes[episode].weight))
     following = {node.parent: node for node in tree.nodes if node.prompt}
     siblings: dict[int | None, list[Node]] = defaultdict(list)
     for node in tree.nodes:

@@ -52,9 +52,10 @@ def share_of_tokens(runs: Runs, baseline: Runs) -> tuple[float, float, float]:
         return needed / budgets[seeds].mean()
 
     chance = np.random.default_rng(0)
-    resampled = [share(*(chance.integers(size, size=size) for size in goal.shape)) for _ in range(_RESAMPLES)]
+    seeds, tasks = (np.arange(size) for size in goal.shape)
+    resampled = [share(chance.choice(seeds, len(seeds)), chance.choice(tasks, len(tasks))) for _ in range(_RESAMPLES)]
     low, high = np.quantile(resampled, [0.025, 0.975], method="nearest")
-    return share(*map(np.arange, goal.shape)), low, high
+    return share(seeds, tasks), low, high
 
 
 def _first_crossing(tokens: np.ndarray, accuracies: np.ndarray, goal: float) -> float:
