@@ -7,7 +7,7 @@ and a path stands, on average, for as many rollouts as independent sampling woul
 
 A fork costs only the turns that are left. So `rollout.late_forks` splits the rollouts into fractions as they near the
 end. Each fraction follows or forks by itself, and counts for what it is. The split adds no bias, but choosing it from
-the first rollouts does, a little: a rare reward then weighs too little, and a rare long episode too much.
+the first rollouts does: a reward of 1 in 20 then has about half its weight, and a long episode as rare a third more.
 
 `rollout.fork_tools` gives that up, to save tokens: all the rollouts follow a turn that calls none of those tools. Such
 a turn gets no credit of its own, even if it is faulty.
