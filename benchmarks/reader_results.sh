@@ -59,9 +59,8 @@ for part in "$@"; do
         *) echo "There is no part '$part'." >&2 && exit 2 ;;
     esac
 done
-if [[ -f $saved/test/warm_start/evaluation.json && -f $saved/test/64000/evaluation.json ]]; then
-    contextpilot compare "$saved/test/warm_start" "$saved/test/64000"
-fi
-if [[ -f $saved/test/grpo/evaluation.json && -f $saved/test/64000/evaluation.json ]]; then
-    contextpilot compare "$saved/test/grpo" "$saved/test/64000"
-fi
+for baseline in warm_start grpo; do
+    if [[ -f $saved/test/$baseline/evaluation.json && -f $saved/test/64000/evaluation.json ]]; then
+        contextpilot compare "$saved/test/$baseline" "$saved/test/64000"
+    fi
+done

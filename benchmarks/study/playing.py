@@ -10,7 +10,6 @@ from contextpilot.agent.agent import Agent
 from contextpilot.clients.keys import Keys
 from contextpilot.engine.embedded import EmbeddedEngine, EmbeddedPolicy
 from contextpilot.rendering.loading import load_renderer
-from contextpilot.rendering.renderer import Renderer
 from contextpilot.rollout.query import QueryRunner, run_together
 from contextpilot.rollout.services import Services
 from contextpilot.settings import Sampling, Settings
@@ -24,15 +23,11 @@ def study_settings() -> Settings:
         return read_settings(compose_train(["recipe=quickstart"]))
 
 
-def agent_of(model: Path) -> tuple[Settings, Agent, Renderer]:
-    settings = study_settings()
-    agent = Agent(settings.agent)
-    return settings, agent, load_renderer(model, agent.tool_schemas, settings.template)
-
-
 def solved(model: Path, task_file: Path, *, greedy: bool = False) -> str:
     """A 1 or a 0 for each task."""
-    settings, agent, renderer = agent_of(model)
+    settings = study_settings()
+    agent = Agent(settings.agent)
+    renderer = load_renderer(model, agent.tool_schemas, settings.template)
     runner = QueryRunner(settings, agent, renderer, Services(settings, Keys()))
     engine = EmbeddedEngine(model, len(renderer.tokenizer))
     policy = EmbeddedPolicy(engine, Sampling(temperature=0) if greedy else settings.sampling)

@@ -9,7 +9,7 @@ A fork costs only the turns that are left. So `rollout.late_forks` splits the ro
 end. Each fraction follows or forks by itself, and counts for what it is. The split adds no bias, but choosing it from
 the first rollouts does: a reward of 1 in 20 then has about half its weight, and a long episode as rare a third more.
 
-`rollout.fork_tools` gives that up, to save tokens: all the rollouts follow a turn that calls none of those tools. Such
+`rollout.fork_tools` saves more tokens: all the rollouts follow a turn that calls none of those tools. Such
 a turn gets no credit of its own, even if it is faulty.
 """
 
