@@ -80,7 +80,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         parser.error(f"it takes at least 2 instances and {BATCH_QUERIES} queries, and a seed from 0 up")
     arms = [GRPO, ("none", "subtree"), *product(options.branching, ["subtree", *(options.credit or RULES)])]
     controls = [("none", TRUE_VALUES), (options.branching[0], TRUE_VALUES), UNBIASED]
-    controls += [ADAPTIVE_GRPO, BEST, (BEST[0], "shared_states"), *product(["none"], WITH_LABELS)]
+    controls += [ADAPTIVE_GRPO, BEST, (BEST[0], "pooled"), *product(["none"], WITH_LABELS)]
     arms = list(dict.fromkeys(arms + ([] if options.credit else controls)))
     seeds = range(options.first_seed, options.first_seed + options.instances)
     try:

@@ -28,14 +28,13 @@ TRUE_VALUES = "true advantages"
 """A control too: the kept rows, each with the sum of its actions' true advantages."""
 LOSSES = ("seq-mean-token-mean", "token-mean")
 """The recipes' loss, in which every row weighs the same, and the one in which every token does."""
-BEST: Arm = ("best", "pooled")
 ADAPTIVE_GRPO: Arm = ("adaptive", "outcome")
 _BEST = yaml.safe_load((CONFIG_DIR / "train/method/best.yaml").read_text())["contextpilot"]["rollout"]
+BEST: Arm = ("best", _BEST["credit"])
 _ROLLOUTS = {"best": _BEST, "adaptive": {"branching": "none", "extra": 8}}
 """The rollouts of `method=best` as it is shipped, and plain GRPO's with extra ones."""
 WITH_LABELS = ("evidence_credit", "evidence_reward")
 _TRIED = {name: f"benchmarks.credit_check.rules:{name}" for name in ("parent", "siblings", *WITH_LABELS)}
-_TRIED["shared_states"] = "benchmarks.credit_check.shared_states:shared_states"
 
 
 @dataclass(frozen=True)

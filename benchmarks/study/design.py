@@ -20,7 +20,7 @@ ARMS = {
     PLAIN: ("method=grpo",),
     "adaptive": ("method=grpo", "contextpilot.rollout.extra=8", "contextpilot.training.skip_by_history=true"),
     "paper": ("method=paper",),
-    "best": ("method=best",),
+    "best": ("method=best", "contextpilot.rollout.row_budget=256"),  # Its own, which the above would replace.
 }
 """Each arm's overrides."""
 

@@ -6,8 +6,9 @@ For each segment it gives a number, or a list with one for each of the segment's
 
 import math
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 
 from contextpilot.errors import UserError
@@ -20,6 +21,11 @@ CreditRule = Callable[[Tree, Sequence[Segment]], Iterable[float | Sequence[float
 NodeRewards = Callable[[Tree], dict[int, float]]
 
 _EPSILON = 1e-6
+# For `shared_states`. They were tuned in the credit check, whose error changes little near them.
+_LIKE_STATES_AFTER = 0.3
+_LIKE_STATES_BEFORE = 0.5
+_LATEST_FORK = 0.3
+_SIZE_BAND = 1.1
 
 
 def subtree_rewards(tree: Tree) -> dict[int, float]:
@@ -77,12 +83,35 @@ def pooled(tree: Tree, segments: Sequence[Segment]) -> list[list[float]]:
 
     If three rollouts share a search and then earn 1, 1 and 0, it gets 0, and the turns after it 1.15 and -1.15.
     """
-    sums: dict[int, list[float]] = defaultdict(list)
-    for episode, z_score in rollout_z_scores(tree).items():
-        for node in tree.path(tree.episodes[episode].last_node):
-            sums[node.id].append(tree.episodes[episode].weight * z_score)
-    # A turn that all rollouts share is to have exactly 0, and no remainder of rounding.
-    return [[round(math.fsum(sums[node.id]), 9) for node in tree.turns_of(segment)] for segment in segments]
+    through = _pools_by_turn(tree)
+    return [[_rounded(through[node.id].total) for node in tree.turns_of(segment)] for segment in segments]
+
+
+def shared_states(tree: Tree, segments: Sequence[Segment]) -> list[list[float]]:
+    """As `pooled`, but for each rollout that took it, a turn gets the value after it less the value before it.
+
+    A value is a mean z-score. Few rollouts pass through one turn, so each value is a blend of two:
+
+    - After a turn: that of its own rollouts, and that of all those that reached a like state.
+    - Before it: that of all those in a like state, and that of the forks on the way there, the latest most.
+
+    That trades a little bias for less noise. A turn gets less credit for what was already decided before it.
+    """
+    through = _pools_by_turn(tree)
+    like = _pools_of_like_states(tree, through)
+    children = Counter(tree.nodes[node_id].parent for node_id in through)
+
+    advantages = {}
+    # The value of the forks up to the state after each turn. At the start it is the query's mean z-score, 0.
+    forks: dict[int | None, float] = {None: 0.0}
+    for node_id, own in sorted(through.items()):
+        parent = tree.nodes[node_id].parent
+        after = _blend(own.mean, like[node_id].mean, _LIKE_STATES_AFTER)
+        before = 0.0 if parent is None else _blend(forks[parent], like[parent].mean, _LIKE_STATES_BEFORE)
+        advantages[node_id] = _rounded(own.weight * (after - before))
+        is_fork = children[node_id] > 1
+        forks[node_id] = _blend(forks[parent], own.mean, _LATEST_FORK) if is_fork else forks[parent]
+    return [[advantages[node.id] for node in tree.turns_of(segment)] for segment in segments]
 
 
 # The values of `rollout.credit`: where a segment's reward comes from, and the rule for its advantage.
@@ -91,6 +120,7 @@ CREDIT_RULES: dict[str, tuple[NodeRewards, CreditRule]] = {
     "balanced": (subtree_rewards, balanced),
     "outcome": (outcome_rewards, outcome),
     "pooled": (subtree_rewards, pooled),
+    "shared_states": (subtree_rewards, shared_states),
 }
 
 
@@ -133,6 +163,60 @@ def rollout_z_scores(tree: Tree) -> dict[int, float]:
     squares = math.fsum(weight * surplus**2 for weight, surplus in zip(weights, surpluses, strict=True))
     deviation = math.sqrt(squares / max(1, sum(weights) - 1))
     return {episode: surplus / (deviation + _EPSILON) for episode, surplus in zip(rewards, surpluses, strict=True)}
+
+
+@dataclass
+class _Pool:
+    """Some rollouts: how many they are, and the sum of their z-scores."""
+
+    weight: float = 0.0
+    total: float = 0.0
+
+    def add(self, weight: float, total: float) -> None:
+        self.weight += weight
+        self.total += total
+
+    @property
+    def mean(self) -> float:
+        return self.total / self.weight
+
+
+def _pools_by_turn(tree: Tree) -> dict[int, _Pool]:
+    """Maps each node to the scored rollouts that took it."""
+    through: dict[int, _Pool] = defaultdict(_Pool)
+    for index, z_score in rollout_z_scores(tree).items():
+        episode = tree.episodes[index]
+        for node in tree.path(episode.last_node):
+            through[node.id].add(episode.weight, episode.weight * z_score)
+    return through
+
+
+def _pools_of_like_states(tree: Tree, through: Mapping[int, _Pool]) -> dict[int, _Pool]:
+    """Maps each node to the rollouts that reached a state like the one after it.
+
+    States are alike if the tools have returned the same so far, and the contexts are about as large. The model's own
+    words may differ. So a turn that only pads the context is never taken for one that read something.
+    """
+    by_state: dict[Hashable, _Pool] = defaultdict(_Pool)
+    results: dict[int | None, Hashable] = {None: ()}
+    like = {}
+    for node_id, own in sorted(through.items()):
+        node = tree.nodes[node_id]
+        results[node_id] = (results[node.parent], node.results)
+        size_band = int(math.log(1 + node.tokens_after, _SIZE_BAND))
+        # A last turn is like no other: `finish` returns the same for a right answer and a wrong one.
+        like[node_id] = by_state[node_id if node.stop_reason else (results[node_id], size_band)]
+        like[node_id].add(own.weight, own.total)
+    return like
+
+
+def _blend(value: float, other: float, share_of_other: float) -> float:
+    return (1 - share_of_other) * value + share_of_other * other
+
+
+def _rounded(advantage: float) -> float:
+    """A turn that all rollouts share is to have exactly 0, and no remainder of floating point."""
+    return round(advantage, 9)
 
 
 def _initial_rollout(tree: Tree, episode: int) -> int:

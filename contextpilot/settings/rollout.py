@@ -8,6 +8,8 @@ from contextpilot.settings.references import built_in_or_reference
 from contextpilot.settings.section import Section
 
 _BRANCHING = ("sensitivity", "entropy", "context", "random", "none", "distinct")
+_CREDIT_BY_SEGMENT = ("subtree", "balanced", "outcome")
+_CREDIT_BY_ROLLOUT = ("pooled", "shared_states")
 Cost = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -83,8 +85,8 @@ class RolloutSettings(Section):
     )
     context_weight: float = Field(default=1.0, description="Weight of the change in context size in the sensitivity.")
     entropy_weight: float = Field(default=1.0, description="Weight of the change in entropy in the sensitivity.")
-    credit: Annotated[str, built_in_or_reference("subtree", "balanced", "outcome", "pooled")] = Field(
-        default="subtree", description="`subtree`, `balanced`, `outcome` (plain GRPO), `pooled`, or `module:attribute`."
+    credit: Annotated[str, built_in_or_reference(*_CREDIT_BY_SEGMENT, *_CREDIT_BY_ROLLOUT)] = Field(
+        default="subtree", description="The [credit rule](method.md#branches-and-credit); or `module:attribute`."
     )
     train_on_cleanup: bool = Field(default=False, description="Give loss to the inserted cleanup turns.")
     seed: NonNegativeInt = Field(default=42, description="The run's seed.")
@@ -94,8 +96,8 @@ class RolloutSettings(Section):
         rollouts = self.initial + self.extra
         if self.row_budget < rollouts:
             raise ValueError(f"row_budget ({self.row_budget}) leaves no row for some of the {rollouts} rollouts")
-        if self.branching == "distinct" and self.credit in ("subtree", "balanced", "outcome"):
-            raise ValueError("branching=distinct needs credit=pooled, which counts the rollouts that share a turn")
-        if self.credit == "pooled" and self.branching not in ("distinct", "none"):
-            raise ValueError("credit=pooled needs branching=distinct or none: a chosen branch is no rollout to count")
+        if self.branching == "distinct" and self.credit in _CREDIT_BY_SEGMENT:
+            raise ValueError("branching=distinct needs credit=pooled or shared_states, which count a turn's rollouts")
+        if self.credit in _CREDIT_BY_ROLLOUT and self.branching not in ("distinct", "none"):
+            raise ValueError(f"credit={self.credit} needs branching=distinct or none: a chosen branch is no rollout")
         return self

@@ -6,7 +6,9 @@ contextpilot:
     top_k: -1
   rollout:
     branching: distinct
-    credit: pooled
+    credit: shared_states
+    extra: 8
+    row_budget: 256 # As many rows for each of 16 rollouts as the paper has for each of 8.
     late_forks: 8
   training:
     skip_by_history: true
