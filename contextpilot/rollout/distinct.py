@@ -44,7 +44,7 @@ Play = Callable[[Any, Fork | None, int, OnSampled], Awaitable[list[Turn]]]
 """Plays from a state to the episode's end, with a seed. Its first turn starts at the fork, if there is one."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _Path:
     """An episode, with the branches that have left it."""
 
@@ -89,12 +89,13 @@ class DistinctRollouts:
 
     def added_to(self, tree: Tree) -> Tree:
         """Returns `tree` with an episode for each distinct rollout, every branch after the episode that it left."""
-        replaced: dict[int, int] = {}
+        resampled: dict[_Path, int] = {}
         for path in self._paths():
-            replaced |= {id(branch): len(tree.nodes) + index for (index, _), branch in path.branches.items()}
+            for (index, _), branch in path.branches.items():
+                resampled[branch] = len(tree.nodes) + index
             stayed = path.entered - sum(branch.entered for branch in path.branches.values())
             copied = path.fork.position if path.fork and path.turns[0].output else 0
-            tree = tree.with_episode(path.turns, replaced.get(id(path)), samples=round(stayed, 9), copied_tokens=copied)
+            tree = tree.with_episode(path.turns, resampled.get(path), samples=round(stayed, 9), copied_tokens=copied)
         return tree
 
     def _paths(self) -> list[_Path]:

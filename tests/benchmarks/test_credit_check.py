@@ -9,7 +9,7 @@ import pytest
 from benchmarks.credit_check import rules
 from benchmarks.credit_check.__main__ import main, measure
 from benchmarks.credit_check.errors import bias, error, shares, variance
-from benchmarks.credit_check.sampling import GRPO, UNBIASED, row_weights
+from benchmarks.credit_check.sampling import BEST, GRPO, UNBIASED, row_weights
 from benchmarks.credit_check.world import World
 from contextpilot.rollout.credit import assign_credit
 from contextpilot.rollout.tree import Tree
@@ -77,19 +77,10 @@ def test_the_rules_that_were_tried_match_a_hand_calculation():
         assert rule(tree, segments) == pytest.approx([gain / 0.6455 for gain in gains], abs=1e-4)
 
 
-def first_turns(rule, *rollouts):
-    """Each rollout has two turns, the second with a context of the given size, and then a reward."""
-    played = [turns("SS", reward) for _, reward in rollouts]
-    for each, (size, _) in zip(played, rollouts, strict=True):
-        each[1] = each[1].model_copy(update={"tokens_before": size})
-    segments = assign_credit(tree_of(*played), RolloutSettings(branching="none", credit=rule))
-    return [segment.advantage for segment in segments[::2]]
-
-
-def test_shared_states_would_credit_a_failure_for_a_context_as_large_as_the_successes():
-    found = first_turns("benchmarks.credit_check.shared_states:shared_states", (900, 1), (901, 1), (902, 0), (200, 0))
-    z_score = 3**0.5 / 2
-    assert found == pytest.approx([z_score * each for each in (11 / 15, 11 / 15, -7 / 15, -1)], abs=1e-5)
+def test_best_has_less_error_than_plain_grpo_at_equal_tokens():
+    instances = [measure(seed, 40, [GRPO, BEST]) for seed in (0, 2)]
+    plain, best = ([results[arm].by_loss["token-mean"] for results in instances] for arm in (GRPO, BEST))
+    assert error(best) < error(plain) - 0.05 and bias(best) < 0.15
 
 
 def test_the_command_prints_its_tables_and_writes_each_instances_figures(tmp_path, capsys):

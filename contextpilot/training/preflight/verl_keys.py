@@ -289,6 +289,7 @@ _ROLLOUTS = KeyTable(
             _under(ROLLOUT, "enable_rollout_routing_replay moe_load_balance_metrics_interval"),
             "training rows do not carry the experts' routing",
         ),
+        _needs(_under("contextpilot.rollout", "fork_tools late_forks"), "contextpilot.rollout.branching", "distinct"),
         _needs(_VLLM, f"{ROLLOUT}.name", "vllm"),
         _needs([f"{ROLLOUT}.engine_kwargs.embedded"], f"{ROLLOUT}.name", "embedded"),
         _needs([f"{ROLLOUT}.prometheus"], f"{ROLLOUT}.prometheus.enable"),

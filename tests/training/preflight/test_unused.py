@@ -48,6 +48,7 @@ def test_each_change_without_effect_is_named_with_its_remedy_and_no_other_is(war
         f"{ACTOR}.profiler.enable=true": "global_profiler.steps",
         "critic.optim.lr=1": "no critic",
         "contextpilot.serve.tensor_parallel=2": "`eval`",
+        "contextpilot.rollout.late_forks=4": "branching=distinct",
         "+trainer.total_epoch=1": "--cfg job",
     }
     used = ["+rate=0.1", f"{ACTOR}.optim.lr=${{rate}}", f"{ACTOR}.policy_loss.loss_mode=sapo", f"{ACTOR}.tau_pos=2"]
