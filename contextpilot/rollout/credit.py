@@ -13,7 +13,7 @@ from numbers import Real
 
 from contextpilot.errors import UserError
 from contextpilot.rollout.segments import kept_segments, scored_segments, within_budget
-from contextpilot.rollout.tree import Segment, Tree
+from contextpilot.rollout.tree import Node, Segment, Tree
 from contextpilot.settings import RolloutSettings
 from contextpilot.settings.references import import_function
 
@@ -21,11 +21,13 @@ CreditRule = Callable[[Tree, Sequence[Segment]], Iterable[float | Sequence[float
 NodeRewards = Callable[[Tree], dict[int, float]]
 
 _EPSILON = 1e-6
-# For `shared_states`. They were tuned in the credit check, whose error changes little near them.
+# The shares in the blends of `shared_states`. They were tuned in the credit check, which is flat near them.
 _LIKE_STATES_AFTER = 0.3
 _LIKE_STATES_BEFORE = 0.5
 _LATEST_FORK = 0.3
+# By what factor the contexts of like states may differ in size, and the turns that led to them in length.
 _SIZE_BAND = 1.1
+_LENGTH_RATIO = 2
 
 
 def subtree_rewards(tree: Tree) -> dict[int, float]:
@@ -95,7 +97,9 @@ def shared_states(tree: Tree, segments: Sequence[Segment]) -> list[list[float]]:
     - After a turn: that of its own rollouts, and that of all those that reached a like state.
     - Before it: that of all those in a like state, and that of the forks on the way there, the latest most.
 
-    That trades a little bias for less noise. A turn gets less credit for what was already decided before it.
+    That trades a little bias for less noise. If two rollouts read the same chunk and then earn 1 and 0, each read gets
+    0.7 of its z-score, and each answer all of it. If they read different chunks, the reads get all of it, and
+    the answers half.
     """
     through = _pools_by_turn(tree)
     like = _pools_of_like_states(tree, through)
@@ -103,14 +107,14 @@ def shared_states(tree: Tree, segments: Sequence[Segment]) -> list[list[float]]:
 
     advantages = {}
     # The value of the forks up to the state after each turn. At the start it is the query's mean z-score, 0.
-    forks: dict[int | None, float] = {None: 0.0}
+    fork_values: dict[int | None, float] = {None: 0.0}
     for node_id, own in sorted(through.items()):
         parent = tree.nodes[node_id].parent
         after = _blend(own.mean, like[node_id].mean, _LIKE_STATES_AFTER)
-        before = 0.0 if parent is None else _blend(forks[parent], like[parent].mean, _LIKE_STATES_BEFORE)
+        before = 0.0 if parent is None else _blend(fork_values[parent], like[parent].mean, _LIKE_STATES_BEFORE)
         advantages[node_id] = _rounded(own.weight * (after - before))
         is_fork = children[node_id] > 1
-        forks[node_id] = _blend(forks[parent], own.mean, _LATEST_FORK) if is_fork else forks[parent]
+        fork_values[node_id] = _blend(fork_values[parent], own.mean, _LATEST_FORK) if is_fork else fork_values[parent]
     return [[advantages[node.id] for node in tree.turns_of(segment)] for segment in segments]
 
 
@@ -192,22 +196,32 @@ def _pools_by_turn(tree: Tree) -> dict[int, _Pool]:
 
 
 def _pools_of_like_states(tree: Tree, through: Mapping[int, _Pool]) -> dict[int, _Pool]:
-    """Maps each node to the rollouts that reached a state like the one after it.
-
-    States are alike if the tools have returned the same so far, and the contexts are about as large. The model's own
-    words may differ. So a turn that only pads the context is never taken for one that read something.
-    """
-    by_state: dict[Hashable, _Pool] = defaultdict(_Pool)
-    results: dict[int | None, Hashable] = {None: ()}
+    """Maps each node to the rollouts that reached a state like the one after it."""
     like = {}
-    for node_id, own in sorted(through.items()):
-        node = tree.nodes[node_id]
-        results[node_id] = (results[node.parent], node.results)
-        size_band = int(math.log(1 + node.tokens_after, _SIZE_BAND))
-        # A last turn is like no other: `finish` returns the same for a right answer and a wrong one.
-        like[node_id] = by_state[node_id if node.stop_reason else (results[node_id], size_band)]
-        like[node_id].add(own.weight, own.total)
+    for nodes in _like_states(tree.nodes[node_id] for node_id in sorted(through)):
+        shared, shortest = _Pool(), min(len(node.output) for node in nodes)
+        for node in nodes:
+            # A note's result does not show its text, so only its length tells a copied chunk from a useful note.
+            is_long = len(node.output) > _LENGTH_RATIO * shortest
+            # And `finish` returns the same for a right answer and a wrong one.
+            like[node.id] = _Pool() if is_long or node.stop_reason else shared
+            like[node.id].add(through[node.id].weight, through[node.id].total)
     return like
+
+
+def _like_states(nodes: Iterable[Node]) -> Iterable[list[Node]]:
+    """Groups turns after which the tools have returned the same so far, and the contexts are about as large.
+
+    The model's own words may differ. A turn that only pads the context is never taken for one that read something.
+    """
+    histories: dict[Hashable, int] = {}  # Numbers each sequence of results.
+    history_after: dict[int | None, int | None] = {None: None}
+    groups = defaultdict(list)
+    for node in nodes:
+        history_after[node.id] = histories.setdefault((history_after[node.parent], node.results), len(histories))
+        size_band = int(math.log(1 + node.tokens_after, _SIZE_BAND))
+        groups[history_after[node.id], size_band].append(node)
+    return groups.values()
 
 
 def _blend(value: float, other: float, share_of_other: float) -> float:

@@ -9,7 +9,11 @@ import pytest
 
 from contextpilot.batch.results import Results, read_trials
 from contextpilot.identity import WORD_FALLBACK
+from contextpilot.rollout.branching import choose_branches
+from contextpilot.rollout.credit import assign_credit
+from contextpilot.rollout.reward import reward_parts
 from contextpilot.rollout.tree import Tree
+from contextpilot.settings import RewardSettings, RolloutSettings
 from tests.batch.rig import Rig, Script, selected, snapshot, summary
 from tests.support.openai_server import OpenAIServer, tool_call
 
@@ -50,6 +54,16 @@ def test_a_tree_opens_whole():
     assert tree.segments and any(episode.resamples is not None for episode in tree.episodes)
     checksums = [zlib.crc32(json.dumps(tree.prompt_ids(node.id)).encode()) for node in tree.nodes]
     assert checksums == json.loads((RELEASED / "tree_prompts.json").read_text())
+
+
+def test_the_default_method_gives_a_tree_the_releases_rewards_branches_and_advantages():
+    tree, settings = Tree.load(RELEASED / "tree.json"), RolloutSettings(initial=2, row_budget=16)
+    for episode, reward in tree.rewards().items():
+        path = tree.path(tree.episodes[episode].last_node)
+        assert sum(reward_parts(path, float(bool(path[-1].correct)), RewardSettings()).values()) == reward
+    chosen = [(each.node, each.sensitivity) for each in choose_branches(tree, settings, seed=0)]
+    assert chosen == [(episode.resamples, episode.sensitivity) for episode in tree.episodes[2:]]
+    assert assign_credit(tree, settings) == tree.segments
 
 
 @pytest.mark.parametrize(("name", "count"), [("filter", 6), ("evaluation", 1), ("evaluation/baseline", 1)])

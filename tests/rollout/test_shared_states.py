@@ -7,7 +7,7 @@ import pytest
 from contextpilot.rollout.credit import assign_credit
 from contextpilot.rollout.tree import Tree
 from contextpilot.settings import RolloutSettings
-from tests.support.episodes import TEXT, make_runner
+from tests.support.episodes import TEXT, make_runner, tight_limits
 from tests.support.scripted import ScriptedPolicy, call, in_order
 from tests.support.tokenizers import renderer_for
 from tests.support.trees import tree_of, turns
@@ -85,31 +85,51 @@ def test_an_unscored_rollout_is_in_no_state():
     assert by_turn(tree_of(*scored, rollout("a", 900, None))) == by_turn(tree_of(*scored))
 
 
-async def played(task, scripts):
-    runner = make_runner(rollout=SHARED | {"initial": len(scripts)})
+def test_an_episode_of_any_length_gets_its_credit():
+    tree = tree_of(turns("S" + "s" * 1200, 1), turns("S", 0))
+    assert by_turn(tree)[1200] > 0
+
+
+async def played(task, scripts, **sections):
+    runner = make_runner(rollout=SHARED | {"initial": len(scripts)}, **sections)
     return await runner.train(task, ScriptedPolicy(renderer_for(), in_order(*scripts)), 1)
 
 
 @pytest.mark.parametrize("padding", PADDINGS.values(), ids=PADDINGS)
-async def test_padding_that_does_not_change_the_outcome_earns_no_credit(task, padding):
-    endings = [[*padding, RIGHT], [*padding, WRONG], [RIGHT], [WRONG]]
-    tree = await played(task, [[INDEX, READ, *each] for each in endings])
+@pytest.mark.parametrize("answers", [[RIGHT, WRONG], [RIGHT, RIGHT, RIGHT, WRONG], [RIGHT, WRONG, WRONG, WRONG]])
+async def test_padding_that_does_not_change_the_outcome_earns_no_credit_in_all(task, padding, answers):
+    tree = await played(task, [[INDEX, READ, *each, answer] for each in (padding, []) for answer in answers])
     advantages = by_turn(tree)
-    padded = [tree.own_turns(episode)[2:-1] for episode in range(4) if len(tree.own_turns(episode)) > 3]
-    assert len(padded) == 2
-    for one, other in zip(*padded, strict=True):
-        assert advantages[one.id] == pytest.approx(-advantages[other.id]) != 0
+    padded = [turns[2:-1] for turns, _ in tree.rollout_paths() if len(turns) > 3]
+    assert len(padded) == len(answers)
+    for same_turn in zip(*padded, strict=True):
+        assert sum(advantages[node.id] for node in same_turn) == pytest.approx(0, abs=1e-6)
+        assert all(advantages[node.id] for node in same_turn)
 
 
-@pytest.mark.parametrize("padding", list(PADDINGS.values())[1:], ids=list(PADDINGS)[1:])
-async def test_padding_is_not_taken_for_the_reading_that_made_others_succeed(task, padding):
-    scripts = [[INDEX, READ, RIGHT], [INDEX, READ, RIGHT], [INDEX, padding[0], WRONG], [INDEX, WRONG]]
+@pytest.mark.parametrize("padding", PADDINGS.values(), ids=PADDINGS)
+@pytest.mark.parametrize(
+    "useful",
+    [call("readChunk", chunk_id=1), call("note", key="k", summary="s", content="B"), call("plan", strategy="Answer.")],
+    ids=["reading", "a note", "a plan"],
+)
+async def test_padding_borrows_nothing_from_the_turn_that_made_another_succeed(task, padding, useful):
+    # The success is rare, so that a small share of its z-score would outweigh the padder's own.
+    scripts = [[INDEX, READ, useful, RIGHT], [INDEX, READ, padding[0], WRONG], *[[INDEX, READ, WRONG]] * 14]
     tree = await played(task, scripts)
-    (pad,) = (node for node in tree.nodes if node.message.calls[0].name in ("note", "plan"))
-    # Even at exactly the size that the reading gave.
-    read = next(node for node in tree.nodes if node.message.calls[0].name == "readChunk")
-    nodes = [
-        node.model_copy(update={"tokens_after": read.tokens_after}) if node is pad else node for node in tree.nodes
-    ]
-    advantages = by_turn(tree.model_copy(update={"nodes": tuple(nodes), "segments": ()}))
-    assert advantages[pad.id] == pytest.approx(-Z, abs=1e-5)
+    # As in a long context, where one turn changes the size by little.
+    nodes = tuple(node.model_copy(update={"tokens_after": 20_000}) for node in tree.nodes)
+    advantages = by_turn(tree.model_copy(update={"nodes": nodes, "segments": ()}))
+    third_turns = [turns[2].id for turns, _ in tree.rollout_paths() if len(turns) == 4]
+    assert sorted(advantages[node] for node in third_turns) == pytest.approx([-0.25, 3.75], abs=1e-4)
+
+
+async def test_a_forced_cleanup_passes_the_value_of_a_state_on(task):
+    scripts = [[INDEX, READ, call("readChunk", chunk_id=1), answer] for answer in (RIGHT, WRONG)]
+    tree = await played(task, scripts, limits=tight_limits(400))
+    assert any(node.inserted for node in tree.nodes)
+    advantages = by_turn(tree)
+    for path, _ in tree.rollout_paths():
+        z_score = (path[-1].reward - 0.5) * 2**0.5
+        sampled = [advantages[node.id] / z_score for node in path if not node.inserted]
+        assert sampled == pytest.approx([0.7, 0.7, 0.7, 1], abs=1e-5)

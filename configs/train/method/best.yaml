@@ -1,5 +1,5 @@
 # @package _global_
-# GRPO's gradient from fewer generated tokens, and more rollouts where they pay. docs/method.md describes it.
+# Rollouts that share their turns, more of them where they pay, and credit for each turn. See docs/method.md.
 contextpilot:
   sampling: # On vLLM, a fork is exact only with no truncation.
     top_p: 1.0
