@@ -32,7 +32,6 @@ print(round(statistics.fmean(json.loads(line)["rollout/generated_tokens"] for li
     env -u TEMPERATURE PYTHONPATH="$root" SAVE_DIR="$saved/grpo" MONITOR_DIR="$saved/grpo/monitor" \
         MODEL_PATH="$saved/sft/final" TRAIN_FILE="$saved/tasks/train.parquet" VAL_FILE="$saved/tasks/val.parquet" \
         contextpilot train recipe=reader method=grpo speed=fast "+study.tokens_per_step=$tokens" \
-        contextpilot.rollout.fork_tools=null \
         actor_rollout_ref.rollout.agent.agent_loop_manager_class=benchmarks.study.pacing.PacedManager
 }
 

@@ -27,8 +27,7 @@ done
 
 if [[ $recipe == reader ]]; then
     export ENV_FILE=${ENV_FILE:-/dev/null} # A .env file is for the user's GPU runs.
-    # This recipe forks only in the last turn, where late forks would just multiply the answers, and needs few rows.
-    for_train=(method=best speed=fast contextpilot.rollout.{late_forks=1,row_budget=24} "${for_train[@]}")
+    for_train=(method=best_answers speed=fast "${for_train[@]}")
 fi
 [[ -n ${OPENAI_BASE_URL:-} ]] || export CONTEXTPILOT_GRADER=${CONTEXTPILOT_GRADER:-exact}
 export SAVE_DIR=${SAVE_DIR:-runs/$recipe}

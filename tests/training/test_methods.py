@@ -17,6 +17,12 @@ def test_the_paper_is_the_default_and_an_override_beats_a_method():
     assert config.actor_rollout_ref.actor.loss_agg_mode == "token-mean"
 
 
+def test_best_answers_is_best_with_forks_only_in_the_answer():
+    best, answers = (read_settings(compose_train([f"method={name}"])) for name in ("best", "best_answers"))
+    narrowed = best.rollout.model_copy(update={"fork_tools": ("finish",), "late_forks": 1, "row_budget": 24})
+    assert answers == best.model_copy(update={"rollout": narrowed})
+
+
 @pytest.mark.parametrize(("batches", "refills"), [(0, 9), (3, 2)])
 def test_verls_keys_for_dynamic_sampling_set_ours(batches, refills):
     keys = ["algorithm.filter_groups.enable=true", f"algorithm.filter_groups.max_num_gen_batches={batches}"]

@@ -1,5 +1,5 @@
 # @package _global_
-# The GRPO stage of sh/reader.sh, on a CPU. The script adds method=best and speed=fast.
+# The GRPO stage of sh/reader.sh, on a CPU. The script adds method=best_answers and speed=fast.
 defaults:
   - override /agent: reader
   - override /device: cpu
@@ -16,8 +16,6 @@ contextpilot:
     top_k: -1
   rollout:
     initial: 8
-    # Another answer costs a few tokens. Another search costs a whole episode, and mostly finds the same chunk.
-    fork_tools: [finish]
     segments_per_rollout: 3
     row_budget: 24
   serve:
