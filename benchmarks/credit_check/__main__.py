@@ -4,10 +4,11 @@ import argparse
 import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from itertools import product
+from itertools import count, islice, product
 from pathlib import Path
 from statistics import fmean
 
+import numpy as np
 from pydantic import ValidationError
 
 from benchmarks.credit_check.errors import Shares, bias, error, shares, variance, with_standard_error
@@ -67,6 +68,12 @@ def table(instances: Sequence[dict[Arm, Result]], loss: str) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
+def seeds_with_a_gradient(first: int, instances: int) -> list[int]:
+    """Passes over a task that ends alike whatever the policy does, since no error can be measured there."""
+    usable = (seed for seed in count(first) if not np.allclose(World(seed).gradient, 0))
+    return list(islice(usable, instances))
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.credit_check")
     parser.add_argument("--instances", type=int, default=16)
@@ -82,7 +89,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     controls = [("none", TRUE_VALUES), (options.branching[0], TRUE_VALUES), UNBIASED]
     controls += [ADAPTIVE_GRPO, BEST, (BEST[0], "pooled"), *product(["none"], WITH_LABELS)]
     arms = list(dict.fromkeys(arms + ([] if options.credit else controls)))
-    seeds = range(options.first_seed, options.first_seed + options.instances)
+    seeds = seeds_with_a_gradient(options.first_seed, options.instances)
     try:
         instances = [measure(seed, options.queries, arms) for seed in seeds]
     except ValidationError as mistake:

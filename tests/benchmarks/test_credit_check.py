@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.credit_check import rules
-from benchmarks.credit_check.__main__ import main, measure
+from benchmarks.credit_check.__main__ import main, measure, seeds_with_a_gradient
 from benchmarks.credit_check.errors import bias, error, shares, variance
 from benchmarks.credit_check.sampling import BEST, GRPO, UNBIASED, row_weights
 from benchmarks.credit_check.world import World
@@ -81,6 +81,10 @@ def test_best_has_less_error_than_plain_grpo_at_equal_tokens():
     instances = [measure(seed, 40, [GRPO, BEST]) for seed in (0, 2)]
     plain, best = ([results[arm].by_loss["token-mean"] for results in instances] for arm in (GRPO, BEST))
     assert error(best) < error(plain) - 0.05 and bias(best) < 0.15
+
+
+def test_a_task_whose_context_always_overflows_is_passed_over():
+    assert seeds_with_a_gradient(43, 2) == [43, 45]
 
 
 def test_the_command_prints_its_tables_and_writes_each_instances_figures(tmp_path, capsys):
