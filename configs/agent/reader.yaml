@@ -4,6 +4,10 @@ agent:
   tools: [buildIndex, searchEngine, readChunk, note, deleteContext, finish]
   system_prompt_file: ${contextpilot.shipped:reader_system_prompt.txt}
   style: brief
+  memory_layout: last
+template:
+  arguments:
+    tool_names_only: true # The warm start teaches the calls, and their schemas would be half of each prompt.
 limits:
   turns: 20
   turn_tokens: 112

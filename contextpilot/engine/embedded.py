@@ -9,6 +9,7 @@ import torch
 from transformers import AutoConfig
 
 from contextpilot.engine.models import model_class, with_experts_fused
+from contextpilot.engine.precision import cpu_precision
 from contextpilot.engine.scheduler import Scheduler
 from contextpilot.engine.sequence import Job, SequenceState
 from contextpilot.errors import UserError
@@ -26,8 +27,9 @@ class EmbeddedEngine:
         raw_logprobs: bool = False,
         cache_megabytes: float | None = None,
         batch_invariant: bool = False,
+        precision: str = "fp32",
     ) -> None:
-        """Load a model, in single precision.
+        """Load a model. `precision` is `fp32`, `bf16` or `auto`.
 
         Log-probs and entropy are those of the sampled distribution, or with `raw_logprobs` those before sampling.
         Batching and the prefix cache change the order of sums, and so the last digits of a log-prob. With
@@ -36,7 +38,8 @@ class EmbeddedEngine:
         if max_num_seqs < 1 or (cache_megabytes is not None and cache_megabytes <= 0):
             raise ValueError(f"max_num_seqs ({max_num_seqs}) and cache_megabytes ({cache_megabytes}) must be positive")
         loader = model_class(AutoConfig.from_pretrained(model))
-        module = loader.from_pretrained(model, dtype=torch.float32, attn_implementation="sdpa")
+        dtype = torch.bfloat16 if cpu_precision(precision) == "bf16" else torch.float32
+        module = loader.from_pretrained(model, dtype=dtype, attn_implementation="sdpa")
         cache_bytes = None if cache_megabytes is None else int(cache_megabytes * 2**20)
         self._scheduler = Scheduler(
             module,

@@ -2,6 +2,7 @@
 
 transformers' pass spends more on calls than a small model does on arithmetic, and cannot leave out the last
 layer for tokens of which only the keys and values are wanted.
+With weights in bf16, only the products with them are in bf16.
 """
 
 from collections.abc import Sequence
@@ -9,9 +10,13 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import pad
 
 from contextpilot.engine.model_runner import ScheduledTokens
 from contextpilot.engine.slot_attention import DecodeAttention, PrefillAttention
+
+# In bf16, a CPU builds and keeps a kernel for each shape of a product, so the tokens are rounded up to few counts.
+_BF16_MULTIPLE = 16
 
 
 def is_llama_like(model: Any) -> bool:
@@ -24,12 +29,20 @@ def is_llama_like(model: Any) -> bool:
     )
 
 
+def _bf16_product(states: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    padded = pad(states.bfloat16(), (0, 0, 0, -len(states) % _BF16_MULTIPLE))
+    return padded.mm(weight)[: len(states)]
+
+
 class _MergedLinear:
     """Several layers as one product. Their parameters become views of it, so loading weights writes through."""
 
     def __init__(self, *layers: Any) -> None:
         sizes = [layer.out_features for layer in layers]
-        self._weight = torch.cat([layer.weight.data.T for layer in layers], dim=1).contiguous()
+        self._weight = torch.cat([layer.weight.data for layer in layers]).T
+        self._is_bf16 = self._weight.dtype == torch.bfloat16
+        if not self._is_bf16:  # Each precision is fastest in its own layout.
+            self._weight = self._weight.contiguous()
         for layer, weight in zip(layers, self._weight.split(sizes, dim=1), strict=True):
             layer.weight.data = weight.T
         self._bias = None
@@ -39,10 +52,14 @@ class _MergedLinear:
                 layer.bias.data = bias
 
     def __call__(self, states: torch.Tensor) -> torch.Tensor:
-        return states.mm(self._weight) if self._bias is None else torch.addmm(self._bias, states, self._weight)
+        product = _bf16_product(states, self._weight).float() if self._is_bf16 else states.mm(self._weight)
+        return product if self._bias is None else product.add_(self._bias)
 
     def add_to(self, total: torch.Tensor, states: torch.Tensor) -> None:
-        total.addmm_(states, self._weight)
+        if self._is_bf16:
+            total += _bf16_product(states, self._weight)
+        else:
+            total.addmm_(states, self._weight)
         if self._bias is not None:
             total += self._bias
 
@@ -94,7 +111,8 @@ class LlamaRunner:
         key_and_value_starts = np.append(self._head_starts, self._head_starts + self._rows)
         cache_rows = torch.from_numpy((slot_mapping[:, None] + key_and_value_starts).ravel())
         cos, sin = self._rope(np.concatenate([np.arange(span.start, len(span.slots)) for span in spans]))
-        states = self.model.model.embed_tokens(torch.from_numpy(np.concatenate([span.token_ids for span in spans])))
+        token_ids = torch.from_numpy(np.concatenate([span.token_ids for span in spans]))
+        states = self.model.model.embed_tokens(token_ids).float()
         qk_heads = self._heads + self._kv_heads
         for layer, cache in zip(self._layers, self._kv_cache, strict=True):
             qkv = layer.qkv(self._norm(states, layer.input_norm)).view(len(states), -1, self._head_dim)
@@ -115,8 +133,14 @@ class LlamaRunner:
             gate, up = layer.gate_up(self._norm(states, layer.mlp_norm)).chunk(2, -1)
             layer.down.add_to(states, layer.activation(gate).mul_(up))
         states = self._norm(states, self.model.model.norm.weight)[torch.tensor(order).argsort()]
+        return self._logits(states)
+
+    def _logits(self, states: torch.Tensor) -> torch.Tensor:
+        weight: torch.Tensor = self.model.lm_head.weight
+        if weight.dtype == torch.bfloat16:
+            return _bf16_product(states, weight.T).float()
         # For a few tokens this order of the product is up to three times as fast on AMD's cores.
-        return self.model.lm_head.weight.mm(states.T).T.contiguous()
+        return weight.mm(states.T).T.contiguous()
 
     def _decode_attention(self, spans: Sequence[ScheduledTokens]) -> DecodeAttention:
         return DecodeAttention(spans, self._head_starts, self._heads // self._kv_heads, self._rows)

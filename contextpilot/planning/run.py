@@ -21,7 +21,7 @@ def _key(key: str, default: Any = ..., **limits: Any) -> Any:
     return Field(default, validation_alias=AliasPath(*key.split(".")), **limits)
 
 
-def bytes_of(precision: Precision) -> int:
+def bytes_of(precision: str) -> int:
     return 4 if precision.endswith("32") else 2
 
 
@@ -71,7 +71,7 @@ class PlannedRun(BaseModel):
 
     fsdp_size: StrictInt = _key(f"{_FSDP}.fsdp_size")
     stored_precision: Precision = _key(f"{_FSDP}.model_dtype")
-    compute_precision: Precision = _key(f"{_FSDP}.mixed_precision.param_dtype", "bf16")
+    compute_precision: Precision | Literal["auto"] = _key(f"{_FSDP}.mixed_precision.param_dtype", "bf16")
     ref_precision: Precision = _key(f"{REF}.fsdp_config.model_dtype")
     param_offload: bool = _key(f"{_FSDP}.param_offload")
     optimizer_offload: bool = _key(f"{_FSDP}.optimizer_offload")

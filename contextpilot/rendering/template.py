@@ -37,7 +37,8 @@ INCREMENTAL_TEMPLATES = {
     "qwen3_6_v2": "1b8361565cc35d47",
     "qwen3_8": "c3cf9e34abf4f9e3",
     "qwen3_8_v2": "af16f654968d47d0",
-    "ours": "f033233a604ab435",
+    "ours": "27f77681867ab4c4",
+    "ours_as_released": "f033233a604ab435",
 }
 # The roles' initials: a system message, the user's question, then assistant turns with one or more tool results each.
 _EPISODE_ROLES = re.compile("su(at+)*")

@@ -50,9 +50,11 @@ def _load_embedded(model: str, settings: Settings, renderer: Renderer) -> Policy
 
     from contextpilot.engine.embedded import EmbeddedEngine, EmbeddedPolicy
 
-    folder = locate_model(model)
+    folder, serve = locate_model(model), settings.serve
     try:
-        engine = EmbeddedEngine(folder, len(renderer.tokenizer), cache_megabytes=settings.serve.cache_megabytes)
+        engine = EmbeddedEngine(
+            folder, len(renderer.tokenizer), cache_megabytes=serve.cache_megabytes, precision=serve.precision
+        )
     except (OSError, ValueError, RuntimeError, SafetensorError) as error:
         raise UserError(f"Cannot load the model {model}: {first_line(error)}") from error
     return EmbeddedPolicy(engine, settings.sampling)

@@ -38,6 +38,9 @@ class ServeSettings(Section):
     cache_megabytes: PositiveInt | None = Field(
         default=None, description="The embedded engine's cache, in training too; null is 2048, or one window if more."
     )
+    precision: Literal["fp32", "bf16", "auto"] = Field(
+        default="fp32", description="Of the embedded engine, and of RL on a CPU; `auto` is bf16 where that is faster."
+    )
     tensor_parallel: PositiveInt | None = Field(
         default=None, description="GPUs of one replica; null is the preset's, or else 4."
     )

@@ -11,6 +11,7 @@ from omegaconf import DictConfig
 from rich.console import Console
 
 from contextpilot.checklist import Checklist
+from contextpilot.engine.precision import cpu_precision
 from contextpilot.report.metadata import write_metadata
 from contextpilot.settings.loading.compose import resolved
 from contextpilot.settings.loading.environment import FLAG, read_variable
@@ -54,6 +55,8 @@ def _check(config: DictConfig) -> Checked | None:
     """Raise every problem that can be found without starting a process. Returns None under PREFLIGHT_ONLY."""
     checks, only_check = Checklist(), bool(read_variable("PREFLIGHT_ONLY", FLAG))
     drop_released_libraries(config.actor_rollout_ref.model)
+    if config.contextpilot.serve.precision == "auto":
+        config.contextpilot.serve.precision = cpu_precision("auto")
     checked = preflight(checks, config, only_check=only_check)
     if not only_check:
         checks.stop_on_problems()  # Before the wait for verl to load.

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import statistics
 
 import pytest
 import torch
@@ -96,3 +97,18 @@ async def test_greedy_turns_equal_generate_before_and_after_new_weights(name, cr
         computed = [(*job.prompt, *completion.token_ids[:-1]) for job, completion in played]
         distinct = {sequence[: place + 1] for sequence in computed for place in range(len(sequence))}
         assert (len(engine._scheduler.prefix_cache) < len(distinct)) == cramped
+
+
+@pytest.mark.parametrize("name", MODELS)
+async def test_bf16_rounds_the_logprobs_of_new_weights_and_no_more(name, tmp_path):
+    make_model(name, 0).save_pretrained(tmp_path)
+    engine, model = EmbeddedEngine(tmp_path, VOCABULARY, precision="bf16"), make_model(name, 1)
+    await engine.load_weights(model.state_dict())
+    rng = random.Random(name)
+    episodes = [play(engine, rng, rng.choices(range(VOCABULARY), k=length), 3) for length in (1, 16, 21)]
+    gaps = []
+    for job, completion in (pair for pairs in await asyncio.gather(*episodes) for pair in pairs):
+        sampled = completion.token_ids
+        logprobs = model(torch.tensor([[*job.prompt, *sampled[:-1]]])).logits[0, -len(sampled) :].log_softmax(-1)
+        gaps += (logprobs[range(len(sampled)), sampled] - torch.tensor(completion.logprobs)).abs().tolist()
+    assert 2e-4 < statistics.fmean(gaps) < 0.05

@@ -41,6 +41,12 @@ def test_a_chatml_model_that_knows_no_tools_gets_our_template(tmp_path, template
     assert renderer.parse(renderer.encode_turn(turn)).message == turn
 
 
+def test_our_template_can_list_the_tools_by_name_alone(tmp_path):
+    renderer = load(save_tokenizer(tmp_path, None), arguments={"tool_names_only": True})
+    names = ", ".join(agent_with().tool_names)
+    assert f"Be brief.\n\nThe tools: {names}<|im_end|>" in renderer.tokenizer.decode(renderer.render(OPENING))
+
+
 def test_a_template_file_replaces_that_of_the_model(tmp_path):
     (tmp_path / "mine.jinja").write_text(template_text("qwen2_5"))
     renderer = load(save_tokenizer(tmp_path / "model", template_text("llama3_1")), file=str(tmp_path / "mine.jinja"))

@@ -77,6 +77,7 @@ def renderer_with(monkeypatch):
     [
         *((name, {}) for name in INCREMENTAL_TEMPLATES),
         *((name, {"enable_thinking": False}) for name in ("qwen3", "qwen3_v2")),
+        ("ours", {"tool_names_only": True}),
     ],
 )
 def test_each_declared_template_gives_the_same_ids_by_parts(renderer_with, monkeypatch, name, arguments):
@@ -89,7 +90,7 @@ def test_each_declared_template_gives_the_same_ids_by_parts(renderer_with, monke
     *_, (_, _, *later) = conversations(0, 8)
     for turn, *results in split_exchanges([Message("system"), Message("user"), *later]):
         # With thinking off, a model writes none.
-        written = replace(turn, reasoning="") if arguments or "nothink" in name else turn
+        written = replace(turn, reasoning="") if "enable_thinking" in arguments or "nothink" in name else turn
         assert renderer.encode_turn(written) == whole.encode_turn(written)
         assert renderer.join([], results) == whole.join([], results)
 

@@ -37,6 +37,8 @@ def template_text(name):
     """Ours, or a model's as trl ships it."""
     if name == "ours":
         return (CONFIG_DIR / "chat_template.jinja").read_text(encoding="utf-8")
+    if name == "ours_as_released":
+        return (CONFIG_DIR.parent / "tests/released/run/model/chat_template.jinja").read_text(encoding="utf-8")
     if not _REAL_TEMPLATES.is_dir():
         raise FileNotFoundError("The real chat templates are missing: run `bash sh/install_chat_templates.sh`.")
     return (_REAL_TEMPLATES / f"{name}.jinja").read_text(encoding="utf-8")

@@ -1,5 +1,5 @@
 # @package _global_
-# The embedded engine, and fp32 throughout. `n_gpus_per_node` counts training ranks.
+# The embedded engine. The trained weights stay in fp32. `n_gpus_per_node` counts training ranks.
 trainer:
   device: cpu
   n_gpus_per_node: 1
@@ -11,12 +11,13 @@ actor_rollout_ref:
       merge: true # The embedded engine holds no adapters.
   actor:
     use_torch_compile: false
-    fsdp_config: &fp32
+    fsdp_config: &on_cpu
       use_torch_compile: false
       reshard_after_forward: false
-      mixed_precision: {param_dtype: fp32}
+      mixed_precision:
+        param_dtype: ${contextpilot.serve.precision}
   ref:
-    fsdp_config: *fp32
+    fsdp_config: *on_cpu
   rollout:
     name: embedded
     dtype: float32
@@ -25,6 +26,7 @@ actor_rollout_ref:
     engine_kwargs:
       embedded:
         cache_megabytes: ${contextpilot.serve.cache_megabytes}
+        precision: ${contextpilot.serve.precision}
     agent:
       num_workers: 1
 

@@ -20,6 +20,7 @@ contextpilot:
     row_budget: 24
   serve:
     cache_megabytes: 1024
+    precision: auto
   training:
     optimizer_steps: 1
 

@@ -11,6 +11,7 @@ import torch
 from omegaconf import DictConfig, OmegaConf
 
 from contextpilot.checklist import Checklist
+from contextpilot.engine.precision import cpu_precision
 from contextpilot.errors import UserError
 from contextpilot.identity import EPISODE_BATCHES, Identity, differences, sft_identity
 from contextpilot.settings.loading.compose import as_literal
@@ -19,7 +20,6 @@ from contextpilot.training.checkpoints.export import export_final
 from contextpilot.training.checkpoints.store import LATEST, checkpoints_in, hold, read_manifest
 from contextpilot.training.cluster.process import check_plugin_loaded, owning_run, prepare_process
 from contextpilot.training.console import quiet_console
-from contextpilot.training.cpu.hardware import fastest_precision
 from contextpilot.training.monitor import log_file
 from contextpilot.training.preflight.validation import check_with_verl
 from contextpilot.training.ranks.libraries import drop_released_libraries
@@ -61,7 +61,7 @@ def _train(config: DictConfig, start: WarmStart) -> None:
     trainer.total_training_steps = min(in_epochs, trainer.total_training_steps or in_epochs)
     trainer.save_freq = trainer.save_freq or -1
     if OmegaConf.select(config, _PRECISION) == "auto":
-        OmegaConf.update(config, _PRECISION, fastest_precision())
+        OmegaConf.update(config, _PRECISION, cpu_precision("auto"))
     config.model.path, data.train_files = as_literal(str(model)), as_literal(str(demonstrations))
 
     prepare_process(trainer.device, Path(config.paths.monitor_dir), local=True)

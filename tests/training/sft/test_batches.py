@@ -11,7 +11,7 @@ from contextpilot.identity import EPISODE_BATCHES
 from contextpilot.settings import ScoringSettings
 from contextpilot.training.checkpoints.store import publish, staged
 from contextpilot.training.config import compose_sft
-from contextpilot.training.cpu.hardware import fastest_precision
+from contextpilot.engine.precision import cpu_precision
 from contextpilot.training.ranks.packing import why_row_by_row
 from contextpilot.training.sft.dataset import EpisodeSampler
 from contextpilot.training.sft.run import continued_identity
@@ -62,7 +62,7 @@ def test_a_warm_start_packs_on_a_cpu_or_says_why_not():
 )
 def test_bf16_is_used_where_the_cpu_has_it(monkeypatch, capabilities, precision):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: capabilities)
-    assert fastest_precision() == precision
+    assert cpu_precision("auto") == precision
 
 
 @pytest.mark.full
