@@ -20,7 +20,7 @@ measure() {
     echo "=== $1 ==="
     TOKENIZER_PATH=$untrained contextpilot data build "$3" "$tasks" --tokens "$4" --tasks "$5" --joined "$6" \
         --distractors "$hotpotqa"
-    MODEL_PATH=$2 RESULTS_DIR=$saved/test/$1 contextpilot eval "$tasks" "${@:7}"
+    MODEL_PATH=$2 RESULTS_DIR=$saved/test/$1 contextpilot eval "$tasks" contextpilot.serve.precision=auto "${@:7}"
 }
 
 # Trains the same warm start with plain GRPO, on as many generated tokens a step as sh/reader.sh spent.

@@ -28,6 +28,7 @@ done
 if [[ $recipe == reader ]]; then
     export ENV_FILE=${ENV_FILE:-/dev/null} # A .env file is for the user's GPU runs.
     for_train=(method=best_answers speed=fast "${for_train[@]}")
+    for_eval=(contextpilot.serve.precision=auto "${for_eval[@]}")
 fi
 [[ -n ${OPENAI_BASE_URL:-} ]] || export CONTEXTPILOT_GRADER=${CONTEXTPILOT_GRADER:-exact}
 export SAVE_DIR=${SAVE_DIR:-runs/$recipe}
@@ -61,7 +62,7 @@ build train warm_start/single --tasks "${SFT_TASKS:-1000}"
 if [[ ${JOINED_TASKS:-0} != 0 ]]; then
     build train warm_start/joined --tasks "$JOINED_TASKS" --joined 2 --seed 1
 fi
-build train train --tasks "${RL_TASKS:-512}" --seed 2
+build train train --tasks "${RL_TASKS:-2000}" --seed 2
 build val val --tasks "${VAL_TASKS:-100}" --distractors "$tasks/questions/train.parquet"
 
 echo "=== 2 of 5: warm start on the teacher's episodes ==="

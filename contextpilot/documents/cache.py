@@ -1,7 +1,6 @@
 """The document cache, which builds each document once for all the episodes that read it."""
 
 import asyncio
-import ctypes
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,12 +13,12 @@ from tokenizers import Tokenizer
 from contextpilot.documents.document import Document, build_document
 from contextpilot.documents.search.index import MakeIndex
 from contextpilot.documents.search.tantivy import EmbeddedIndex
+from contextpilot.memory import release_free_memory
 from contextpilot.settings import DocumentSettings
 from contextpilot.tasks.task import DocumentRef
 
 # A build takes several times its text in memory, and mostly holds the GIL, so more at once would be no faster.
 _BUILDS_AT_ONCE = 2
-_release_free_memory = getattr(ctypes.CDLL(None), "malloc_trim", lambda _: 0)
 
 
 class DocumentCache:
@@ -52,5 +51,5 @@ class DocumentCache:
     def _load(self, ref: DocumentRef) -> Document:
         document = build_document(ref.name, ref.read_unchanged(), self._tokenizer, self._settings, self._make_index)
         # glibc keeps the megabytes that each index's writer frees, and a run would grow with its documents.
-        _release_free_memory(0)
+        release_free_memory()
         return document

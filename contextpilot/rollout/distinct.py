@@ -10,7 +10,7 @@ end. Each fraction follows or forks by itself, and counts for what it is. The sp
 the first rollouts does: a reward of 1 in 20 then has about half its weight, and a long episode as rare a third more.
 
 `rollout.fork_tools` saves more tokens: all the rollouts follow a turn that calls none of those tools. Such
-a turn gets no credit of its own, even if it is faulty.
+a turn gets no credit of its own. A faulty turn is forked all the same, or its fault would never be trained away.
 """
 
 import asyncio
@@ -148,7 +148,8 @@ class DistinctRollouts:
         return min(self._late_forks, max(1, self._longest / turns_left))
 
     def _may_fork_in(self, turn: Turn) -> bool:
-        return self._fork_tools is None or any(call.name in self._fork_tools for call in turn.message.calls[:1])
+        is_faulty = turn.tool_error or not turn.message.calls
+        return self._fork_tools is None or is_faulty or turn.message.calls[0].name in self._fork_tools
 
 
 def _places_to_leave(turn: Turn, own: Fork | None) -> Iterator[tuple[Fork, float]]:

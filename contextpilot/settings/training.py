@@ -33,6 +33,9 @@ class ScoringSettings(Section):
     packed: bool | None = Field(
         default=None, description="Compute the prefixes that rows share once. null does on CPUs, and not on GPUs."
     )
+    pack_tokens: PositiveInt | None = Field(
+        default=None, description="Packs hold only this many tokens, or the longest row's; null is verl's budget."
+    )
     logit_tokens: PositiveInt = Field(default=512, description="Positions of a pack that have logits at one time.")
     forward_multiple: PositiveInt = Field(
         default=4, description="A log-prob pass's pack is this many times the update's, unless its budget is set."

@@ -112,14 +112,15 @@ async def test_late_forks_add_turns_near_the_end_and_no_more_than_their_limit():
 class Wavering:
     """A policy over whole calls, sampled token by token: it indexes, reads one of three chunks, and answers."""
 
-    def __init__(self):
+    def __init__(self, reads=None):
         self.generated = 0
+        self.reads = reads or [call("readChunk", chunk_id=each) for each in (0, 0, 1, 2)]
 
     async def complete(self, request):
         renderer, chance = renderer_for(), random.Random(request.seed)
         calls = {
             2: [call("buildIndex")],
-            4: [call("readChunk", chunk_id=each) for each in (0, 0, 1, 2)],
+            4: self.reads,
             6: [call("finish", answer=each) for each in "BBBA"],
         }[len(request.messages)]
         header = renderer.codec.encode("<|im_start|>assistant\n")
@@ -162,6 +163,26 @@ async def test_with_fork_tools_all_rollouts_share_the_other_turns_which_get_no_c
                 assert bool(advantage) == (node.id >= 2 and tree.has_signal)
     assert len({tree.nodes[1].output for tree in trees}) == 3
     assert episode_metrics(list(map(summarize, trees)), FEW_TOOLS)["accuracy"] == pytest.approx(0.75, abs=0.1)
+
+
+@pytest.mark.parametrize("faulty", [call("readChunk", chunk_id=99999), "No call."])
+async def test_with_fork_tools_a_faulty_turn_still_forks_and_gets_the_blame(task, faulty):
+    runner = make_runner(rollout=DISTINCT | {"initial": 12, "fork_tools": ["finish"]})
+    policy = Wavering([faulty, call("readChunk", chunk_id=0)])
+    trees = [await runner.train(task, policy, step) for step in range(12)]
+
+    faulty_first = [tree for tree in trees if tree.nodes[1].tool_error or not tree.nodes[1].message.calls]
+    assert 0 < len(faulty_first) < len(trees)
+    for tree in trees:
+        second_turns = [node for node in tree.nodes if node.parent == 0]
+        assert len(second_turns) == (2 if tree in faulty_first else 1)
+    for tree in faulty_first:
+        advantages = {
+            node.id: advantage
+            for segment in tree.segments
+            for node, advantage in zip(tree.turns_of(segment), segment.turn_advantages, strict=True)
+        }
+        assert advantages[1] < 0
 
 
 def test_each_token_gets_the_advantages_that_plain_grpo_would_give_it_in_all(trees):

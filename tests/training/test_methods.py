@@ -19,7 +19,8 @@ def test_the_paper_is_the_default_and_an_override_beats_a_method():
 
 def test_best_answers_is_best_with_forks_only_in_the_answer():
     best, answers = (read_settings(compose_train([f"method={name}"])) for name in ("best", "best_answers"))
-    narrowed = best.rollout.model_copy(update={"fork_tools": ("finish",), "late_forks": 1, "row_budget": 24})
+    changes = {"fork_tools": ("finish",), "initial": 24, "extra": 0, "late_forks": 1, "row_budget": 24}
+    narrowed = best.rollout.model_copy(update=changes)
     assert answers == best.model_copy(update={"rollout": narrowed})
 
 

@@ -8,5 +8,8 @@ contextpilot:
   rollout:
     # Another answer costs a few tokens. Another search costs a whole episode, and mostly finds the same chunk.
     fork_tools: [finish]
-    late_forks: 1 # In the last turn alone, they would only multiply the answers.
+    # Rollouts then cost so little that all can be initial ones, and many: the right answer is often a rare one.
+    initial: 24
+    extra: 0
+    late_forks: 1
     row_budget: 24

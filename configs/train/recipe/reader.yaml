@@ -11,36 +11,39 @@ paths:
 
 contextpilot:
   sampling:
-    temperature: 0.7 # At 1, rollouts stray into long episodes of faulty calls.
+    temperature: 0.6 # At 1, rollouts stray into long episodes of faulty calls.
     top_p: 1.0
     top_k: -1
   rollout:
-    initial: 8
     segments_per_rollout: 3
     row_budget: 24
+  scoring:
+    pack_tokens: 1536 # Twice as many take 2.5 GiB more, and are slower on a CPU.
   serve:
-    cache_megabytes: 1024
+    cache_megabytes: 2048
     precision: auto
   training:
-    optimizer_steps: 1
+    optimizer_steps: 2
 
 data:
-  train_batch_size: 20
+  train_batch_size: 48
 
 actor_rollout_ref:
-  model:
-    enable_gradient_checkpointing: true # Without it, a pack's activations take 2 MB a token.
   actor:
     use_kl_loss: false # A reference model would cost a fifth of each step.
     optim:
-      lr: 2.0e-5
-    ppo_max_token_len_per_gpu: 6144
+      lr: 7.0e-5
+      lr_scheduler_type: cosine
+      min_lr_ratio: 0.1
+      lr_warmup_steps: 3
+      zero_indexed_step: false # Else the first step's rate is 0.
+      override_optimizer_config: {fused: true}
 
 trainer:
   project_name: contextpilot
   experiment_name: reader
   logger: [wandb]
-  total_training_steps: 14
-  save_freq: 7
+  total_training_steps: 30
+  save_freq: 5
   test_freq: -1 # The script evaluates both models afterwards.
   val_before_train: false

@@ -13,6 +13,7 @@ from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
 from contextpilot.engine.embedded import EmbeddedEngine
 from contextpilot.engine.sequence import Job
+from contextpilot.memory import release_free_memory
 from contextpilot.settings import Sampling
 from contextpilot.training.cluster.nodes import on_node
 from contextpilot.training.cpu.hardware import use_cores
@@ -46,6 +47,7 @@ class EmbeddedServer:
 
     async def sleep(self) -> None:
         await self._engine.release_cache()
+        release_free_memory()
 
 
 class EmbeddedReplica(RolloutReplica):
@@ -77,6 +79,7 @@ class WeightSender(BaseRollout):
         gathered = {name: tensor.detach() for name, tensor in weights}
         if torch.distributed.get_rank() == 0:
             await ray.get_actor(_ACTOR_NAME).load_weights.remote(gathered)
+        release_free_memory()  # The update is over, and the server needs the room of its activations.
 
     async def resume(self, tags: list[str]) -> None:
         """The server keeps its weights in memory, so there is nothing to bring back."""

@@ -112,7 +112,7 @@ def _join(*tables: KeyTable) -> KeyTable:
 _RUN = KeyTable(
     used=[
         "contextpilot",
-        "contextpilot.serve.cache_megabytes",
+        *_under("contextpilot.serve", "cache_megabytes precision"),
         *_under("paths", "run_dir data_dir save_dir monitor_dir"),
         *_under("data", "train_files val_files train_max_samples train_batch_size custom_cls document_dir columns"),
         "data.apply_chat_template_kwargs",

@@ -17,7 +17,7 @@ from contextpilot.packing.prefixes import Order, TokenRow, cut_evenly, cut_packs
 from contextpilot.packing.scorer import score
 from contextpilot.training import patches
 from contextpilot.training.checkpoints.store import ADAPTER
-from contextpilot.training.ranks.packing import ALONE, PACKED
+from contextpilot.training.ranks.packing import ALONE, PACK_TOKENS, PACKED
 
 
 class PackedEngine(FSDPEngineWithLMHead):
@@ -84,6 +84,8 @@ def cut_into_packs(data: Any, dp_group: Any) -> tuple[list[Any], list[list[int]]
         return [tensordict_utils.index_select_tensor_dict(data, chosen) for chosen in alone], alone
     order = Order.of([row.inputs for row in _rows(data)])
     budget = _option(data, "max_token_len_per_gpu")
+    if pack_tokens := _option(data, PACK_TOKENS):
+        budget = min(budget, max(pack_tokens, *order.lengths))
     packs = cut_packs(order, budget)
     if torch.distributed.get_world_size(dp_group) > 1:
         count = torch.tensor(len(packs), device=get_device_id())

@@ -17,6 +17,8 @@ logger = logging.getLogger(__name__)
 
 PACKED = "contextpilot_logit_tokens"
 """The key of a batch that is to be scored in packs. Its value is the size of a slice of logits."""
+PACK_TOKENS = "contextpilot_pack_tokens"
+"""Beside `PACKED`, the key of a size of packs below verl's token budget."""
 ALONE = "contextpilot_rows_alone"
 """Beside `PACKED`, the key of a batch in which each row is a pack of its own."""
 
@@ -56,7 +58,7 @@ def scoring_marks(config: Any, settings: ScoringSettings, model_config: Any) -> 
         logger.log(level, "Rows are scored one by one, on verl's own path: %s", reason)
         return {}
     logger.info("Rows are scored in packs, each shared prefix once")
-    return {PACKED: settings.logit_tokens}
+    return {PACKED: settings.logit_tokens} | ({PACK_TOKENS: settings.pack_tokens} if settings.pack_tokens else {})
 
 
 def why_row_by_row(config: Any, settings: ScoringSettings, model_config: Any) -> str | None:

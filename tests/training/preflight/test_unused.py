@@ -60,6 +60,11 @@ def test_each_change_without_effect_is_named_with_its_remedy_and_no_other_is(war
     assert len(found) == len(expected)
 
 
+@pytest.mark.parametrize("method", ["best_answers", "grpo"])
+def test_the_readers_recipe_sets_nothing_in_vain(warnings, method):
+    assert warnings(compose_train(["recipe=reader", f"method={method}", "speed=fast"])) == []
+
+
 def test_a_custom_recipe_of_sft_is_checked_too(warnings, tmp_path):
     (tmp_path / "sft/recipe").mkdir(parents=True)
     recipe = "# @package _global_\ndefaults: [quickstart, _self_]\ndata: {max_length: 9, train_batch_size: 4}\n"

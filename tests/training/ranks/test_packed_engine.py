@@ -5,7 +5,9 @@ import sys
 
 import pytest
 import torch
+from tensordict import TensorDict
 from transformers import AutoModelForCausalLM
+from verl.utils.tensordict_utils import assign_non_tensor
 from verl.workers.engine import EngineRegistry, FSDPEngineWithLMHead
 
 from contextpilot.cli.main import main
@@ -13,7 +15,8 @@ from contextpilot.settings import Sampling, ScoringSettings
 from contextpilot.training import patches
 from contextpilot.training.config import compose_train
 from contextpilot.training.ranks import packed_engine, rank
-from contextpilot.training.ranks.packing import token_metrics, why_row_by_row
+from contextpilot.training.ranks.packing import scoring_marks, token_metrics, why_row_by_row
+from contextpilot.training.step_rows import jagged
 from tests.packing.forests import model_of
 from tests.support.commands import ROOT, run
 
@@ -73,6 +76,18 @@ def test_verl_cuts_micro_batches_through_the_name_that_we_replace():
     patches.cut_micro_batches_with(packed_engine.cut_into_packs)
     called = FSDPEngineWithLMHead.forward_backward_batch.__globals__["prepare_micro_batches"]
     assert called.__module__ == patches.__name__
+
+
+@pytest.mark.parametrize(("pack_tokens", "packs"), [(None, 2), (1000, 2), (25, 3), (1, 6)])
+def test_pack_tokens_makes_packs_smaller_than_the_budget_but_never_than_a_row(monkeypatch, pack_tokens, packs):
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda _: 1)
+    rows = [torch.full((10,), token) for token in range(6)]
+    batch = TensorDict({"input_ids": jagged(rows), "loss_mask": jagged([torch.ones(2) for _ in rows])}, len(rows))
+    settings = ScoringSettings(pack_tokens=pack_tokens)
+    marks = scoring_marks(compose_train(["device=cpu"]), settings, model_of("qwen3").config)
+    _, chosen = packed_engine.cut_into_packs(assign_non_tensor(batch, max_token_len_per_gpu=32, **marks), None)
+    assert len(chosen) == packs
+    assert sorted(row for pack in chosen for row in pack) == list(range(6))
 
 
 def test_an_nvidia_rank_gets_our_engine(monkeypatch):

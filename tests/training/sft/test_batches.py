@@ -7,11 +7,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from contextpilot.engine.precision import cpu_precision
 from contextpilot.identity import EPISODE_BATCHES
 from contextpilot.settings import ScoringSettings
 from contextpilot.training.checkpoints.store import publish, staged
 from contextpilot.training.config import compose_sft
-from contextpilot.engine.precision import cpu_precision
 from contextpilot.training.ranks.packing import why_row_by_row
 from contextpilot.training.sft.dataset import EpisodeSampler
 from contextpilot.training.sft.run import continued_identity
