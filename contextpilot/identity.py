@@ -14,7 +14,7 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from contextpilot.agent.agent import Agent
-from contextpilot.files import read_text
+from contextpilot.files import CONFIG_DIR, read_text
 from contextpilot.grading.grader import needs_judge
 from contextpilot.serving.deployment import full_name
 from contextpilot.serving.model import weights_digest
@@ -76,6 +76,8 @@ EARLIER_VALUES: Mapping[str, Any] = {
 # These are never compared. They only tell tasks that were edited from tasks that are read better.
 _EVIDENCE_KEYS = (TRAINING_ROWS, TASK_CHECKSUMS)
 _CHECKSUM_CHARS = 8
+# Our chat template keeps the digest of its first release, since it differs from that only when given an argument.
+_OUR_TEMPLATE = "sha256:f579a9e6efdf9102defa05c9700b5e5910db084c44ca23b7fc8a0721ae263f26"
 
 # The settings that count, by section; True is all of it. Addresses, timeouts and cache sizes change no episode.
 _EPISODE_SETTINGS = {
@@ -218,8 +220,13 @@ def _values_of(settings: Settings, sections: Mapping[str, Any]) -> Identity:
     for section, values in settings.model_dump(mode="json", include=dict(sections)).items():
         for name, value in values.items():
             is_file = name.endswith("file") and value
-            identity[f"contextpilot.{section}.{name}"] = digest(read_text(value, name)) if is_file else value
+            identity[f"contextpilot.{section}.{name}"] = _file_digest(value, name) if is_file else value
     return identity
+
+
+def _file_digest(path: str, name: str) -> str:
+    text = read_text(path, name)
+    return _OUR_TEMPLATE if text == read_text(CONFIG_DIR / "chat_template.jinja", "our template") else digest(text)
 
 
 def _lora_identity(config: DictConfig, model_key: str) -> Identity:

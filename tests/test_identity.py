@@ -7,6 +7,7 @@ import pytest
 
 from contextpilot import identity
 from contextpilot.cli.main import main
+from contextpilot.files import CONFIG_DIR
 from contextpilot.identity import (
     EARLIER_VALUES,
     TASK_CHECKSUMS,
@@ -118,3 +119,14 @@ def test_a_run_that_lacks_a_key_had_its_earlier_value(key, earlier, other):
 def test_a_custom_grader_counts_even_where_no_task_is_open():
     assert differences({}, grading_identity([], Settings())) == []
     assert len(differences({}, grading_identity([], Settings(grader="mine:grade")))) == 1
+
+
+def test_a_run_that_named_our_template_as_released_goes_on_with_todays(tmp_path):
+    as_released, today = RELEASED / "run/model/chat_template.jinja", CONFIG_DIR / "chat_template.jinja"
+    (edited := tmp_path / "edited.jinja").write_text(today.read_text() + "{# mine #}")
+    then, now, other = (
+        run_identity(rl_config(tmp_path, f"contextpilot.template.file='{file}'"))
+        for file in (as_released, today, edited)
+    )
+    assert differences(then, now) == []
+    assert differences(then, other) == ["contextpilot.template.file"]

@@ -13,7 +13,7 @@ from tokenizers import Tokenizer
 from contextpilot.documents.document import Document, build_document
 from contextpilot.documents.search.index import MakeIndex
 from contextpilot.documents.search.tantivy import EmbeddedIndex
-from contextpilot.memory import release_free_memory
+from contextpilot.heap import release_free_memory
 from contextpilot.settings import DocumentSettings
 from contextpilot.tasks.task import DocumentRef
 

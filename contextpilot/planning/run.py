@@ -71,6 +71,7 @@ class PlannedRun(BaseModel):
 
     fsdp_size: StrictInt = _key(f"{_FSDP}.fsdp_size")
     stored_precision: Precision = _key(f"{_FSDP}.model_dtype")
+    # `auto` counts as bf16, which it is on a CPU with those instructions.
     compute_precision: Precision | Literal["auto"] = _key(f"{_FSDP}.mixed_precision.param_dtype", "bf16")
     ref_precision: Precision = _key(f"{REF}.fsdp_config.model_dtype")
     param_offload: bool = _key(f"{_FSDP}.param_offload")

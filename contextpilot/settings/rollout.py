@@ -78,7 +78,9 @@ class RolloutSettings(Section):
         default="sensitivity", description="How the actions to sample again are ranked; or `module:attribute`."
     )
     fork_tools: tuple[str, ...] | None = Field(
-        default=None, min_length=1, description="`distinct` forks only in turns that call these; null is all."
+        default=None,
+        min_length=1,
+        description="`distinct` forks only in these calls and in faults; null is all.",
     )
     late_forks: PositiveInt = Field(
         default=1, description="Where rewards differ, `distinct` forks up to this much more often near the end."

@@ -34,7 +34,7 @@ class ScoringSettings(Section):
         default=None, description="Compute the prefixes that rows share once. null does on CPUs, and not on GPUs."
     )
     pack_tokens: PositiveInt | None = Field(
-        default=None, description="Packs hold only this many tokens, or the longest row's; null is verl's budget."
+        default=None, description="Limits the packs of every pass, but never below the longest row."
     )
     logit_tokens: PositiveInt = Field(default=512, description="Positions of a pack that have logits at one time.")
     forward_multiple: PositiveInt = Field(

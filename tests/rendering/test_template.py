@@ -128,3 +128,9 @@ def test_only_what_changed_goes_through_the_template(monkeypatch):
 def test_a_conversation_of_another_form_is_not_split(roles):
     names = {role[0]: role for role in ("system", "user", "assistant", "tool")}
     assert split_exchanges([Message(names[role]) for role in roles]) is None
+
+
+def test_without_arguments_our_template_renders_as_released():
+    """A run's identity relies on this."""
+    as_released = {"chat_template": template_text("ours_as_released")}
+    assert renders_as_transformers(renderer_for("ours"), as_released)

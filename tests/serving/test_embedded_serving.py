@@ -12,6 +12,25 @@ from tests.support.serving import opened, paper_model, request_for
 from tests.support.tokenizers import agent_with, tokenizer_with
 
 
+async def test_the_engine_rounds_as_its_precision_setting_says(tmp_path):
+    tokenizer = tokenizer_with("qwen3")
+    model = random_model(len(tokenizer))
+    for part in (model, tokenizer):
+        part.save_pretrained(tmp_path)
+    gaps = {}
+    for precision in ("fp32", "bf16"):
+        serve = {"model": str(tmp_path), "engine": "embedded", "precision": precision}
+        settings = Settings(serve=serve, sampling={"temperature": 1, "top_p": 1, "top_k": -1})
+        renderer = policy_renderer(settings, agent_with(("finish",)).tool_schemas)
+        request = request_for(renderer, max_tokens=10)
+        async with opened(settings, renderer) as policy:
+            turn = await policy.complete(request)
+        whole = [*request.token_ids, *turn.token_ids]
+        expected = plain_logprobs(model, whole, range(len(request.token_ids), len(whole)))
+        gaps[precision] = max(abs(ours - exact) for ours, exact in zip(turn.logprobs, expected, strict=True))
+    assert gaps["fp32"] < 1e-4 < gaps["bf16"] < 0.5
+
+
 async def test_a_model_folder_is_served_with_the_default_topology(tmp_path):
     tokenizer = tokenizer_with("qwen3")
     model = random_model(len(tokenizer))

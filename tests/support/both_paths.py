@@ -86,6 +86,17 @@ def merged_and_saved(passes, data, model):
     return {"sent": sent, "scored": list(zip(data["input_ids"].unbind(), masks, logprobs, strict=True))}
 
 
+def rates_around_a_resume(model, checkpoint):
+    """The learning rate after two steps of a warm-up, and that of an engine which has loaded their checkpoint."""
+    overrides = [*AS_ON_GPUS, "actor_rollout_ref.actor.optim.lr_warmup_steps=10"]
+    saving, loading = (Passes(model, Setup(True, False, 64), overrides).engine for _ in range(2))
+    for _ in range(2):
+        saving.lr_scheduler_step()
+    saving.save_checkpoint(str(checkpoint))
+    loading.load_checkpoint(str(checkpoint), del_local_after_load=False)
+    return [engine.optimizer.param_groups[0]["lr"] for engine in (saving, loading)]
+
+
 def with_an_adapter(model):
     """Overrides that start from an adapter which changes the model, as a new one would not."""
     torch.manual_seed(0)
@@ -106,6 +117,7 @@ def main(rank, ranks, folder):
         overrides = with_an_adapter(model) if family.endswith("-lora") else WITHOUT_KL * (family == "llama")
         for path in ("packed", "stock"):
             found[family, path] = play(model, path == "packed", rank, ranks, overrides)
+    found["llama", "packed"]["rates"] = rates_around_a_resume(folder / f"llama{rank}", folder / f"resumed{ranks}")
     if rank == 0:
         torch.save(found, folder / f"{ranks}.pt")
     torch.distributed.destroy_process_group()

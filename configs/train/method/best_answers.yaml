@@ -1,5 +1,5 @@
 # @package _global_
-# method=best with forks only in the answer, as sh/reader.sh runs it.
+# method=best with forks only in the answer and in faulty turns, as sh/reader.sh runs it.
 defaults:
   - best
   - _self_

@@ -13,7 +13,7 @@ from verl.workers.rollout.replica import RolloutReplica, TokenOutput
 
 from contextpilot.engine.embedded import EmbeddedEngine
 from contextpilot.engine.sequence import Job
-from contextpilot.memory import release_free_memory
+from contextpilot.heap import release_free_memory
 from contextpilot.settings import Sampling
 from contextpilot.training.cluster.nodes import on_node
 from contextpilot.training.cpu.hardware import use_cores

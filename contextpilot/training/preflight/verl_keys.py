@@ -112,7 +112,7 @@ def _join(*tables: KeyTable) -> KeyTable:
 _RUN = KeyTable(
     used=[
         "contextpilot",
-        *_under("contextpilot.serve", "cache_megabytes precision"),
+        "contextpilot.serve.cache_megabytes",
         *_under("paths", "run_dir data_dir save_dir monitor_dir"),
         *_under("data", "train_files val_files train_max_samples train_batch_size custom_cls document_dir columns"),
         "data.apply_chat_template_kwargs",
@@ -291,7 +291,7 @@ _ROLLOUTS = KeyTable(
         ),
         _needs(_under("contextpilot.rollout", "fork_tools late_forks"), "contextpilot.rollout.branching", "distinct"),
         _needs(_VLLM, f"{ROLLOUT}.name", "vllm"),
-        _needs([f"{ROLLOUT}.engine_kwargs.embedded"], f"{ROLLOUT}.name", "embedded"),
+        _needs([f"{ROLLOUT}.engine_kwargs.embedded", "contextpilot.serve.precision"], f"{ROLLOUT}.name", "embedded"),
         _needs([f"{ROLLOUT}.prometheus"], f"{ROLLOUT}.prometheus.enable"),
         _needs(_under(f"{ROLLOUT}.val_kwargs", "temperature top_p top_k"), f"{ROLLOUT}.val_kwargs.do_sample", True),
         _needs(
@@ -325,6 +325,7 @@ _WARM_START = KeyTable(
             ),
             "ContextPilot renders the rows itself. Use contextpilot.agent and contextpilot.template",
         ),
+        Unused(["contextpilot.serve.precision"], "the warm start's is engine.mixed_precision.param_dtype"),
         Unused(_under("data", "max_length truncation"), "rows are never cut. Use contextpilot.limits.segment_tokens"),
         Unused(["data.val_max_samples", "trainer.test_freq"], "`contextpilot train` validates the warm start"),
         Unused(

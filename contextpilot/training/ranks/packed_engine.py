@@ -31,6 +31,13 @@ class PackedEngine(FSDPEngineWithLMHead):
         if self.model_config.lora_rank > 0 and torch.distributed.get_rank() == 0:
             self.module.peft_config["default"].save_pretrained(str(Path(local_path) / ADAPTER))
 
+    def load_checkpoint(self, *arguments: Any, **options: Any) -> None:
+        """Also set the learning rate. verl restores the schedule alone, so one step would run at its first rate."""
+        super().load_checkpoint(*arguments, **options)
+        if self.lr_scheduler is not None:
+            for group, rate in zip(self.optimizer.param_groups, self.lr_scheduler.get_last_lr(), strict=True):
+                group["lr"] = rate
+
     def prepare_model_inputs(self, micro_batch: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         logit_tokens = _option(micro_batch, PACKED)
         if not logit_tokens:

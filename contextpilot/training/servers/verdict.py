@@ -18,7 +18,8 @@ _FP32_TOLERANCE, _HALF_TOLERANCE = 1e-3, 0.1
 def sync_tolerance(config: Any) -> float:
     """Return the largest `rollout/sync_gap` that rounding explains. `config` is verl's `actor_rollout_ref`."""
     precision = config.actor.fsdp_config.get("mixed_precision") or {}
-    is_fp32 = config.rollout.dtype == "float32" and precision.get("param_dtype") in ("fp32", "float32")
+    of_servers = OmegaConf.select(config.rollout, "engine_kwargs.embedded.precision", default=config.rollout.dtype)
+    is_fp32 = {of_servers, precision.get("param_dtype")} <= {"fp32", "float32"}
     return _FP32_TOLERANCE if is_fp32 else _HALF_TOLERANCE
 
 

@@ -65,6 +65,12 @@ def test_the_readers_recipe_sets_nothing_in_vain(warnings, method):
     assert warnings(compose_train(["recipe=reader", f"method={method}", "speed=fast"])) == []
 
 
+@pytest.mark.parametrize(("compose", "remedy"), [(compose_train, "name=embedded"), (compose_sft, "param_dtype")])
+def test_the_embedded_engines_precision_is_named_where_it_does_nothing(warnings, compose, remedy):
+    (warning,) = warnings(compose(["contextpilot.serve.precision=bf16"]))
+    assert "serve.precision has no effect" in warning and remedy in warning
+
+
 def test_a_custom_recipe_of_sft_is_checked_too(warnings, tmp_path):
     (tmp_path / "sft/recipe").mkdir(parents=True)
     recipe = "# @package _global_\ndefaults: [quickstart, _self_]\ndata: {max_length: 9, train_batch_size: 4}\n"

@@ -47,6 +47,10 @@ def test_exact_gives_the_logprobs_losses_and_gradients_of_verls_own_path(one_ran
     assert stock["old"] == stock["update"] == 12
 
 
+def test_a_resumed_run_goes_on_at_the_rate_that_its_schedule_had_reached(one_rank):
+    assert one_rank["llama", "packed"]["rates"] == pytest.approx([2e-5, 2e-5])
+
+
 def assert_merges_the_adapter(found, checkpoint, out):
     assert main(["export", str(checkpoint), str(out)]) == 0
     merged = AutoModelForCausalLM.from_pretrained(out)
