@@ -40,7 +40,7 @@ for part in "$@"; do
     case $part in
         warm_start) measure "$part" "$saved/sft/final" "$squad" 64000 500 1 ;;
         64000) measure "$part" "$saved/final" "$squad" 64000 500 1 ;;
-        8000 | 128000) measure "$part" "$saved/final" "$squad" "$part" 120 1 ;;
+        8000 | 128000) measure "$part" "$saved/final" "$squad" "$part" 500 1 ;;
         joined) measure "$part" "$saved/final" "$squad" 64000 40 2 ;;
         hotpotqa) measure "$part" "$saved/final" "$hotpotqa" 64000 40 1 ;;
         trained)
