@@ -14,8 +14,9 @@ from typing import Any
 from omegaconf import DictConfig, OmegaConf
 
 from contextpilot.agent.agent import Agent
-from contextpilot.files import CONFIG_DIR, read_text
+from contextpilot.files import read_text
 from contextpilot.grading.grader import needs_judge
+from contextpilot.rendering.loading import CHATML_TEMPLATE_FILE
 from contextpilot.serving.deployment import full_name
 from contextpilot.serving.model import weights_digest
 from contextpilot.serving.tokenizer import model_name, tokenizer_name, uses_chat
@@ -226,7 +227,7 @@ def _values_of(settings: Settings, sections: Mapping[str, Any]) -> Identity:
 
 def _file_digest(path: str, name: str) -> str:
     text = read_text(path, name)
-    return _OUR_TEMPLATE if text == read_text(CONFIG_DIR / "chat_template.jinja", "our template") else digest(text)
+    return _OUR_TEMPLATE if text == read_text(CHATML_TEMPLATE_FILE, "our template") else digest(text)
 
 
 def _lora_identity(config: DictConfig, model_key: str) -> Identity:

@@ -20,7 +20,6 @@ contextpilot:
   scoring:
     pack_tokens: 1536 # Twice as many take 2.5 GiB more, and are slower on a CPU.
   serve:
-    cache_megabytes: 2048
     precision: auto
   training:
     optimizer_steps: 2
