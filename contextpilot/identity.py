@@ -65,6 +65,7 @@ EARLIER_VALUES: Mapping[str, Any] = {
     "contextpilot.rollout.late_forks": 1,
     "contextpilot.training.skip_by_history": False,
     "contextpilot.training.refills": 0,
+    "contextpilot.training.kl_tokens": "all",
     "contextpilot.agent.style": "ours",
     "contextpilot.template.call_format": "auto",
     "actor_rollout_ref.model.lora_rank": 0,
@@ -95,7 +96,7 @@ _RL_SETTINGS = {
     **_EPISODE_SETTINGS,
     "rollout": True,
     "reward": True,
-    "training": {"optimizer_steps", "skip_by_history", "refills"},
+    "training": {"optimizer_steps", "skip_by_history", "refills", "kl_tokens"},
 }
 _RL_VERL_KEYS = ("data.train_batch_size", "data.shuffle", "data.seed", "actor_rollout_ref.actor.optim.lr")
 _SFT_VERL_KEYS = ("optim.lr", "data.train_batch_size", "trainer.n_gpus_per_node", EPISODE_BATCHES)
@@ -116,6 +117,8 @@ def rl_identity(config: DictConfig, settings: Settings, tasks: Sequence[Task]) -
         **_lora_identity(config, "actor_rollout_ref.model"),
     }
     del identity["contextpilot.rollout.concurrent_branches"]
+    if not config.actor_rollout_ref.actor.use_kl_loss:  # The setting then has no effect.
+        identity["contextpilot.training.kl_tokens"] = "all"
     return identity
 
 

@@ -130,3 +130,11 @@ def test_a_run_that_named_our_template_as_released_goes_on_with_todays(tmp_path)
     )
     assert differences(then, now) == []
     assert differences(then, other) == ["contextpilot.template.file"]
+
+
+def test_kl_tokens_counts_only_in_a_run_with_a_kl_term(tmp_path):
+    def kl_tokens(use_kl_loss):
+        config = rl_config(tmp_path, "method=best_answers", f"actor_rollout_ref.actor.use_kl_loss={use_kl_loss}")
+        return run_identity(config)["contextpilot.training.kl_tokens"]
+
+    assert (kl_tokens(True), kl_tokens(False)) == ("uncredited", "all")

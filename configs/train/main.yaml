@@ -7,8 +7,8 @@ defaults:
   - agent: default
   - device: cuda
   - recipe: qwen3-8b
-  - method: paper
   - speed: exact
+  - method: paper # After speed, so that a method keeps a KL term that it needs.
   - model_over_presets
 
 paths:

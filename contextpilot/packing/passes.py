@@ -6,7 +6,7 @@ And until the first optimizer step the weights are the old ones, so the update's
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress
 
 import torch
 
@@ -23,6 +23,15 @@ class Savings:
     """Nor are the rows of the first optimizer step."""
     old_pass: bool = False
     """There is no old pass. Past the first optimizer step, that changes the gradient."""
+    whole_queries: bool = False
+    """A row counts as silent only if its whole query is. The KL term then reaches the turns that rollouts share."""
+
+    def with_signal(self, has_advantage: Sequence[bool], queries: Sequence[int]) -> list[bool]:
+        """Says of each row whether it counts as having signal. `queries` has each row's query."""
+        if not self.whole_queries:
+            return list(has_advantage)
+        credited = set(compress(queries, has_advantage))
+        return [query in credited for query in queries]
 
     def needs_old(self, optimizer_step: int, has_signal: bool) -> bool:
         is_known = self.old_of_first_step and optimizer_step == 0
@@ -35,6 +44,7 @@ class PassPlan:
 
     def __init__(self, has_signal: Sequence[bool], trained_tokens: Sequence[int], steps: int, savings: Savings) -> None:
         rows = len(has_signal)
+        self._with_signal = set(compress(range(rows), has_signal))
         # Rows are divided before any is left out, so that the savings change neither a step nor its denominator.
         parts = [range(step * rows // steps, (step + 1) * rows // steps) for step in range(steps)]
         totals = [sum(trained_tokens[row] for row in part) for part in parts]
@@ -53,6 +63,7 @@ class PassPlan:
         old = set(self.old)
         return {
             "step_tokens": torch.tensor([self._step_tokens.get(row, 1) for row in order]),
+            "has_signal": torch.tensor([row in self._with_signal for row in order]),
             "has_old": torch.tensor([row in old for row in order]),
             "on_old_weights": torch.tensor([row in self.on_old_weights for row in order]),
         }

@@ -10,7 +10,8 @@ end. Each fraction follows or forks by itself, and counts for what it is. The sp
 the first rollouts does: a reward of 1 in 20 then has about half its weight, and a long episode as rare a third more.
 
 `rollout.fork_tools` saves more tokens: all the rollouts follow a turn that calls none of those tools. Such
-a turn gets no credit of its own. A faulty turn is forked all the same, or its fault would never be trained away.
+a turn gets no credit of its own, and drifts unless the KL term holds it (`training.kl_tokens`). A faulty turn is forked
+all the same, or its fault would never be trained away.
 """
 
 import asyncio

@@ -17,6 +17,10 @@ class TrainingSettings(Section):
     refills: NonNegativeInt = Field(
         default=0, description="Dynamic sampling: how often a query with no signal is replaced by another task's."
     )
+    kl_tokens: Literal["all", "uncredited"] = Field(
+        default="all",
+        description="The tokens under the KL term; `uncredited` have no advantage, in a query with signal.",
+    )
     saved_trees: NonNegativeInt | None = Field(default=2, description="Trees saved of each step; null saves all.")
     agent_nodes: str = Field(
         default="any",
@@ -44,7 +48,8 @@ class ScoringSettings(Section):
         default="pass", description="`update` takes them from the update's own forward pass, so nothing is clipped."
     )
     skip_silent_rows: bool = Field(
-        default=False, description="Leave out rows with no advantage, even from the KL and entropy terms."
+        default=False,
+        description="Leave out rows with no advantage, even from the entropy term or a KL term on all tokens.",
     )
 
 

@@ -100,6 +100,11 @@ def bypasses_old_pass(config: DictConfig) -> bool:
     return bool(OmegaConf.select(config, "algorithm.rollout_correction.bypass_mode"))
 
 
+def limits_kl_to_uncredited(config: DictConfig) -> bool:
+    """Whether there is a KL term, and it is on the tokens with no advantage alone."""
+    return config.actor_rollout_ref.actor.use_kl_loss and config.contextpilot.training.kl_tokens == "uncredited"
+
+
 def corrects_rollouts(config: DictConfig) -> bool:
     """Whether verl weighs or rejects tokens by their old log-probs, which it normalises over all rows."""
     correction = config.algorithm.rollout_correction or {}

@@ -20,7 +20,8 @@ class StepRows:
         # Queries end in any order. Sorted, the same seed gives the same update.
         batch.reorder(sorted(range(len(batch)), key=lambda row: batch.tags[row]["order"]))
         tags = list(batch.tags)
-        has_signal = [tag["has_signal"] for tag in tags]
+        queries = [query for query, _position in (tag["order"] for tag in tags)]
+        has_signal = savings.with_signal([tag["has_signal"] for tag in tags], queries)
         # Unscored episodes can leave fewer rows than steps.
         self.optimizer_steps = min(steps, len(tags))
         self.plan = PassPlan(has_signal, trained_tokens(tags), self.optimizer_steps, savings)

@@ -23,7 +23,7 @@ from contextpilot.settings.loading.compose import read_settings
 from contextpilot.training import patches
 from contextpilot.training.checkpoints.resume import Resume
 from contextpilot.training.checkpoints.trainer import ResumingTrainer
-from contextpilot.training.config import bypasses_old_pass
+from contextpilot.training.config import bypasses_old_pass, limits_kl_to_uncredited
 from contextpilot.training.console import StepProgress
 from contextpilot.training.loss import GAP, policy_loss, token_advantages
 from contextpilot.training.monitor import Monitor, describe_step
@@ -105,7 +105,7 @@ class Trainer(ResumingTrainer):
         marks = {} if self._packed else self._marks
         self._sync_check = SyncCheck(self.config.actor_rollout_ref, ranks, self._weight_sync, text, marks)
         actor = omega_conf_to_dataclass(self.config.actor_rollout_ref.actor)
-        ranks.set_loss_fn(partial(policy_loss, config=actor))
+        ranks.set_loss_fn(partial(policy_loss, config=actor, kl_uncredited_only=limits_kl_to_uncredited(self.config)))
 
     def on_train_begin(self) -> None:
         super().on_train_begin()

@@ -35,3 +35,9 @@ def test_no_saving_moves_a_row_with_a_signal_or_changes_its_denominator(has_sign
         assert {row for row in rows if has_signal[row]} <= set(kept) <= set(rows)
         assert plan.loss_fields(kept)["step_tokens"].tolist() == [sum(tokens[row] for row in rows)] * len(kept)
     assert set(plan.old) <= set(plan.update)
+
+
+def test_with_whole_queries_a_silent_row_stays_beside_a_row_of_its_query_that_has_an_advantage():
+    has_advantage, queries = [False, True, False, False, False], [0, 0, 1, 1, 2]
+    assert Savings(whole_queries=True).with_signal(has_advantage, queries) == [True, True, False, False, False]
+    assert Savings().with_signal(has_advantage, queries) == has_advantage

@@ -33,6 +33,10 @@ def test_exact_is_the_default_and_an_override_beats_a_speed():
         (["speed=fast"], Savings(True, True, True, True)),
         (["speed=fast", f"{ACTOR}.use_kl_loss=true"], Savings(True, True, True, True)),
         (["speed=fast", f"{CORRECTION}.bypass_mode=true"], Savings(silent_rows=True)),
+        (["method=best_answers"], Savings(True, True, True, False, whole_queries=True)),
+        (["method=best_answers", f"{CORRECTION}.rollout_is=token"], Savings(whole_queries=True)),
+        (["method=best_answers", "speed=fast"], Savings(True, True, True, True, whole_queries=True)),
+        (["method=best_answers", "speed=fast", NO_KL], Savings(True, True, True, True)),
     ],
 )
 def test_a_run_leaves_out_only_what_its_loss_does_not_need(overrides, savings):
@@ -53,3 +57,12 @@ def test_fast_is_refused_beside_a_setting_that_needs_the_old_logprobs(override, 
         return str(refused.value)
 
     assert remedy in problems("fast") and remedy not in problems("exact")
+
+
+@pytest.mark.parametrize(("method", "is_refused"), [("best_answers", True), ("best", False)])
+def test_k1_is_refused_for_a_kl_term_that_must_spare_tokens(method, is_refused):
+    checks, config = Checklist(), compose_train(["device=cpu", f"method={method}", f"{ACTOR}.kl_loss_type=k1"])
+    with pytest.raises(UserError) as refused:  # There is no model either.
+        preflight(checks, config, only_check=False)
+        checks.stop_on_problems()
+    assert ("can spare no token" in str(refused.value)) is is_refused

@@ -1,5 +1,5 @@
 # @package _global_
-# method=best with forks only in the answer and in faulty turns, as sh/reader.sh runs it.
+# method=best as sh/reader.sh runs it: forks only in the answer and in faulty turns, and a KL term on the shared turns.
 defaults:
   - best
   - _self_
@@ -13,3 +13,12 @@ contextpilot:
     extra: 0
     late_forks: 1
     row_budget: 24
+  training:
+    # Searches get no credit, and would shrink as the answers are trained. So they are held where they started.
+    kl_tokens: uncredited
+
+actor_rollout_ref:
+  actor:
+    use_kl_loss: true
+    kl_loss_coef: 1.0 # It works against no reward, so it can be strong. Lower it for kl_tokens=all.
+    kl_loss_type: k2

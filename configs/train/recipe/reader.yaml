@@ -29,7 +29,6 @@ data:
 
 actor_rollout_ref:
   actor:
-    use_kl_loss: false # A reference model would cost a fifth of each step.
     optim:
       lr: 7.0e-5
       lr_scheduler_type: cosine

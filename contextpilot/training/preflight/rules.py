@@ -10,7 +10,12 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from contextpilot.checklist import FAILED, Checklist, refuse_any
 from contextpilot.errors import UserError
 from contextpilot.settings import Settings
-from contextpilot.training.config import bypasses_old_pass, corrects_rollouts, validation_sampling
+from contextpilot.training.config import (
+    bypasses_old_pass,
+    corrects_rollouts,
+    limits_kl_to_uncredited,
+    validation_sampling,
+)
 from contextpilot.training.preflight.ranges import named
 from contextpilot.training.preflight.topology import GPUS, check_topology
 
@@ -43,6 +48,7 @@ def check_train_rules(config: DictConfig, settings: Settings, checks: Checklist)
     _check_rollout_correction(checks, config, settings)
     checks.run("distinct rollouts against the sampling", _check_forks, config, settings)
     checks.run("the old log-probs", _check_old_logprobs, config, settings, needs=["contextpilot.scoring"])
+    checks.run("the KL term", _check_kl_term, config, needs=["contextpilot.training"])
     _warn_of_reference_precision(config)
     _check_lora_targets(checks, config, _MODEL)
     _check_lora_rollouts(checks, config)
@@ -152,6 +158,16 @@ def _check_old_logprobs(config: DictConfig, settings: Settings) -> None:
         raise UserError(
             f"With actor_rollout_ref.actor.ppo_epochs={epochs}, clipping needs the old log-probs, which speed=fast "
             "leaves out. Set contextpilot.scoring.old_logprobs=pass."
+        )
+
+
+def _check_kl_term(config: DictConfig) -> None:
+    """The loss spares a token by making it its own reference, and the gradient of k1 ignores the reference."""
+    estimator = config.actor_rollout_ref.actor.kl_loss_type
+    if limits_kl_to_uncredited(config) and estimator in ("kl", "k1"):
+        raise UserError(
+            f"With actor_rollout_ref.actor.kl_loss_type={estimator}, contextpilot.training.kl_tokens=uncredited "
+            "can spare no token. Use k2 or low_var_kl."
         )
 
 

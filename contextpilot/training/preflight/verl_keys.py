@@ -244,6 +244,7 @@ _UPDATE = KeyTable(
         _needs([f"{ACTOR}.qat"], f"{ACTOR}.qat.enable"),
         _needs([f"{ACTOR}.checkpoint.save_lora_only"], f"{MODEL}.lora_rank"),
         _needs([REF, *_under(ACTOR, "kl_loss_coef kl_loss_type")], f"{ACTOR}.use_kl_loss", True),
+        _needs(["contextpilot.training.kl_tokens"], f"{ACTOR}.use_kl_loss", True),
         Unused(
             [REF],
             "with LoRA, the reference is the actor without its adapter",

@@ -11,7 +11,7 @@ from contextpilot.packing.passes import Savings
 from contextpilot.packing.scorer import logit_cap, why_unpackable
 from contextpilot.packing.turns import completion_statistics, length_statistics
 from contextpilot.settings import ScoringSettings
-from contextpilot.training.config import bypasses_old_pass, corrects_rollouts
+from contextpilot.training.config import bypasses_old_pass, corrects_rollouts, limits_kl_to_uncredited
 
 logger = logging.getLogger(__name__)
 
@@ -88,21 +88,23 @@ def _unmet_need(config: Any) -> str | None:
 def choose_savings(config: Any, settings: ScoringSettings) -> Savings:
     """Choose all that leaves this run's gradient as it is, and what `settings` ask for beyond that."""
     actor = config.actor_rollout_ref.actor
+    whole_queries = limits_kl_to_uncredited(config)
     if corrects_rollouts(config):
-        return Savings()
+        return Savings(whole_queries=whole_queries)
     # Some of verl's other losses hold a term that is no multiple of the advantage.
     is_plain = actor.policy_loss.loss_mode == "vanilla"
-    has_other_terms = actor.use_kl_loss or actor.entropy_coeff != 0
+    has_other_terms = (actor.use_kl_loss and not whole_queries) or actor.entropy_coeff != 0
     # This mode divides by a micro-batch's longest row, whichever that is.
     counts_rows = actor.loss_agg_mode == "seq-mean-token-sum-norm" and actor.loss_scale_factor is None
     silent_rows = settings.skip_silent_rows or (is_plain and not has_other_terms and not counts_rows)
     if bypasses_old_pass(config):  # That pass is then only a copy.
-        return Savings(silent_rows)
+        return Savings(silent_rows, whole_queries=whole_queries)
     return Savings(
         silent_rows,
         old_of_silent_rows=is_plain,
         old_of_first_step=actor.ppo_epochs == 1,
         old_pass=settings.old_logprobs == "update",
+        whole_queries=whole_queries,
     )
 
 

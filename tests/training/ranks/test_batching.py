@@ -94,13 +94,13 @@ def padding_row():
     return row | ones | {"log_probs": torch.zeros(len(row["input_ids"]), requires_grad=True)}
 
 
-def update(rows, ranks):
+def update(rows, ranks, kl="low_var_kl", **options):
     """One optimizer step through verl's real loss, a micro-batch for each row. FSDP averages over the ranks."""
-    config = ActorConfig(
-        strategy="fsdp2", rollout_n=1, use_dynamic_bsz=True, use_kl_loss=True, loss_agg_mode="seq-mean-token-mean"
-    )
+    terms = {"use_kl_loss": bool(kl), "kl_loss_type": kl, "kl_loss_coef": 1.0, "loss_agg_mode": "seq-mean-token-mean"}
+    config = ActorConfig(strategy="fsdp2", rollout_n=1, use_dynamic_bsz=True, **terms)
     (shares,) = blocks(lay_out([len(row["responses"]) for row in rows], 1, ranks), 1, ranks)
-    plan = PassPlan([True] * len(rows), [int(row["loss_mask"].sum()) for row in rows], 1, Savings())
+    has_signal = [bool(row["advantages"].any()) for row in rows]
+    plan = PassPlan(has_signal, [int(row["loss_mask"].sum()) for row in rows], 1, Savings())
     total, by_rank = 0, []
     for share in shares:
         by_rank.append({})
@@ -111,7 +111,7 @@ def update(rows, ranks):
             data.update(plan.loss_fields([index]))
             sizes = {"dp_size": ranks, "tokens_per_step": plan.update_tokens, "global_batch_size": len(rows)}
             tensordict_utils.assign_non_tensor(data, **sizes)
-            loss, metrics = policy_loss(config, output, data)
+            loss, metrics = policy_loss(config, output, data, **options)
             total = total + loss / ranks
             for name, metric in metrics.items():
                 if isinstance(metric, Metric):
@@ -129,3 +129,31 @@ def test_padding_13_rows_changes_no_loss_gradient_or_metric(ranks):
     assert figures["actor/pg_clipfrac"] > 0
     assert padded_figures == pytest.approx(figures, rel=1e-4)
     torch.testing.assert_close(padded_gradients, gradients)
+
+
+@pytest.mark.parametrize("kl", ["k2", "low_var_kl", "abs"])
+def test_a_kl_term_on_uncredited_tokens_holds_those_and_leaves_the_others_to_their_advantage(kl):
+    torch.manual_seed(0)
+    rows = [random_row(length) for length in range(8, 13)]
+    for row in rows:
+        row["advantages"][:4] = 0  # A first turn that all rollouts share.
+    _, with_none = update(rows, ranks=2, kl="")
+    _, with_all = update(rows, ranks=2, kl=kl)
+    _, gradients = update(rows, ranks=2, kl=kl, kl_uncredited_only=True)
+    first_credited = 4 + 4 - 1  # After the prompt and that turn. A token's log-prob stands one place before it.
+    for gradient, none, every in zip(gradients, with_none, with_all, strict=True):
+        torch.testing.assert_close(gradient[:first_credited], every[:first_credited])
+        torch.testing.assert_close(gradient[first_credited:], none[first_credited:])
+        assert gradient[:first_credited].any()
+        assert not torch.allclose(gradient[first_credited:], every[first_credited:])
+
+
+def test_a_kl_term_on_uncredited_tokens_spares_a_query_with_no_signal():
+    torch.manual_seed(0)
+    credited, silent = random_row(8), random_row(8)
+    credited["advantages"][:4] = 0
+    silent["advantages"][:] = 0
+    figures, (_, gradient) = update([credited, silent], ranks=2, kl="k2", kl_uncredited_only=True)
+    assert not gradient.any()
+    trained = credited["loss_mask"].sum() + silent["loss_mask"].sum()
+    assert figures["actor/kl_token_share"] == pytest.approx(credited["loss_mask"][:4].sum() / trained)
