@@ -13,10 +13,7 @@ _VLLM_WORKSPACE = 3 * GIB  # Activations and CUDA graphs: a guess.
 
 def peak_bytes(run: PlannedRun) -> float:
     """The most that one rank's tensors take, with full micro-batches."""
-    forward_tokens = max(run.old_token_budget, run.ref_token_budget) if run.dynamic_batches else run.update_tokens
-    if run.packed and run.token_budget in (run.old_token_budget, run.ref_token_budget):
-        forward_tokens = max(forward_tokens, run.forward_multiple * run.update_tokens)
-    return max(update_bytes(run, run.update_tokens), _forward_bytes(run, forward_tokens))
+    return max(update_bytes(run, run.update_tokens), _forward_bytes(run, run.forward_tokens))
 
 
 def update_bytes(run: PlannedRun, tokens: int) -> float:

@@ -40,6 +40,7 @@ class PlannedRun(BaseModel):
     extra_rollouts: StrictInt = _key("contextpilot.rollout.extra", ge=0)
     row_budget: Count = _key("contextpilot.rollout.row_budget")
     packed: bool | None = _key("contextpilot.scoring.packed")
+    pack_tokens: Count | None = _key("contextpilot.scoring.pack_tokens")
     forward_multiple: Count = _key("contextpilot.scoring.forward_multiple")
     old_logprobs: str = _key("contextpilot.scoring.old_logprobs")
     skip_silent_rows: bool = _key("contextpilot.scoring.skip_silent_rows")
@@ -111,8 +112,23 @@ class PlannedRun(BaseModel):
     def update_tokens(self) -> int:
         """The most tokens of a micro-batch in the update."""
         if self.dynamic_batches:
-            return self.token_budget
+            return self._within_pack_limit(self.token_budget)
         return (self.micro_batch_rows or 1) * self.longest_row // self.sequence_parallel
+
+    @property
+    def forward_tokens(self) -> int:
+        """The most tokens of a micro-batch in a pass for log-probs."""
+        if not self.dynamic_batches:
+            return self.update_tokens
+        budgets = [self.old_token_budget, self.ref_token_budget]
+        if self.packed and self.token_budget in budgets:  # That pass has no budget of its own.
+            budgets.append(self.forward_multiple * self.token_budget)
+        return self._within_pack_limit(max(budgets))
+
+    def _within_pack_limit(self, tokens: int) -> int:
+        if self.packed and self.pack_tokens:
+            return min(tokens, max(self.pack_tokens, self.longest_row))
+        return tokens
 
     @cached_property
     def adapter_parameters(self) -> int:

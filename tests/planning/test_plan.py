@@ -146,6 +146,19 @@ def test_settings_move_the_figures_that_they_should(planned):
     assert lora.basis["peak_gib"] == "estimated"
 
 
+def test_pack_tokens_limits_every_packed_pass_but_never_below_the_longest_row(planned):
+    def plan(packed, budget, pack_tokens="null"):
+        scoring = [f"contextpilot.scoring.{key}" for key in (f"packed={packed}", f"pack_tokens={pack_tokens}")]
+        budgets = [f"{role}.log_prob_max_token_len_per_gpu={budget}" for role in (ROLLOUT, "actor_rollout_ref.ref")]
+        return planned("8B", f"{ACTOR}.ppo_max_token_len_per_gpu={budget}", *budgets, *scoring)
+
+    large, limited = plan(True, 400_000), plan(True, 400_000, pack_tokens=40_000)
+    assert limited.micro_batch_tokens == 40_000
+    assert limited.peak_gib == plan(True, 40_000, pack_tokens=40_000).peak_gib < large.peak_gib
+    assert plan(True, 400_000, pack_tokens=1).micro_batch_tokens == 28_048
+    assert plan(False, 400_000, pack_tokens=40_000).micro_batch_tokens == 400_000
+
+
 def test_a_starved_kv_cache_is_reported_apart_from_the_fit(planned):
     starved = planned("14B", f"{ROLLOUT}.gpu_memory_utilization=0.6")
     assert starved.fits and starved.kv_cache_tokens == pytest.approx((48 - 27.5 - 3) * GIB / (160 * 1024), rel=0.01)
