@@ -20,7 +20,7 @@ actor_rollout_ref:
     fsdp_config: *on_cpu
   rollout:
     name: embedded
-    dtype: float32
+    dtype: float32 # For vLLM on a CPU. The embedded engine follows its own `precision`, below.
     data_parallel_size: ${contextpilot.product:${trainer.nnodes},${trainer.n_gpus_per_node}} # One server for all ranks.
     max_num_seqs: 256
     engine_kwargs:

@@ -8,6 +8,7 @@ import torch
 from torch.distributed.tensor import DTensor
 from verl.utils.fsdp_utils import merged_lora_context, normalize_peft_param_name
 
+from contextpilot.heap import release_free_memory
 from contextpilot.training.ranks.packed_engine import PackedEngine
 
 
@@ -20,6 +21,11 @@ class CpuEngine(PackedEngine):
             return super()._build_fsdp_module(module)
         finally:
             self.engine_config = config
+
+    def save_checkpoint(self, *arguments: Any, **options: Any) -> None:
+        """Save, after giving back the memory that the update's activations took."""
+        release_free_memory()
+        super().save_checkpoint(*arguments, **options)
 
     def _merged_lora_per_tensor_param(self) -> Iterator[tuple[str, torch.Tensor]]:
         """Yield the weights with the LoRA adapter merged in. verl's own would round them to bfloat16."""

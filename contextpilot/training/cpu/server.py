@@ -75,11 +75,13 @@ def _node_id(_: Any) -> str:
 
 class WeightSender(BaseRollout):
     async def update_weights(self, weights: Iterable[tuple[str, torch.Tensor]], **_: Any) -> None:
+        release_free_memory()  # Copies of the weights need the room that the update's activations took.
         # Every rank must walk the weights, since each one is gathered from all of them.
         gathered = {name: tensor.detach() for name, tensor in weights}
         if torch.distributed.get_rank() == 0:
             await ray.get_actor(_ACTOR_NAME).load_weights.remote(gathered)
-        release_free_memory()  # The update is over, and the server needs the room of its activations.
+        del gathered
+        release_free_memory()
 
     async def resume(self, tags: list[str]) -> None:
         """The server keeps its weights in memory, so there is nothing to bring back."""
