@@ -18,7 +18,7 @@ contextpilot:
     segments_per_rollout: 3
     row_budget: 24
   scoring:
-    pack_tokens: 1536 # Twice as many take 2.5 GiB more, and are slower on a CPU.
+    pack_tokens: 1536 # Twice as many are slower on a CPU, and take more memory.
   serve:
     precision: auto
   training:
@@ -28,6 +28,8 @@ data:
   train_batch_size: 48
 
 actor_rollout_ref:
+  model:
+    enable_gradient_checkpointing: true # The same gradients in 2 GiB less, for a twentieth more time.
   actor:
     optim:
       lr: 7.0e-5
