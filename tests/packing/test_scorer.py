@@ -32,6 +32,19 @@ def test_packed_logprobs_loss_and_gradients_equal_those_of_each_row_alone(family
         torch.testing.assert_close(with_gradients(packed, *scores), expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize("weights", [torch.float32, torch.bfloat16])
+def test_checkpointing_changes_no_gradient_in_bf16(weights):
+    def scored(model):
+        with torch.autocast("cpu", torch.bfloat16):
+            scores = score(model, Pack.of(random_rows("bf16")), temperature=0.6, logit_tokens=64, entropy=True)
+        return with_gradients(model, *scores)
+
+    plain, checkpointed = (model_of("llama").to(weights).train() for _ in range(2))
+    checkpointed.gradient_checkpointing_enable({"use_reentrant": False})
+    torch.testing.assert_close(scored(checkpointed), scored(plain), atol=0, rtol=0)
+    assert all(weight.grad.any() for weight in checkpointed.parameters())
+
+
 @pytest.mark.parametrize("targets", ["all-linear", ["q_proj", "lm_head"]])
 @pytest.mark.filterwarnings("ignore:.*(lm_head|embedding)")
 def test_a_model_with_lora_adapters_gives_the_scores_and_gradients_of_each_row_alone(targets):
