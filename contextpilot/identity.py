@@ -55,6 +55,7 @@ GRADING_PREFIXES = (GRADER, "contextpilot.judge.", "contextpilot.reward.")
 # How a run behaved that was recorded before the key existed. Each setting that joins an identity needs an entry.
 EARLIER_VALUES: Mapping[str, Any] = {
     "contextpilot.agent.memory_layout": "first",
+    "contextpilot.documents.chunk_slack": 0.1,
     "contextpilot.limits.episode_tokens": None,
     "contextpilot.reward.no_call_penalty": 0.5,
     "contextpilot.reward.error_penalty": 0.5,
@@ -87,7 +88,7 @@ _EPISODE_SETTINGS = {
     "template": True,
     "limits": True,
     "sampling": True,
-    "documents": {"chunk_tokens", "search_hits", "highlights", "highlight_chars", "word_fallback"},
+    "documents": {"chunk_tokens", "chunk_slack", "search_hits", "highlights", "highlight_chars", "word_fallback"},
     "compression": {"backend", "model", "prompt_file"},
     "embeddings": {"model"},
 }

@@ -17,6 +17,7 @@ limits:
   segment_tokens: 2048
 documents:
   chunk_tokens: 112
+  chunk_slack: 0.5 # A tenth seldom holds a sentence's end, and a cut elsewhere parts an answer from its question's words.
   search_hits: 3
   highlights: 0
 grader: exact

@@ -27,12 +27,13 @@ class Chunk:
     """The latest heading in or before the chunk; "" when there is none."""
 
 
-def split_into_chunks(text: str, tokenizer: Tokenizer, chunk_tokens: int) -> tuple[Chunk, ...]:
+def split_into_chunks(text: str, tokenizer: Tokenizer, chunk_tokens: int, slack: float = 0.1) -> tuple[Chunk, ...]:
+    """Cut `text` into chunks. Each may fall short by the share `slack`, to end with a paragraph or a sentence."""
     chunks: list[Chunk] = []
     headings = deque(find_headings(text))
     hint = ""
     start = position = 0
-    for end, tokens in _cuts(text, token_spans(text, tokenizer), chunk_tokens):
+    for end, tokens in _cuts(text, token_spans(text, tokenizer), chunk_tokens, slack):
         while headings and headings[0][0] < end:
             _, hint = headings.popleft()
         chunks.append(Chunk(len(chunks), text[start:end], position, position + tokens, hint))
@@ -40,12 +41,12 @@ def split_into_chunks(text: str, tokenizer: Tokenizer, chunk_tokens: int) -> tup
     return tuple(chunks)
 
 
-def _cuts(text: str, spans: Iterator[Offsets], size: int) -> Iterator[tuple[int, int]]:
+def _cuts(text: str, spans: Iterator[Offsets], size: int, slack: float) -> Iterator[tuple[int, int]]:
     """Yield, for each chunk, the character at which it ends and its number of tokens."""
     window = list(islice(spans, size + 1))
     limit = size
     while len(window) > limit:
-        count = _tokens_to_take(text, window, limit)
+        count = _tokens_to_take(text, window, limit, slack)
         if count:
             yield window[count - 1][1], count
             del window[:count]
@@ -57,7 +58,7 @@ def _cuts(text: str, spans: Iterator[Offsets], size: int) -> Iterator[tuple[int,
         yield len(text), len(window)
 
 
-def _tokens_to_take(text: str, window: list[Offsets], size: int) -> int:
+def _tokens_to_take(text: str, window: list[Offsets], size: int, slack: float) -> int:
     """Find the best cut after at most `size` tokens of the window, or 0 if each would fall inside a code point."""
 
     def end_of(count: int) -> int:
@@ -69,7 +70,7 @@ def _tokens_to_take(text: str, window: list[Offsets], size: int) -> int:
     def between_characters(count: int) -> bool:
         return between_code_points(count) and not splits_character(text, end_of(count))
 
-    earliest = size - size // 10
+    earliest = size - int(size * slack)
     low, high = max(0, end_of(earliest) - _MARGIN), end_of(size) + _MARGIN
     for boundary in (PARAGRAPH_END, SENTENCE_END, LINE_END, WORD_END):
         gaps: set[int] = set()

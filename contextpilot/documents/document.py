@@ -30,7 +30,7 @@ def build_document(
     name: str, text: str, tokenizer: Tokenizer, settings: DocumentSettings, make_index: MakeIndex = EmbeddedIndex
 ) -> Document:
     """Chunk and index a text. That can take seconds: from an event loop, go through `DocumentCache`."""
-    chunks = split_into_chunks(text, tokenizer, settings.chunk_tokens)
+    chunks = split_into_chunks(text, tokenizer, settings.chunk_tokens, settings.chunk_slack)
     return Document(
         name=name,
         id=text_digest(text)[:_ID_CHARS],

@@ -43,8 +43,9 @@ class TemplateSettings(Section):
 
 
 class DocumentSettings(Section):
-    chunk_tokens: PositiveInt = Field(
-        default=4000, description="A chunk's size; it may end early within its last tenth."
+    chunk_tokens: PositiveInt = Field(default=4000, description="A chunk's size.")
+    chunk_slack: float = Field(
+        default=0.1, ge=0, lt=1, description="The share that it may lose to end with a paragraph or sentence."
     )
     search_hits: PositiveInt = Field(default=10, description="Chunks that a search returns.")
     word_fallback: bool = Field(default=True, description="A phrase that finds nothing is searched for by its words.")

@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
 
 from contextpilot.documents.chunks import split_into_chunks
+from contextpilot.documents.document import build_document
 from contextpilot.documents.headings import find_headings
 from contextpilot.documents.tokens import token_spans
 from contextpilot.rendering.codec import Codec
+from contextpilot.settings import DocumentSettings
 
 PIECES = ["word", " ", ". ", "\n", "\r\n", "\n\n", "鬱", "。", "é", "e\u0301", "😀", "👩‍🔬", "🇫🇷", "<|im_end|>", "\0"]
 texts = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=120).map("".join)
@@ -20,9 +22,9 @@ def contents(text, tokenizer, size):
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
-@given(text=texts, size=st.integers(16, 90), real=st.booleans())
-def test_chunks_tile_the_text_and_its_tokens(byte_tokenizer, smol_tokenizer, text, size, real):
-    chunks = split_into_chunks(text, smol_tokenizer if real else byte_tokenizer, size)
+@given(text=texts, size=st.integers(16, 90), slack=st.floats(0, 1, exclude_max=True), real=st.booleans())
+def test_chunks_tile_the_text_and_its_tokens(byte_tokenizer, smol_tokenizer, text, size, slack, real):
+    chunks = split_into_chunks(text, smol_tokenizer if real else byte_tokenizer, size, slack)
     assert "".join(chunk.content for chunk in chunks) == text
     assert [chunk.chunk_id for chunk in chunks] == list(range(len(chunks)))
     assert all(chunk.content and chunk.end_pos - chunk.start_pos <= size for chunk in chunks)
@@ -49,6 +51,13 @@ def test_a_chunk_ends_at_the_strongest_boundary_in_its_last_tenth(byte_tokenizer
 
 def test_a_boundary_before_the_last_tenth_is_passed_over(byte_tokenizer):
     assert len(contents("x" * 86 + ".\n\n" + "y" * 50, byte_tokenizer, 100)[0]) == 100
+
+
+@pytest.mark.parametrize(("slack", "length"), [(0, 100), (0.39, 100), (0.4, 60), (0.69, 60), (0.7, 30)])
+def test_the_slack_sets_how_far_back_a_boundary_counts(byte_tokenizer, slack, length):
+    text = "x" * 27 + ".\n\n" + "y" * 28 + ". " + "z" * 90
+    document = build_document("a", text, byte_tokenizer, DocumentSettings(chunk_tokens=100, chunk_slack=slack))
+    assert len(document.chunks[0].content) == length
 
 
 @pytest.mark.parametrize("character", ["😀", "鬱", "e\u0301", "👩‍🔬", "👍🏽", "🇫🇷"])
