@@ -39,10 +39,10 @@ tasks=$SAVE_DIR/tasks
 # The variables for sizes and steps are GRPO's.
 sft=(env -u TRAIN_BATCH_SIZE -u TOTAL_TRAINING_STEPS -u TOTAL_EPOCHS -u SAVE_FREQ TRAIN_FILE="$tasks/warm_start"
     contextpilot sft recipe="$recipe" "${both[@]}" "${for_sft[@]}")
-train=(env MODEL_PATH="$SAVE_DIR/sft/final" TRAIN_FILE="$tasks/train.parquet" VAL_FILE="$tasks/val.parquet"
+train=(env TRAIN_FILE="$tasks/train.parquet" VAL_FILE="$tasks/val.parquet"
     contextpilot train recipe="$recipe" "${both[@]}" "${for_train[@]}")
 
-# A misspelt override shows now, and not after the warm start.
+# A misspelt override shows before any work.
 "${train[@]}" --cfg job >/dev/null
 settings=$("${sft[@]}" --cfg job --resolve)
 base_model=$(python -c 'import sys, yaml; print(yaml.safe_load(sys.stdin)["model"]["path"])' <<<"$settings")
@@ -65,11 +65,16 @@ fi
 build train train --tasks "${RL_TASKS:-2000}" --seed 2
 build val val --tasks "${VAL_TASKS:-100}" --distractors "$tasks/questions/train.parquet"
 
+# What GRPO would refuse, such as fewer tasks than a batch, must not wait until the warm start is over.
+if [[ ! -d $SAVE_DIR/sft/final ]]; then
+    stage env MODEL_PATH="$base_model" PREFLIGHT_ONLY=1 "${train[@]}" >/dev/null
+fi
+
 echo "=== 2 of 5: warm start on the teacher's episodes ==="
 stage "${sft[@]}"
 
 echo "=== 3 of 5: GRPO ==="
-stage "${train[@]}"
+stage env MODEL_PATH="$SAVE_DIR/sft/final" "${train[@]}"
 
 echo "=== 4 of 5: evaluating on held-out questions, before and after GRPO ==="
 before=$SAVE_DIR/eval/warm_start after=$SAVE_DIR/eval/step_$(<"$SAVE_DIR/latest_checkpointed_iteration.txt")

@@ -11,7 +11,7 @@ from tests.support.passages import write_squad
 from tests.support.tokenizers import template_text
 
 
-def test_the_script_goes_from_questions_to_a_report(tmp_path):
+def run_script(tmp_path, **changes):
     tokenizer = byte_tokenizer(chat_template=template_text("ours"))
     tokenizer.save_pretrained(tmp_path / "base")
     shape = {"hidden_size": 16, "intermediate_size": 16, "head_dim": 8, "num_hidden_layers": 1}
@@ -25,7 +25,18 @@ def test_the_script_goes_from_questions_to_a_report(tmp_path):
     tasks = {"DOCUMENT_TOKENS": 1500, "SFT_TASKS": 16, "JOINED_TASKS": 2, "RL_TASKS": 2, "VAL_TASKS": 2}
     steps = {"TRAIN_BATCH_SIZE": 1, "N_ROLLOUT": 2, "TOTAL_TRAINING_STEPS": 1, "WANDB_MODE": "disabled"}
     command = ("bash", ROOT / "sh/reader.sh", "questions.json", *overrides)
-    finished = run(*command, cwd=tmp_path, MODEL_PATH="base", SAVE_DIR="saved", timeout=900, **tasks, **steps)
+    return run(*command, cwd=tmp_path, MODEL_PATH="base", SAVE_DIR="saved", timeout=900, **tasks | steps | changes)
+
+
+def test_too_few_tasks_for_grpo_are_refused_before_the_warm_start(tmp_path):
+    refused = run_script(tmp_path, TRAIN_BATCH_SIZE=3, check=False)
+
+    assert refused.returncode == 2 and "2 tasks, fewer than TRAIN_BATCH_SIZE (3)" in refused.stdout
+    assert not (tmp_path / "saved/sft").exists()
+
+
+def test_the_script_goes_from_questions_to_a_report(tmp_path):
+    finished = run_script(tmp_path)
 
     saved = tmp_path / "saved"
     assert "The teacher solved" in finished.stdout and "on 2 paired tasks" in finished.stdout
