@@ -17,7 +17,7 @@ limits:
   segment_tokens: 2048
 documents:
   chunk_tokens: 112
-  chunk_slack: 0.5 # A tenth seldom holds a sentence's end, and a cut elsewhere parts an answer from its question's words.
+  chunk_slack: 0.5 # A cut inside a sentence can part an answer from the words that find it.
   search_hits: 3
   highlights: 0
 grader: exact
