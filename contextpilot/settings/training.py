@@ -38,7 +38,7 @@ class ScoringSettings(Section):
         default=None, description="Compute the prefixes that rows share once. null does on CPUs, and not on GPUs."
     )
     pack_tokens: PositiveInt | None = Field(
-        default=None, description="Limits the packs of every pass, but never below the longest row."
+        default=None, description="Limits every pass's packs, down to 1.25 times the longest row."
     )
     logit_tokens: PositiveInt = Field(default=512, description="Positions of a pack that have logits at one time.")
     forward_multiple: PositiveInt = Field(

@@ -155,7 +155,7 @@ def test_pack_tokens_limits_every_packed_pass_but_never_below_the_longest_row(pl
     large, limited = plan(True, 400_000), plan(True, 400_000, pack_tokens=40_000)
     assert limited.micro_batch_tokens == 40_000
     assert limited.peak_gib == plan(True, 40_000, pack_tokens=40_000).peak_gib < large.peak_gib
-    assert plan(True, 400_000, pack_tokens=1).micro_batch_tokens == 28_048
+    assert plan(True, 400_000, pack_tokens=1).micro_batch_tokens == 1.25 * 28_048
     assert plan(False, 400_000, pack_tokens=40_000).micro_batch_tokens == 400_000
 
 

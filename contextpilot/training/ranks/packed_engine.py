@@ -15,6 +15,7 @@ from verl.workers.engine import FSDPEngineWithLMHead
 from contextpilot.packing.pack import Pack
 from contextpilot.packing.prefixes import Order, TokenRow, cut_evenly, cut_packs
 from contextpilot.packing.scorer import score
+from contextpilot.packing.sizes import room_for_forks
 from contextpilot.training import patches
 from contextpilot.training.checkpoints.store import ADAPTER
 from contextpilot.training.ranks.packing import ALONE, PACK_TOKENS, PACKED
@@ -92,7 +93,7 @@ def cut_into_packs(data: Any, dp_group: Any) -> tuple[list[Any], list[list[int]]
     order = Order.of([row.inputs for row in _rows(data)])
     budget = _option(data, "max_token_len_per_gpu")
     if pack_tokens := _option(data, PACK_TOKENS):
-        budget = min(budget, max(pack_tokens, *order.lengths))
+        budget = min(budget, max(pack_tokens, room_for_forks(max(order.lengths))))
     packs = cut_packs(order, budget)
     if torch.distributed.get_world_size(dp_group) > 1:
         count = torch.tensor(len(packs), device=get_device_id())

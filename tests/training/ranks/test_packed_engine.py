@@ -82,16 +82,25 @@ def test_verl_cuts_micro_batches_through_the_name_that_we_replace():
     assert called.__module__ == patches.__name__
 
 
-@pytest.mark.parametrize(("pack_tokens", "packs"), [(None, 2), (1000, 2), (25, 3), (1, 6)])
-def test_pack_tokens_makes_packs_smaller_than_the_budget_but_never_than_a_row(monkeypatch, pack_tokens, packs):
+def packs_of(monkeypatch, rows, pack_tokens, budget):
     monkeypatch.setattr(torch.distributed, "get_world_size", lambda _: 1)
-    rows = [torch.full((10,), token) for token in range(6)]
     batch = TensorDict({"input_ids": jagged(rows), "loss_mask": jagged([torch.ones(2) for _ in rows])}, len(rows))
     settings = ScoringSettings(pack_tokens=pack_tokens)
     marks = scoring_marks(compose_train(["device=cpu"]), settings, model_of("qwen3").config)
-    _, chosen = packed_engine.cut_into_packs(assign_non_tensor(batch, max_token_len_per_gpu=32, **marks), None)
+    return packed_engine.cut_into_packs(assign_non_tensor(batch, max_token_len_per_gpu=budget, **marks), None)[1]
+
+
+@pytest.mark.parametrize(("pack_tokens", "packs"), [(None, 2), (1000, 2), (25, 3), (1, 6)])
+def test_pack_tokens_makes_packs_smaller_than_the_budget_but_never_than_a_row(monkeypatch, pack_tokens, packs):
+    chosen = packs_of(monkeypatch, [torch.full((10,), token) for token in range(6)], pack_tokens, budget=32)
     assert len(chosen) == packs
     assert sorted(row for pack in chosen for row in pack) == list(range(6))
+
+
+@pytest.mark.parametrize(("budget", "packs"), [(1000, 1), (100, 6)])
+def test_late_forks_of_a_row_past_pack_tokens_share_a_pack_if_the_budget_allows(monkeypatch, budget, packs):
+    forks = [torch.cat([torch.arange(96), torch.full((4,), token)]) for token in range(6)]
+    assert len(packs_of(monkeypatch, forks, pack_tokens=50, budget=budget)) == packs
 
 
 def test_an_nvidia_rank_gets_our_engine(monkeypatch):
