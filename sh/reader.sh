@@ -12,12 +12,13 @@ source "$root/sh/_stage.sh"
 questions=$1
 shift
 recipe=reader
-both=() for_sft=() for_train=() for_eval=()
+both=() for_split=() for_sft=() for_train=() for_eval=()
 for argument in "$@"; do
     case $argument in
         -*) echo "sh/reader.sh takes overrides, and no flag such as $argument." >&2 && exit 2 ;;
         recipe=*) recipe=${argument#recipe=} ;;
         agent=* | device=*) both+=("$argument") ;;
+        contextpilot.columns.*) for_split+=(--column "${argument#contextpilot.columns.}") ;;
         contextpilot.* | +contextpilot.* | ++contextpilot.*) both+=("$argument") && for_eval+=("$argument") ;;
         optim.* | model.* | engine.*) for_sft+=("$argument") ;;
         sft.*) for_sft+=("${argument#sft.}") ;;
@@ -30,14 +31,30 @@ if [[ $recipe == reader ]]; then
     for_train=(method=best_answers speed=fast "${for_train[@]}")
     for_eval=(contextpilot.serve.precision=auto "${for_eval[@]}")
 fi
+
+# Each command reads .env itself, but what this script exports beats that file. So the script reads it first.
+from_env_file=$(python -c 'import os, shlex, sys
+from contextpilot.errors import UserError
+from contextpilot.settings.loading.environment import load_env_file
+try:
+    load_env_file()
+except UserError as error:
+    print(error, file=sys.stderr)
+    sys.exit(2)
+for name in os.environ.keys() & sys.argv[1:]:
+    print(f"export {name}={shlex.quote(os.environ[name])}")' \
+    OPENAI_BASE_URL CONTEXTPILOT_GRADER SAVE_DIR MONITOR_DIR TOKENIZER_PATH GEN_TP \
+    DOCUMENT_TOKENS SFT_TASKS JOINED_TASKS RL_TASKS VAL_TASKS)
+eval "$from_env_file"
+
 [[ -n ${OPENAI_BASE_URL:-} ]] || export CONTEXTPILOT_GRADER=${CONTEXTPILOT_GRADER:-exact}
 export SAVE_DIR=${SAVE_DIR:-runs/$recipe}
 export MONITOR_DIR=${MONITOR_DIR:-$SAVE_DIR/monitor}
-unset TRAIN_INDEX INSTANCES_FILE POLICY_BASE_URL
+export TRAIN_INDEX='' INSTANCES_FILE='' POLICY_BASE_URL='' # Empty, since .env would fill in what is unset.
 tasks=$SAVE_DIR/tasks
 
 # The variables for sizes and steps are GRPO's.
-sft=(env -u TRAIN_BATCH_SIZE -u TOTAL_TRAINING_STEPS -u TOTAL_EPOCHS -u SAVE_FREQ TRAIN_FILE="$tasks/warm_start"
+sft=(env TRAIN_BATCH_SIZE= TOTAL_TRAINING_STEPS= TOTAL_EPOCHS= SAVE_FREQ= TRAIN_FILE="$tasks/warm_start"
     contextpilot sft recipe="$recipe" "${both[@]}" "${for_sft[@]}")
 train=(env TRAIN_FILE="$tasks/train.parquet" VAL_FILE="$tasks/val.parquet"
     contextpilot train recipe="$recipe" "${both[@]}" "${for_train[@]}")
@@ -52,12 +69,12 @@ build() {
         "$tasks/$2.parquet" --tokens "${DOCUMENT_TOKENS:-32000}" --allow-shorter "${@:3}"
 }
 evaluate() {
-    stage env -u TOKENIZER_PATH MODEL_PATH="$1" RESULTS_DIR="$2" GEN_TP="${GEN_TP:-1}" \
+    stage env TOKENIZER_PATH= MODEL_PATH="$1" RESULTS_DIR="$2" GEN_TP="${GEN_TP:-1}" \
         contextpilot eval "$tasks/val.parquet" "${for_eval[@]}" contextpilot.sampling.temperature=0
 }
 
 echo "=== 1 of 5: building tasks ==="
-stage contextpilot data split "$questions" "$tasks/questions"
+stage contextpilot data split "$questions" "$tasks/questions" "${for_split[@]}"
 build train warm_start/single --tasks "${SFT_TASKS:-1000}"
 if [[ ${JOINED_TASKS:-0} != 0 ]]; then
     build train warm_start/joined --tasks "$JOINED_TASKS" --joined 2 --seed 1
