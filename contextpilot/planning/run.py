@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasPath, BaseModel, ConfigDict, Field, StrictInt, ValidationError
 
 from contextpilot.errors import Problems, UserError
-from contextpilot.packing.sizes import room_for_forks
+from contextpilot.packing.sizes import pack_size
 from contextpilot.planning.shape import ModelShape, ModuleNames
 from contextpilot.settings import Limits
 
@@ -127,9 +127,7 @@ class PlannedRun(BaseModel):
         return self._within_pack_limit(max(budgets))
 
     def _within_pack_limit(self, tokens: int) -> int:
-        if self.packed and self.pack_tokens:
-            return min(tokens, max(self.pack_tokens, room_for_forks(self.longest_row)))
-        return tokens
+        return pack_size(tokens, self.pack_tokens, self.longest_row) if self.packed else tokens
 
     @cached_property
     def adapter_parameters(self) -> int:

@@ -15,7 +15,7 @@ from verl.workers.engine import FSDPEngineWithLMHead
 from contextpilot.packing.pack import Pack
 from contextpilot.packing.prefixes import Order, TokenRow, cut_evenly, cut_packs
 from contextpilot.packing.scorer import score
-from contextpilot.packing.sizes import room_for_forks
+from contextpilot.packing.sizes import pack_size
 from contextpilot.training import patches
 from contextpilot.training.checkpoints.store import ADAPTER
 from contextpilot.training.ranks.packing import ALONE, PACK_TOKENS, PACKED
@@ -91,9 +91,7 @@ def cut_into_packs(data: Any, dp_group: Any) -> tuple[list[Any], list[list[int]]
         alone = [[row] for row in range(len(data))]
         return [tensordict_utils.index_select_tensor_dict(data, chosen) for chosen in alone], alone
     order = Order.of([row.inputs for row in _rows(data)])
-    budget = _option(data, "max_token_len_per_gpu")
-    if pack_tokens := _option(data, PACK_TOKENS):
-        budget = min(budget, max(pack_tokens, room_for_forks(max(order.lengths))))
+    budget = pack_size(_option(data, "max_token_len_per_gpu"), _option(data, PACK_TOKENS), max(order.lengths))
     packs = cut_packs(order, budget)
     if torch.distributed.get_world_size(dp_group) > 1:
         count = torch.tensor(len(packs), device=get_device_id())
